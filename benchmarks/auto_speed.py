@@ -17,8 +17,8 @@ import polars as pl
 from common import best_seconds, print_table, river_job
 
 import streamcp
-from streamcp.kernels.lanes import LANES
-from streamcp.kernels.pointers import ints, singles
+from streamcp.jit.pointers import ints, singles
+from streamcp.jit.simd import LANES
 from streamcp.kernels.topk import scan_cosines, select_top
 
 LEVELS = (80, 90, 95)

@@ -16,7 +16,7 @@ import numpy as np
 from common import print_table, resident_bytes
 
 import streamcp
-from streamcp.engine.state import decode_state, encode_state
+from streamcp.state.format import decode_state, encode_state
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 BATCH, SMALL, TURNS = 1000, 1000, 25

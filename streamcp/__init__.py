@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from streamcp.errors import EventError, ExpiryWarning, SettingsError, StateError, StreamcpError, TableError
 
 if TYPE_CHECKING:
-    from streamcp.engine.backtest import BacktestResult, backtest
+    from streamcp.backtesting.backtest import BacktestResult, backtest
     from streamcp.engine.engine import Engine
-    from streamcp.engine.records import Batch, Counts, Interval
-    from streamcp.engine.settings import Settings
+    from streamcp.events.records import Batch, Counts, Interval
     from streamcp.lwo import LeaveWindowOut, lag_features, latest_lags
+    from streamcp.settings.settings import Settings
     from streamcp.training import Fitted, fit
 
 __all__ = [
@@ -36,13 +36,13 @@ __all__ = [
 
 # Imported on first use, so that `streamcp --help` need not wait for Numba, nor the engine for polars.
 _HOMES = {
-    "BacktestResult": "engine.backtest",
-    "backtest": "engine.backtest",
+    "BacktestResult": "backtesting.backtest",
+    "backtest": "backtesting.backtest",
     "Engine": "engine.engine",
-    "Batch": "engine.records",
-    "Counts": "engine.records",
-    "Interval": "engine.records",
-    "Settings": "engine.settings",
+    "Batch": "events.records",
+    "Counts": "events.records",
+    "Interval": "events.records",
+    "Settings": "settings.settings",
     "LeaveWindowOut": "lwo",
     "lag_features": "lwo",
     "latest_lags": "lwo",

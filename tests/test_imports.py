@@ -6,9 +6,19 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     ["streamcp.errors"],
+    ["streamcp.jit"],
     ["streamcp.kernels"],
     ["streamcp.methods"],
+    ["streamcp.monitor"],
+    ["streamcp.settings"],
+    ["streamcp.ledger"],
+    ["streamcp.paths"],
+    ["streamcp.events"],
+    ["streamcp.state"],
+    ["streamcp.fleet"],
+    ["streamcp.tables"],
     ["streamcp.engine"],
+    ["streamcp.backtesting"],
     ["streamcp.lwo", "streamcp.training"],
     ["streamcp"],
     ["streamcp_connectors"],
@@ -40,8 +50,20 @@ def imports():
 
 def test_imports_run_one_way():
     edges = list(imports())
-    assert ("streamcp.engine.loop", "streamcp.engine.ledger") in edges
+    assert ("streamcp.ledger.apply", "streamcp.ledger.rules") in edges
     assert [edge for edge in edges if layer(edge[1]) > layer(edge[0])] == []
+
+
+def test_connectors_use_only_what_a_package_exports():
+    used = {target for module, target in imports() if module.startswith("streamcp_connectors")}
+    assert "streamcp.engine" in used
+    assert [name for name in used if name.startswith("streamcp.") and name.count(".") > 1] == []
+
+
+def test_only_jit_touches_the_compiler():
+    users = {module for module, target in imports() if target.split(".")[0] in ("numba", "llvmlite")}
+    assert "streamcp.jit.compiler" in users
+    assert [module for module in users if not module.startswith("streamcp.jit")] == []
 
 
 def test_the_library_knows_no_broker_or_terminal():

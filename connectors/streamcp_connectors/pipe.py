@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from streamcp.engine.engine import Engine
-from streamcp.engine.records import Record
+from streamcp.engine import Engine
+from streamcp.events import Record
 from streamcp_connectors.jsonl import LineSplitter, decode_all, encode_all
 
 _CHUNK_BYTES = 2**17

@@ -1,1 +1,5 @@
-"""Events, the ledger that joins outcomes to forecasts, the loop, and saved state."""
+"""The engine as users see it."""
+
+from streamcp.engine.engine import Engine
+
+__all__ = ["Engine"]

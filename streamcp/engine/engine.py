@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Seq
 from dataclasses import asdict
 from typing import Any, Self, TypeVar
 
-from streamcp.engine.core import Core, saved_settings
-from streamcp.engine.events import NO_ACTUAL
-from streamcp.engine.feed import Feeder
-from streamcp.engine.labels import label_text
-from streamcp.engine.ranking import p_value
-from streamcp.engine.records import REFUSED, Batch, Counts, Interval, Record
-from streamcp.engine.retirement import Retirement
-from streamcp.engine.settings import Settings
-from streamcp.engine.state import decode_state, read_state_file, replace_file
-from streamcp.engine.times import Span
 from streamcp.errors import EventError
+from streamcp.events.encoding import NO_ACTUAL
+from streamcp.events.records import REFUSED, Batch, Counts, Interval, Record
+from streamcp.fleet.feeder import Feeder
+from streamcp.fleet.fleet import Fleet, saved_settings
+from streamcp.fleet.ranking import p_value
+from streamcp.fleet.retirement import Retirement
+from streamcp.ledger.labels import label_text
+from streamcp.settings.settings import Settings
+from streamcp.settings.spans import Span
+from streamcp.state.format import decode_state, read_state_file, replace_file
 
 Frame = TypeVar("Frame")
 Path = str | os.PathLike[str]
@@ -50,8 +50,8 @@ class Engine:
     ) -> None:
         more.update(window=window, step=step, limits=limits, delay=delay, timezone=timezone)
         self.settings = Settings.of(method=method, levels=levels, **more)
-        self._core = Core(self.settings)
-        self._feeder = Feeder(self._core)
+        self._fleet = Fleet(self.settings)
+        self._feeder = Feeder(self._fleet)
         self._lock = threading.RLock()
 
     @classmethod
@@ -133,13 +133,13 @@ class Engine:
         A bad row raises before any row is applied, or goes to `on_error` and gets null bounds.
         `progress` is told how many more rows are done. Series share `threads`, by default all cores.
         """
-        from streamcp.engine.tables.frames import attach, to_polars
-        from streamcp.engine.tables.process import process_table
+        from streamcp.tables.frames import attach, to_polars
+        from streamcp.tables.process import process_table
 
         with self._lock:
-            result = process_table(self._core, to_polars(frame), on_error, progress, threads)
+            result = process_table(self._fleet, to_polars(frame), on_error, progress, threads)
             if self._feeder.retires:
-                self._core.retire()
+                self._fleet.retire()
         processed: Frame = attach(frame, result.columns)
         return processed
 
@@ -155,38 +155,38 @@ class Engine:
     ) -> float:
         """The share of a window's absolute errors, with this one, that are as large. Nothing is learned."""
         with self._lock:
-            return p_value(self._core, score, series, horizon, group)
+            return p_value(self._fleet, score, series, horizon, group)
 
     @property
     def counts(self) -> Counts:
         with self._lock:
-            return self._core.counts()
+            return self._fleet.counts()
 
     def count_refusal(self) -> None:
         """Count an event that was refused before it reached the engine, such as a line that is not JSON."""
         with self._lock:
-            self._core.tally[REFUSED] += 1
+            self._fleet.tally[REFUSED] += 1
 
     @property
     def series(self) -> list[str]:
         """The names of the series held. The one without a name is ""."""
         with self._lock:
-            return list(self._core.store.indices)
+            return list(self._fleet.store.indices)
 
     @property
     def names(self) -> KeysView[str]:
         """A live view of `series`, oldest first, that costs nothing to take."""
-        return self._core.store.indices.keys()
+        return self._fleet.store.indices.keys()
 
     def drop(self, series: Iterable[object]) -> None:
         """Forget these series, counts included."""
         with self._lock:
-            self._core.store.drop([label_text("series", name) for name in series])
+            self._fleet.store.drop([label_text("series", name) for name in series])
 
     def retire(self) -> list[str]:
         """Forget the series that have been quiet for longer than `retire_after`, and name them."""
         with self._lock:
-            return self._core.retire()
+            return self._fleet.retire()
 
     def retire_only_on_request(self) -> None:
         """Stop retiring series as events pass, for a caller that must know which ones go."""
@@ -195,37 +195,37 @@ class Engine:
     @property
     def retirement(self) -> dict[str, Any]:
         """The clock that `retire` keeps, as JSON values. A snapshot of single series lacks it."""
-        return asdict(self._core.retirement)
+        return asdict(self._fleet.retirement)
 
     @retirement.setter
     def retirement(self, clock: Mapping[str, Any]) -> None:
-        self._core.retirement = Retirement(**clock)
+        self._fleet.retirement = Retirement(**clock)
 
     def replay_retirement(self, series: Iterable[str]) -> None:
         """Redo a `retire` that named `series`, once `retirement` is set to what that call left."""
         with self._lock:
-            self._core.retirement.mark_heard(self._core.store)
+            self._fleet.retirement.mark_heard(self._fleet.store)
             self.drop(series)
 
     @property
     def bookmark(self) -> dict[str, Any]:
         """The caller's own JSON values, such as a position in its input, saved with the whole state."""
-        return self._core.bookmark
+        return self._fleet.bookmark
 
     def snapshot(self, series: Iterable[object] | None = None) -> bytes:
         """The saved form of the whole engine, or of some of its series."""
         with self._lock:
-            return b"".join(self._core.pieces(series))
+            return b"".join(self._fleet.pieces(series))
 
     def restore(self, snapshot: bytes) -> None:
         """Add the series in a snapshot, replacing any of the same name."""
         with self._lock:
-            self._core.restore(*decode_state(snapshot))
+            self._fleet.restore(*decode_state(snapshot))
 
     def save(self, path: Path) -> None:
         """Write the whole state. The file is replaced atomically."""
         with self._lock:
-            replace_file(path, self._core.pieces(None))
+            replace_file(path, self._fleet.pieces(None))
 
     @classmethod
     def load(cls, path: Path, **changes: Any) -> Self:
@@ -240,7 +240,7 @@ class Engine:
     def from_snapshot(cls, snapshot: bytes, **changes: Any) -> Self:
         header, dumps = decode_state(snapshot)
         engine = cls.from_settings(saved_settings(header, **changes))
-        engine._core.restore(header, dumps)
+        engine._fleet.restore(header, dumps)
         return engine
 
     def __reduce__(self) -> tuple[Any, ...]:

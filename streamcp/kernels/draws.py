@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamcp.kernels.compiler import inlined
+from streamcp.jit.compiler import inlined
 
 
 @inlined

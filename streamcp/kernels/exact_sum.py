@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcp.kernels.compiler import entry_point
+from streamcp.jit.compiler import entry_point
 
 _LOW_BITS = 26  # A mantissa is added in two halves, so that 2^36 values cannot overflow either.
 

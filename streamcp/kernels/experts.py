@@ -2,8 +2,8 @@
 
 import math
 
-from streamcp.kernels.compiler import inlined
-from streamcp.kernels.pointers import Pointer
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Pointer
 
 
 @inlined

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcp.kernels.compiler import entry_point
+from streamcp.jit.compiler import entry_point
 
 
 @entry_point

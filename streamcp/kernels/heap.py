@@ -1,8 +1,8 @@
 """A binary min-heap of numbers in one growable node."""
 
-from streamcp.kernels.compiler import inlined
-from streamcp.kernels.nodes import child, ensure, size
-from streamcp.kernels.pointers import Pointer
+from streamcp.jit.compiler import inlined
+from streamcp.jit.nodes import child, ensure, size
+from streamcp.jit.pointers import Pointer
 
 
 @inlined

@@ -9,10 +9,10 @@ A histogram is one node, which grows with use. `histogram_size` accepts one that
 
 import numpy as np
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import LANE_WORDS, LANES, count_at_least, from_lane, load, store
-from streamcp.kernels.nodes import child, ensure, exists, size
-from streamcp.kernels.pointers import Pointer, Struct, ints, singles
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, ensure, exists, size
+from streamcp.jit.pointers import Pointer, Struct, ints, singles
+from streamcp.jit.simd import LANE_WORDS, LANES, count_at_least, from_lane, load, store
 from streamcp.kernels.window import TICKET_MASK
 
 _ZERO = LANES * LANES // 2

@@ -8,8 +8,8 @@ Vovk, Petej, Nouretdinov, Ahlberg, Carlsson and Gammerman (2021), Retrain or not
 
 import math
 
-from streamcp.kernels.compiler import inlined
-from streamcp.kernels.pointers import Struct
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Struct
 
 JUMP_RATE = 0.01
 

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import LANES, filled, fused, load, store
-from streamcp.kernels.pointers import Pointer
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.pointers import Pointer
+from streamcp.jit.simd import LANES, filled, fused, load, store
 from streamcp.kernels.topk import whole_tiles
 
 KEY_SIZE = 8

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from streamcp.kernels.compiler import inlined
-from streamcp.kernels.pointers import Pointer
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Pointer
 from streamcp.kernels.window import window_count_below, window_size
 
 

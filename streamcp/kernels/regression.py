@@ -9,9 +9,9 @@ Zeroed memory of `REGRESSION_WORDS` becomes a regression with `start_regression`
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import LANE_WORDS, LANES, Lanes, filled, fused, load, store, total
-from streamcp.kernels.pointers import Pointer, Struct, singles
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.pointers import Pointer, Struct, singles
+from streamcp.jit.simd import LANE_WORDS, LANES, Lanes, filled, fused, load, store, total
 
 REFRESH_EVERY = 8
 _LEVERAGE_RATE = 0.01

@@ -8,10 +8,10 @@ That runs on a shortlist: the cosines that reach a bound which the peaks of k gr
 from collections.abc import Callable
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import (
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.pointers import Pointer, ints
+from streamcp.jit.simd import (
     LANES,
     SCRATCH_SINGLES,
     at_least,
@@ -20,12 +20,12 @@ from streamcp.kernels.lanes import (
     fused,
     larger,
     load,
+    lowest_lane,
     scratch,
     store,
 )
-from streamcp.kernels.pointers import Pointer, ints
 
-_lowest_bit: Callable[[int], int] = trailing_zeros
+_lowest_bit: Callable[[int], int] = lowest_lane
 _HALVINGS_BY_VALUE = 16
 _SHORTLIST = SCRATCH_SINGLES // 2
 _PEAKS_PER_CHOICE = 3

@@ -2,8 +2,8 @@
 
 import math
 
-from streamcp.kernels.compiler import inlined
-from streamcp.kernels.pointers import Struct
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Struct
 
 
 class Tracker(Struct):

@@ -1,7 +1,7 @@
 """One quantile of weighted values, in linear time and without sorting."""
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.pointers import Pointer
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.pointers import Pointer
 
 
 @inlined

@@ -7,10 +7,10 @@ weight leaves no rounding error behind when it goes. Place 0 is the empty tree.
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, ensure, exists, roomier, size
+from streamcp.jit.pointers import Float32, Int32, Pointer, Struct
 from streamcp.kernels.draws import uniform
-from streamcp.kernels.nodes import child, ensure, exists, roomier, size
-from streamcp.kernels.pointers import Float32, Int32, Pointer, Struct
 from streamcp.kernels.window import TICKET_MASK
 
 

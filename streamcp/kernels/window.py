@@ -10,9 +10,9 @@ A window is one node, which grows with use. Functions that only read accept one 
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.nodes import child, ensure, exists
-from streamcp.kernels.pointers import Pointer, Struct, ints, move
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, ensure, exists
+from streamcp.jit.pointers import Pointer, Struct, ints, move
 
 TICKET_MASK = 2**31 - 1
 _FIRST_CAPACITY = 24
@@ -162,12 +162,6 @@ def window_push(parent: Pointer, index: int, limit: int, value: float) -> int:
 def _ring_word(window: Pointer, age: int) -> Pointer:
     place = _Window(window).head - 1 - age
     return window + (_RING + (place if place >= 0 else place + _Window(window).capacity))
-
-
-@inlined
-def window_recent(window: Pointer, age: int) -> float:
-    """The score that was pushed `age` pushes ago; 0 is the newest."""
-    return float(_ring_word(window, age)[0])
 
 
 @kernel

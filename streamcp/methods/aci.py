@@ -20,9 +20,9 @@ Gibbs and Candès (2021), Adaptive Conformal Inference Under Distribution Shift.
 {80: 9.0}
 """
 
-from streamcp.kernels.compiler import entry_point, inlined
-from streamcp.methods.interface import Call, Method, Plan, Request
-from streamcp.methods.quantiles import (
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.methods.base.interface import Call, Method, Plan, Request
+from streamcp.methods.base.quantiles import (
     conformal_rank,
     require_support,
     resteer,
@@ -31,7 +31,13 @@ from streamcp.methods.quantiles import (
     steer,
     supports,
 )
-from streamcp.methods.residuals import errors, push_error, replace_error, score_absolute_error, tail_count
+from streamcp.methods.base.residuals import (
+    errors,
+    push_error,
+    replace_error,
+    score_absolute_error,
+    tail_count,
+)
 
 
 @inlined

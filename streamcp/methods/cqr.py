@@ -18,13 +18,13 @@ Romano, Patterson and Candès (2019), Conformalized Quantile Regression.
 Interval(lower={40: 1.0, 60: -1.0}, upper={40: 9.0, 60: 11.0}, n=4, status='ok')
 """
 
-from streamcp.kernels.compiler import entry_point, inlined
-from streamcp.kernels.nodes import child
-from streamcp.kernels.pointers import Struct
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.nodes import child
+from streamcp.jit.pointers import Struct
 from streamcp.kernels.window import window_push, window_replace, window_select
-from streamcp.methods.interface import Call, Context, Method, Plan, Request, set_bounds
-from streamcp.methods.quantiles import conformal_rank, require_support, start_issue
-from streamcp.methods.residuals import tail_count
+from streamcp.methods.base.interface import Call, Context, Method, Plan, Request, set_bounds
+from streamcp.methods.base.quantiles import conformal_rank, require_support, start_issue
+from streamcp.methods.base.residuals import tail_count
 
 
 class _Band(Struct):

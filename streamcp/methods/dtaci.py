@@ -20,13 +20,19 @@ Gibbs and Candès (2024), Conformal Inference for Online Prediction with Arbitra
 
 import math
 
-from streamcp.kernels.compiler import entry_point, inlined
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.pointers import Pointer, move
 from streamcp.kernels.experts import experts_rate, experts_reweigh, experts_steer
 from streamcp.kernels.p_values import plain_p_value
-from streamcp.kernels.pointers import Pointer, move
-from streamcp.methods.interface import Call, Method, Plan, Request, new_note, note
-from streamcp.methods.quantiles import conformal_rank, require_support, set_from_rank, start_issue, supports
-from streamcp.methods.residuals import errors, push_error, replace_error, score_absolute_error
+from streamcp.methods.base.interface import Call, Method, Plan, Request, new_note, note
+from streamcp.methods.base.quantiles import (
+    conformal_rank,
+    require_support,
+    set_from_rank,
+    start_issue,
+    supports,
+)
+from streamcp.methods.base.residuals import errors, push_error, replace_error, score_absolute_error
 
 _EXPERTS = 8
 _FIRST_STEP = 0.001

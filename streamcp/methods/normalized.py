@@ -21,12 +21,12 @@ Prediction.
 
 import math
 
-from streamcp.kernels.compiler import entry_point, inlined
-from streamcp.kernels.pointers import Struct
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.pointers import Struct
 from streamcp.kernels.window import window_push, window_replace
-from streamcp.methods.interface import Call, Context, Method, Plan, Request
-from streamcp.methods.quantiles import conformal_rank, require_support, set_from_rank, start_issue
-from streamcp.methods.residuals import errors, tail_count
+from streamcp.methods.base.interface import Call, Context, Method, Plan, Request
+from streamcp.methods.base.quantiles import conformal_rank, require_support, set_from_rank, start_issue
+from streamcp.methods.base.residuals import errors, tail_count
 
 _SPAN = 50  # The average has rate 1/50. Until it has that many errors, it is their plain mean.
 _FLOOR = 0.01

@@ -22,13 +22,13 @@ Angelopoulos, Candès and Tibshirani (2023), Conformal PID Control for Time Seri
 
 import math
 
-from streamcp.kernels.compiler import entry_point, inlined
-from streamcp.kernels.pointers import Struct
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.pointers import Struct
 from streamcp.kernels.tracker import Tracker, tracker_radius, tracker_steer
 from streamcp.kernels.window import window_push, window_select, window_size
-from streamcp.methods.interface import Call, Method, Plan, Request, miss, set_bounds
-from streamcp.methods.quantiles import conformal_rank, require_support, set_from_rank, start_issue
-from streamcp.methods.residuals import errors, replace_error, score_absolute_error
+from streamcp.methods.base.interface import Call, Method, Plan, Request, miss, set_bounds
+from streamcp.methods.base.quantiles import conformal_rank, require_support, set_from_rank, start_issue
+from streamcp.methods.base.residuals import errors, replace_error, score_absolute_error
 
 _SPAN = 100
 _STEP_SHARE = 0.1

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from streamcp.errors import SettingsError
-from streamcp.methods.interface import Method
+from streamcp.methods.base.interface import Method
 
 DEFAULT_METHOD = "auto"
 METHOD_NAMES = (
@@ -28,7 +28,7 @@ def find_method(name: str) -> Method:
 
 def label_set_method() -> Method:
     """The method behind every other's answer to `probabilities`."""
-    return _load("label_sets")
+    return _load("sets.method")
 
 
 def _load(module: str) -> Method:

@@ -15,10 +15,16 @@ Lei, G'Sell, Rinaldo, Tibshirani and Wasserman (2018), Distribution-Free Predict
 {80: 108.0}
 """
 
-from streamcp.kernels.compiler import entry_point
-from streamcp.methods.interface import Call, Method, Plan, Request
-from streamcp.methods.quantiles import conformal_rank, require_support, set_from_rank, start_issue
-from streamcp.methods.residuals import errors, push_error, replace_error, score_absolute_error, tail_count
+from streamcp.jit.compiler import entry_point
+from streamcp.methods.base.interface import Call, Method, Plan, Request
+from streamcp.methods.base.quantiles import conformal_rank, require_support, set_from_rank, start_issue
+from streamcp.methods.base.residuals import (
+    errors,
+    push_error,
+    replace_error,
+    score_absolute_error,
+    tail_count,
+)
 
 
 @entry_point

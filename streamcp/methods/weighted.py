@@ -24,9 +24,9 @@ import math
 from numbers import Real
 
 from streamcp.errors import SettingsError
-from streamcp.kernels.compiler import entry_point
-from streamcp.kernels.nodes import child
-from streamcp.kernels.pointers import Struct
+from streamcp.jit.compiler import entry_point
+from streamcp.jit.nodes import child
+from streamcp.jit.pointers import Struct
 from streamcp.kernels.weighted_window import (
     weighted_push,
     weighted_quantile,
@@ -35,9 +35,18 @@ from streamcp.kernels.weighted_window import (
     weighted_size,
     weighted_total,
 )
-from streamcp.methods.interface import UNBOUNDED, WARMING_UP, Call, Context, Method, Plan, Request, set_bounds
-from streamcp.methods.quantiles import require_support, supports
-from streamcp.methods.residuals import score_absolute_error
+from streamcp.methods.base.interface import (
+    UNBOUNDED,
+    WARMING_UP,
+    Call,
+    Context,
+    Method,
+    Plan,
+    Request,
+    set_bounds,
+)
+from streamcp.methods.base.quantiles import require_support, supports
+from streamcp.methods.base.residuals import score_absolute_error
 
 _TOLERANCE = 1e-12  # So that equal weights give split's rank.
 _MAX_GROWTH = 2.0**300

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import TableError
-from streamcp.kernels.compiler import entry_point
-from streamcp.kernels.lanes import LANES
+from streamcp.jit.compiler import entry_point
+from streamcp.jit.nodes import allocate, free_tree
+from streamcp.jit.pointers import ints, singles
+from streamcp.jit.simd import LANES
 from streamcp.kernels.mapped_cosines import cosine_room, mapped_cosines
-from streamcp.kernels.nodes import allocate, free_tree
-from streamcp.kernels.pointers import ints, singles
 from streamcp.kernels.topk import select_top, whole_tiles
 from streamcp.methods.rarecp.situation import REACH
 from streamcp.training.history import History

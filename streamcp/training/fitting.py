@@ -8,12 +8,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from streamcp.engine.settings import SETTING_NAMES, Settings
-from streamcp.engine.state import replace_file
-from streamcp.engine.tables.frames import to_polars
 from streamcp.errors import EventError, SettingsError
 from streamcp.methods.rarecp.model import Model, encode_model
 from streamcp.methods.rarecp.serving import neighbours_for
+from streamcp.settings.settings import SETTING_NAMES, Settings
+from streamcp.state.format import replace_file
+from streamcp.tables.frames import to_polars
 from streamcp.training.episodes import Episodes
 from streamcp.training.history import Replay, replay
 from streamcp.training.recipe import RECIPE_NAMES, Recipe

@@ -9,16 +9,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamcp.engine.core import Core
-from streamcp.engine.settings import Settings
-from streamcp.engine.tables.process import process_table
-from streamcp.engine.tables.rows import Rows
 from streamcp.errors import EventError, TableError
-from streamcp.methods.interface import Request
-from streamcp.methods.keys import text_key
+from streamcp.fleet.fleet import Fleet
+from streamcp.methods.base.interface import Request
+from streamcp.methods.base.keys import text_key
 from streamcp.methods.rarecp.model import MAX_COVARIATES, MAX_SERIES, Model
 from streamcp.methods.rarecp.serving import Lesson, serving_plan
 from streamcp.methods.rarecp.situation import STATISTICS
+from streamcp.settings.settings import Settings
+from streamcp.tables.process import process_table
+from streamcp.tables.rows import Rows
 
 
 class History(NamedTuple):
@@ -66,7 +66,7 @@ def replay(
                 hint = "; a row number will do, and keeps backtests off the trained rows" * (column == "time")
                 raise TableError(f"training needs a column named {column}{hint}")
         report = partial(_report, on_error, f"table {index} row" if len(tables) > 1 else "row")
-        processed = process_table(Core(settings, plan), table, report)
+        processed = process_table(Fleet(settings, plan), table, report)
         _note_spans(result.trained, processed.rows)
         if len(result.trained) > MAX_SERIES:
             raise TableError(

@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamcp.jit.nodes import allocate, child, free_tree
 from streamcp.kernels.heap import heap_pop, heap_push
-from streamcp.kernels.nodes import allocate, child, free_tree
 
 
 @numba.njit

@@ -2,8 +2,8 @@ import numba
 import numpy as np
 import pytest
 
+from streamcp.jit.nodes import allocate, child, free_tree
 from streamcp.kernels.histogram import histogram_push, histogram_replace, histogram_select, histogram_size
-from streamcp.kernels.nodes import allocate, child, free_tree
 
 
 @numba.njit

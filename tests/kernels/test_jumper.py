@@ -2,8 +2,8 @@ import numba
 import numpy as np
 import pytest
 
+from streamcp.jit.pointers import words
 from streamcp.kernels.jumper import Jumper, jumper_bet
-from streamcp.kernels.pointers import words
 
 
 @numba.njit

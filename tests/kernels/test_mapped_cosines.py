@@ -2,9 +2,9 @@ import numba
 import numpy as np
 import pytest
 
-from streamcp.kernels.lanes import LANES
+from streamcp.jit.pointers import singles
+from streamcp.jit.simd import LANES
 from streamcp.kernels.mapped_cosines import KEY_SIZE, cosine_room, mapped_cosines
-from streamcp.kernels.pointers import singles
 from streamcp.kernels.topk import whole_tiles
 
 

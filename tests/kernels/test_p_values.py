@@ -1,8 +1,8 @@
 import numba
 import numpy as np
 
+from streamcp.jit.nodes import allocate, child, free_tree
 from streamcp.kernels.draws import uniform
-from streamcp.kernels.nodes import allocate, child, free_tree
 from streamcp.kernels.p_values import plain_p_value, smoothed_p_value
 from streamcp.kernels.window import window_push
 

@@ -1,8 +1,8 @@
 import numba
 import numpy as np
 
-from streamcp.kernels.lanes import LANES, load, store, total
-from streamcp.kernels.pointers import singles, words
+from streamcp.jit.pointers import singles, words
+from streamcp.jit.simd import LANES, load, store, total
 from streamcp.kernels.regression import (
     REFRESH_EVERY,
     REGRESSION_WORDS,

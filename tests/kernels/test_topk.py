@@ -2,8 +2,8 @@ import numba
 import numpy as np
 import pytest
 
-from streamcp.kernels.lanes import LANES
-from streamcp.kernels.pointers import ints, singles
+from streamcp.jit.pointers import ints, singles
+from streamcp.jit.simd import LANES
 from streamcp.kernels.topk import key_at, scan_cosines, select_top, whole_tiles
 
 

@@ -1,7 +1,7 @@
 import numba
 import numpy as np
 
-from streamcp.kernels.pointers import words
+from streamcp.jit.pointers import words
 from streamcp.kernels.weighted_select import weighted_select
 
 

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from streamcp.kernels.nodes import allocate, child, free_tree
+from streamcp.jit.nodes import allocate, child, free_tree
 from streamcp.kernels.weighted_window import (
     weighted_push,
     weighted_quantile,

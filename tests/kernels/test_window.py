@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamcp.kernels.nodes import allocate, child, free_tree
+from streamcp.jit.nodes import allocate, child, free_tree
 from streamcp.kernels.window import (
     window_count_below,
     window_push,
-    window_recent,
     window_replace,
     window_select,
     window_size,
@@ -21,7 +20,7 @@ from streamcp.kernels.window import (
 def drive(limit, values, ages, shares):
     """Push each value or, where its age is 0 or more, put it in the place of an earlier push."""
     root, pushes = allocate(0, 1), 0
-    tickets, seen = np.empty(len(values), np.int64), np.empty((len(values), 6))
+    tickets, seen = np.empty(len(values), np.int64), np.empty((len(values), 5))
     for step in range(len(values)):
         if 0 <= ages[step] < pushes:
             window_replace(child(root, 0), tickets[pushes - 1 - ages[step]], values[step])
@@ -33,8 +32,7 @@ def drive(limit, values, ages, shares):
         seen[step, 0] = size
         seen[step, 1] = window_select(window, 1 + int(shares[step] * size))
         seen[step, 2] = window_count_below(window, values[step])
-        seen[step, 3] = window_recent(window, int(shares[step] * size))
-        seen[step, 4], seen[step, 5] = window_select(window, 0), window_select(window, size + 1)
+        seen[step, 3], seen[step, 4] = window_select(window, 0), window_select(window, size + 1)
     free_tree(root)
     return seen
 
@@ -49,7 +47,7 @@ def naive(limit, values, ages, shares):
         window = np.array(pushed[-limit:])
         place = int(share * len(window))
         below = np.sum(window < value)
-        seen.append([len(window), np.sort(window)[place], below, window[-1 - place], -math.inf, math.inf])
+        seen.append([len(window), np.sort(window)[place], below, -math.inf, math.inf])
     return seen
 
 

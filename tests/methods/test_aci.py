@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streamcp
-from tests.events import after, bounds, pairs
+from tests.made_events import after, bounds, pairs
 
 SCORES = [8, 8.5, 9.5, 20, 3]
 

@@ -1,7 +1,7 @@
 import pytest
 
 import streamcp
-from tests.events import bounds, pairs
+from tests.made_events import bounds, pairs
 
 
 def calibrated(level, lower=0, upper=10, **settings):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import streamcp
+from streamcp.jit.pointers import words
 from streamcp.kernels.experts import experts_rate, experts_reweigh, experts_steer
-from streamcp.kernels.pointers import words
 from streamcp.methods.dtaci import learning_rate
-from tests.events import pairs
+from tests.made_events import pairs
 
 
 @numba.njit

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 import streamcp
-from streamcp.kernels.pointers import words
-from streamcp.methods.interface import CONTEXT_WORDS, Call
-from streamcp.methods.label_scores import score_complement, score_cumulative
+from streamcp.jit.pointers import words
+from streamcp.methods.base.interface import CONTEXT_WORDS, Call
+from streamcp.methods.sets.scores import score_complement, score_cumulative
 
 WEATHER = {"rain": 0.5, "sun": 0.3, "snow": 0.2}
 OPTIONS = [

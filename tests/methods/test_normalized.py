@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import streamcp
-from tests.events import after, bounds, pairs
+from tests.made_events import after, bounds, pairs
 
 
 def radii(errors, lead=1, **settings):

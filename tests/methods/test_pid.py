@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import streamcp
-from streamcp.kernels.pointers import words
+from streamcp.jit.pointers import words
 from streamcp.kernels.tracker import Tracker, tracker_radius, tracker_steer
-from tests.events import after, bounds, pairs
+from tests.made_events import after, bounds, pairs
 
 
 @numba.njit

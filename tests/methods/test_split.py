@@ -3,7 +3,7 @@ import math
 import pytest
 
 import streamcp
-from tests.events import after, bounds, pairs
+from tests.made_events import after, bounds, pairs
 
 
 @pytest.mark.parametrize(

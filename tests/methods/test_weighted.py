@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streamcp
-from tests.events import after, bounds, pairs
+from tests.made_events import after, bounds, pairs
 
 
 def weighted(errors, weights, level=80, **settings):

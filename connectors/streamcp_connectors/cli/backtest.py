@@ -15,7 +15,7 @@ from streamcp_connectors.cli.reading import print_columns, print_refusals
 from streamcp_connectors.cli.summary import Summarised, print_json, print_summary
 
 if TYPE_CHECKING:
-    from streamcp.engine.backtest import BacktestResult
+    from streamcp.backtesting import BacktestResult
     from streamcp_connectors.files import Loaded
 
 # A report compares methods, so these join the default unless the user names their own.
@@ -89,7 +89,7 @@ def backtest(
 
     Columns and formats are recognised unasked. To compare methods, list them: --method auto,aci.
     """
-    from streamcp.engine.backtest import settings_by_method
+    from streamcp.backtesting import settings_by_method
     from streamcp_connectors.cli.large import large_source, run_large
     from streamcp_connectors.files import load
     from streamcp_connectors.files.backtesting import backtest_loaded, method_inputs

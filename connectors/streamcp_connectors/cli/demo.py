@@ -25,7 +25,7 @@ def demo(
     report: Annotated[Path, typer.Option(help="Where to write the HTML page.")] = Path("streamcp-demo.html"),
 ) -> None:
     """Put intervals around a River model's forecasts of real data. It needs no files and no network."""
-    from streamcp.engine.backtest import backtest
+    from streamcp.backtesting import backtest
 
     events = list(water_flow_events())
     print(

@@ -25,9 +25,3 @@ def print_refusals(refusals: Sequence[object], count: int) -> None:
         say(str(refusal))
     if count > MOST_REFUSALS:
         say(f"and {count - MOST_REFUSALS:,} more refused rows")
-
-
-def print_reading(loaded: "Loaded") -> None:
-    """The columns that were chosen, and the rows that were left out."""
-    print_columns(loaded)
-    print_refusals(loaded.bad_rows, len(loaded.bad_rows))

@@ -32,7 +32,7 @@ def run(
     ] = None,
 ) -> None:
     """Read forecasts and outcomes as JSON Lines, and write each forecast's interval as it comes."""
-    from streamcp.engine.engine import Engine
+    from streamcp.engine import Engine
     from streamcp_connectors.pipe import Pipe, write_lines
 
     paths = [path.resolve() for path in (file, state, rejects, monitor) if path and not path.is_char_device()]

@@ -7,10 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.engine.backtest import BacktestResult, backtest
-from streamcp.engine.replay import Progress
-from streamcp.engine.settings import Settings
+from streamcp.backtesting import BacktestResult, Progress, backtest
 from streamcp.errors import ClashError, EventError, TableError
+from streamcp.settings import Settings
 from streamcp_connectors.files.columns import METHOD_INPUTS
 from streamcp_connectors.files.loading import Loaded
 from streamcp_connectors.files.sheet import quoted

@@ -6,8 +6,9 @@ from datetime import timedelta
 
 import polars as pl
 
-from streamcp.engine.times import EARLIEST, LATEST, MICROS_PER_UNIT, span_length, tidy_span
 from streamcp.errors import SettingsError
+from streamcp.events import EARLIEST, LATEST
+from streamcp.settings import MICROS_PER_UNIT, span_length, tidy_span
 from streamcp_connectors.files.times import is_zoned, to_utc
 
 # When European operators publish day-ahead load forecasts, two hours before the auction closes.

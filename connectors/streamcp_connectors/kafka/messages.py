@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from streamcp.engine.labels import label_text
+from streamcp.ledger import label_text
 from streamcp_connectors.jsonl import decode_all, encode_all
 from streamcp_connectors.kafka.port import KeyValue, Message
 

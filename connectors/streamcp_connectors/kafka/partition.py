@@ -9,8 +9,8 @@ from itertools import islice
 from typing import Any, cast
 
 from streamcp import Engine, Settings
-from streamcp.engine.records import Counts
 from streamcp.errors import EventError, ExpiryWarning, StateError
+from streamcp.events import Counts
 from streamcp_connectors.kafka import messages, state_format
 from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.inbox import Inbox

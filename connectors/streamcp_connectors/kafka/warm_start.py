@@ -6,7 +6,7 @@ from typing import Any
 import zstandard
 
 from streamcp import Engine
-from streamcp.engine.records import Counts
+from streamcp.events import Counts
 
 
 class WarmStart:

@@ -11,9 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.engine.backtest import BacktestResult, settings_by_method, trial_names
-from streamcp.engine.replay import Progress
-from streamcp.engine.summary import summary_frame
+from streamcp.backtesting import BacktestResult, Progress, settings_by_method, summary_frame, trial_names
 from streamcp.errors import ClashError, EventError, TableError
 from streamcp_connectors.files import Loaded
 from streamcp_connectors.files.backtesting import (

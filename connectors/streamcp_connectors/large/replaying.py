@@ -10,13 +10,11 @@ from pathlib import Path
 import polars as pl
 
 from streamcp import Engine
-from streamcp.engine.backtest import Trial, trained_spans
-from streamcp.engine.core import Core
-from streamcp.engine.replay import Progress, Spans
-from streamcp.engine.settings import Settings
-from streamcp.engine.summary import Totals
-from streamcp.engine.tables.frames import attach
+from streamcp.backtesting import Progress, Spans, Totals, Trial, trained_spans
 from streamcp.errors import ClashError
+from streamcp.fleet import Fleet
+from streamcp.settings import Settings
+from streamcp.tables import attach
 from streamcp_connectors.large.series import whole_series
 from streamcp_connectors.large.slices import slices
 from streamcp_connectors.large.spill import ROW, Parcel, Piece, Pile, parcels, store
@@ -79,7 +77,7 @@ class Replay:
         for series in whole_series(pile, self.most_rows):
             if isinstance(series, Pile):
                 engines = {key: Engine.from_settings(settings) for key, settings in self.trials.items()}
-                for table in slices(series, Core(next(iter(self.trials.values()))), self.most_rows):
+                for table in slices(series, Fleet(next(iter(self.trials.values()))), self.most_rows):
                     self._replay(table, engines.items(), findings, progress)
                 for key, engine in engines.items():
                     self._save(key, engine, findings)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamcp.engine.state import decode_state, encode_state, replace_file
-from streamcp.engine.tables.columns import floats
+from streamcp.state import decode_state, encode_state, replace_file
+from streamcp.tables import floats
 from streamcp_connectors.files.writing import write_blocks
 from streamcp_connectors.large.spill import ROW, Piece, Pile, ranges
 

@@ -6,7 +6,7 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 
-from streamcp.engine.tables.columns import Ints, distinct
+from streamcp.tables import Ints, distinct
 from streamcp_connectors.large.spill import Parcel, Pile, parcels, scratch_folder
 
 MOST_SERIES = 2_000  # in one engine, since each may hold 100 KB

@@ -10,33 +10,34 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from streamcp.engine.core import Core
-from streamcp.engine.layout import DATED
-from streamcp.engine.replay import latest_outcomes, spelled_rows
-from streamcp.engine.tables.columns import Floats, floats
-from streamcp.engine.tables.moments import utc_offsets
-from streamcp.engine.tables.rows import (
+from streamcp.backtesting import latest_outcomes, spelled_rows
+from streamcp.fleet import Fleet
+from streamcp.ledger import DATED
+from streamcp.tables import (
     IMPLIED,
     OUTCOME,
     PLACED,
+    Floats,
     Rows,
+    floats,
     has_implied_issue,
     read_rows,
     steps_earlier,
+    utc_offsets,
 )
 from streamcp_connectors.large.spill import ROW, Pile, parcel, ranges, scratch_folder
 
 _NIGHT = 26 * 3_600e6  # Reaches from any moment of a noon-to-noon span to the clock change in it.
 
 
-def slices(pile: Pile, core: Core, most_rows: int) -> Iterator[pl.DataFrame]:
-    """`core` only reads the rows. It takes no event."""
+def slices(pile: Pile, fleet: Fleet, most_rows: int) -> Iterator[pl.DataFrame]:
+    """`fleet` only reads the rows. It takes no event."""
     columns = pile.pieces[0].read().columns
     if "time" not in columns:
         yield from pile.batches(most_rows)
         return
-    series = _LongSeries(pile, core, most_rows)
-    if core.settings.timezone:
+    series = _LongSeries(pile, fleet, most_rows)
+    if fleet.settings.timezone:
         series.place_repeated_hours()
     if "horizon" in columns or "issued" in columns:
         series.survey("horizon" in columns)
@@ -54,9 +55,9 @@ def _issue_times(table: pl.DataFrame) -> Floats:
 
 
 class _LongSeries:
-    def __init__(self, pile: Pile, core: Core, most_rows: int) -> None:
+    def __init__(self, pile: Pile, fleet: Fleet, most_rows: int) -> None:
         self._batches = partial(pile.batches, most_rows)
-        self._core = core
+        self._fleet = fleet
         self._night_rows = np.empty(0, np.int64)  # The rows near a repeated hour...
         self._night_times: dict[str, Floats] = {}  # ...and their instants.
         self._times = np.empty(0)  # Every time, if there are horizons to count them.
@@ -66,7 +67,7 @@ class _LongSeries:
         self._outcomes: list[pl.DataFrame] = []  # ...and what other rows say of those.
 
     def _read(self, batch: pl.DataFrame) -> Rows:
-        rows = read_rows(self._core, batch, imply_issued=False)
+        rows = read_rows(self._fleet, batch, imply_issued=False)
         if len(self._night_rows):
             numbers = batch[ROW].to_numpy()
             places = self._night_rows.searchsorted(numbers).clip(max=len(self._night_rows) - 1)
@@ -77,7 +78,7 @@ class _LongSeries:
 
     def place_repeated_hours(self) -> None:
         """Row order settles a local time that occurs twice, so those nights' rows are read together."""
-        zone, nights = str(self._core.settings.timezone), []
+        zone, nights = str(self._fleet.settings.timezone), []
         for batch in self._batches():
             rows = self._read(batch)
             if not rows.flags & DATED:

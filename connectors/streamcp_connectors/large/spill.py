@@ -10,9 +10,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from streamcp.engine.tables.columns import Floats, Ints
 from streamcp.errors import TableError
-from streamcp.kernels.grouping import order_by_code
+from streamcp.tables import Floats, Ints, order_by_code
 
 ROW = "\n row"  # Each row's place in the input, counted from 0. No header can have this name.
 MOST_PILES = 128  # More would make the pieces too small to read quickly. A pile is split again instead.

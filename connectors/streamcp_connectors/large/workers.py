@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import polars as pl
 
-from streamcp.engine.replay import Progress
+from streamcp.backtesting import Progress
 from streamcp_connectors.large.replaying import Findings, Replay
 from streamcp_connectors.large.spill import MOST_PILES, Parcel, Piece, Pile, gather, scratch_folder, store
 

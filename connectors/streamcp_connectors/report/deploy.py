@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from streamcp.engine.settings import Settings
+from streamcp.settings import Settings
 from streamcp_connectors.report.history import History
 from streamcp_connectors.report.words import shown
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from streamcp.engine.backtest import Trial
+from streamcp.backtesting import Trial
 from streamcp_connectors.report.significance import Floats, Ints, Mask
 from streamcp_connectors.report.words import duration, shown
 

@@ -15,7 +15,7 @@ import orjson
 from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from streamcp.engine.backtest import BacktestResult
+from streamcp.backtesting import BacktestResult
 from streamcp_connectors.files.backtesting import FileResult
 from streamcp_connectors.report import advice, deploy, words
 from streamcp_connectors.report.breakdowns import Breakdown, break_down

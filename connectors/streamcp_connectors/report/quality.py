@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from streamcp.engine.backtest import BacktestResult
+from streamcp.backtesting import BacktestResult
 from streamcp_connectors.report.history import History
 
 # A series has gaps only if this share of its steps are equal. Otherwise it is simply irregular.

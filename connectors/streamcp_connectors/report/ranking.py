@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
-from streamcp.engine.backtest import BacktestResult
-from streamcp.methods.registry import DEFAULT_METHOD
+from streamcp.backtesting import BacktestResult
+from streamcp.methods import DEFAULT_METHOD
 from streamcp_connectors.report.history import History
 from streamcp_connectors.report.significance import Floats, Ints, Mask, Sample
 from streamcp_connectors.report.verdict import Standing, Verdict, judge

@@ -7,8 +7,8 @@ from typing import Any
 
 from river import base
 
-from streamcp.engine.engine import Engine
-from streamcp.engine.events import MAX_VALUE
+from streamcp.engine import Engine
+from streamcp.events import MAX_VALUE
 from streamcp_connectors.river.sketch import sketch
 from streamcp_connectors.river.stored import Stored
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from river import conf
 
-from streamcp.engine.records import Interval
-from streamcp.methods.auto.covariates import MAX_NAMES
+from streamcp.events import Interval
+from streamcp.methods import MAX_COVARIATES
 from streamcp_connectors.river.calibration import Forecast
 from streamcp_connectors.river.sketch import as_number
 
@@ -16,7 +16,7 @@ def point_forecast(prediction: object, x: object) -> Forecast | None:
     forecast = as_number(prediction)
     if forecast is None:
         return None
-    if not isinstance(x, Mapping) or not 0 < len(x) <= MAX_NAMES:
+    if not isinstance(x, Mapping) or not 0 < len(x) <= MAX_COVARIATES:
         return {"forecast": forecast}
     numbers = {ascii(name)[:200]: as_number(value) for name, value in x.items()}
     return {"forecast": forecast, "x": numbers}

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from streamcp.engine.engine import Engine
-from streamcp.engine.records import Interval
+from streamcp.engine import Engine
+from streamcp.events import Interval
 from streamcp_connectors.river.matching import Matcher, Ticket
 from streamcp_connectors.river.sketch import sketch
 

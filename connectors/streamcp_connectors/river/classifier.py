@@ -5,9 +5,9 @@ from typing import Any
 
 from river import base
 
-from streamcp.engine.engine import Engine
-from streamcp.engine.records import Interval
+from streamcp.engine import Engine
 from streamcp.errors import SettingsError
+from streamcp.events import Interval
 from streamcp_connectors.river.calibration import Calibration, Forecast, is_missing
 from streamcp_connectors.river.settings import new_engine
 from streamcp_connectors.river.stored import Stored

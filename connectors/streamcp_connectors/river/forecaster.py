@@ -7,8 +7,8 @@ from typing import Any
 from river import base, conf
 from river.time_series.base import Forecaster
 
-from streamcp.engine.events import read_number
 from streamcp.errors import EventError, SettingsError
+from streamcp.events import read_number
 from streamcp_connectors.river.bounds import point_forecast, river_interval
 from streamcp_connectors.river.calibration import is_missing
 from streamcp_connectors.river.settings import new_engine

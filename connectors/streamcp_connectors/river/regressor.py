@@ -5,8 +5,8 @@ from typing import Any, Literal, overload
 
 from river import base, conf
 
-from streamcp.engine.engine import Engine
-from streamcp.engine.events import read_number
+from streamcp.engine import Engine
+from streamcp.events import read_number
 from streamcp_connectors.river.bounds import point_forecast, river_interval
 from streamcp_connectors.river.calibration import Calibration, Forecast, is_missing
 from streamcp_connectors.river.settings import new_engine

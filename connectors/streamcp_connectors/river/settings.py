@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from streamcp.engine.engine import Engine
-from streamcp.engine.settings import tidy_level
+from streamcp.engine import Engine
 from streamcp.errors import SettingsError
+from streamcp.settings import tidy_level
 
 
 def percent(confidence_level: float) -> float:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from numbers import Real
 from typing import Any
 
-from streamcp.engine.events import MAX_VALUE
+from streamcp.events import MAX_VALUE
 
 WIDTH = 24
 _pack = struct.Struct(f"{WIDTH}d").pack

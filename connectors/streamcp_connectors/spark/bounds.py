@@ -17,9 +17,9 @@ from pyspark.sql.types import (
     StructType,
 )
 
-from streamcp.engine.backtest import settings_by_method
-from streamcp.engine.tables.frames import refuse_misspelt
+from streamcp.backtesting import settings_by_method
 from streamcp.errors import SettingsError, TableError
+from streamcp.tables import refuse_misspelt
 from streamcp_connectors.spark.partition import KEY, PartitionReplay
 
 _TYPES = {

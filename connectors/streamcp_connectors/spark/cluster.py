@@ -15,7 +15,7 @@ from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException, PySparkRuntimeError
 
-from streamcp.engine.replay import Progress
+from streamcp.backtesting import Progress
 from streamcp.errors import SettingsError, StreamcpError
 from streamcp_connectors.large.replaying import Findings, Replay
 from streamcp_connectors.large.spill import Parcel, Pile, scratch_folder, store

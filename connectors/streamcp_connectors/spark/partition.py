@@ -8,13 +8,10 @@ import polars as pl
 import pyarrow as pa
 
 from streamcp import Engine
-from streamcp.engine.backtest import Trial, trained_spans
-from streamcp.engine.settings import Settings
-from streamcp.engine.tables.columns import Refusals
-from streamcp.engine.tables.frames import is_input, to_polars
-from streamcp.engine.tables.moments import instants, read_moments
-from streamcp.engine.tables.rows import PLACED
+from streamcp.backtesting import Trial, trained_spans
 from streamcp.errors import ClashError, TableError
+from streamcp.settings import Settings
+from streamcp.tables import PLACED, Refusals, instants, is_input, read_moments, to_polars
 from streamcp_connectors.files.combining import IDENTITY
 from streamcp_connectors.large.series import MOST_SERIES
 

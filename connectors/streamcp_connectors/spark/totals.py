@@ -12,9 +12,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, LongType, StructField, StructType
 
-from streamcp.engine.settings import tidy_level
-from streamcp.engine.summary import Totals, terms
+from streamcp.backtesting import Totals, terms
 from streamcp.errors import TableError
+from streamcp.settings import tidy_level
 from streamcp_connectors.spark.partition import SCORED_ACTUAL
 
 _BOUND = re.compile(r"(lower|upper|set)_[0-9.]+")

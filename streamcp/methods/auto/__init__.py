@@ -24,7 +24,7 @@ True
 
 import math
 
-from streamcp.kernels.compiler import entry_point
+from streamcp.jit.compiler import entry_point
 from streamcp.methods.auto.calibration import (
     calibrate,
     recalibrate,
@@ -45,8 +45,8 @@ from streamcp.methods.auto.model import (
     standardised,
 )
 from streamcp.methods.auto.strata import CELL_WORDS
-from streamcp.methods.interface import Call, Method, Plan, Request
-from streamcp.methods.quantiles import require_support
+from streamcp.methods.base.interface import Call, Method, Plan, Request
+from streamcp.methods.base.quantiles import require_support
 
 DEFAULT_WINDOW = 4000
 

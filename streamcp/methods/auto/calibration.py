@@ -9,11 +9,11 @@ Tail 2i is level i's lower and 2i + 1 its upper. A reach is how far out a bound 
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, ensure, exists
+from streamcp.jit.pointers import Pointer
+from streamcp.jit.simd import LANE_WORDS, load, load_packed, total
 from streamcp.kernels.histogram import histogram_push, histogram_replace, histogram_select, histogram_size
-from streamcp.kernels.lanes import LANE_WORDS, load, load_packed, total
-from streamcp.kernels.nodes import child, ensure, exists
-from streamcp.kernels.pointers import Pointer
 from streamcp.kernels.regression import nudge
 from streamcp.methods.auto.clock import HOURS
 from streamcp.methods.auto.model import (
@@ -40,8 +40,8 @@ from streamcp.methods.auto.strata import (
     Group,
     lead_pace,
 )
-from streamcp.methods.interface import WARMING_UP, Call, miss, set_bounds
-from streamcp.methods.quantiles import step_size, supports
+from streamcp.methods.base.interface import WARMING_UP, Call, miss, set_bounds
+from streamcp.methods.base.quantiles import step_size, supports
 
 DEFAULT_STEP = 0.0005
 _LEAD_STEP = 0.002

@@ -6,8 +6,8 @@ Without a steady step, events are numbered as they come, and dates still give th
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.pointers import Pointer, Struct, words
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.pointers import Pointer, Struct, words
 
 HOURS = 24
 _SECOND, _MINUTE, _HOUR, _DAY = 1e6, 60e6, 3600e6, 86400e6

@@ -1,16 +1,15 @@
 """The event's `x` as 32 features: each value standardised, and its distance from the mean.
 
-The first 15 names get their own pair of features. Later ones share those, up to `MAX_NAMES`.
+The first 15 names get their own pair of features. Later ones share those, up to `MAX_COVARIATES`.
 """
 
 import math
 
-from streamcp.kernels.compiler import kernel
-from streamcp.kernels.nodes import ensure, size
-from streamcp.kernels.pointers import Pointer, Struct
-from streamcp.methods.interface import Call, item_count, item_key, item_value
+from streamcp.jit.compiler import kernel
+from streamcp.jit.nodes import ensure, size
+from streamcp.jit.pointers import Pointer, Struct
+from streamcp.methods.base.interface import MAX_COVARIATES, Call, item_count, item_key, item_value
 
-MAX_NAMES = 120
 _PAIRS = 15
 _RATE = 0.001
 _CLIP = 5.0
@@ -37,7 +36,7 @@ def _find(parent: Pointer, link: int, key: float, guess: int, may_add: int) -> i
         place = guess + offset - (count if guess + offset >= count else 0)
         if _Covariate(known + place * _WORDS).key == key:
             return place
-    if count == MAX_NAMES or not may_add:
+    if count == MAX_COVARIATES or not may_add:
         return -1
     _Covariate(ensure(parent, link, (count + 1) * _WORDS, 0) + count * _WORDS).key = key
     return count

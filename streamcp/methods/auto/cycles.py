@@ -4,9 +4,9 @@ A cycle shows when actuals are closer to those one cycle back than to those half
 candidates are the days of common steps, from two hours down to five minutes. 12 is also a year of months.
 """
 
-from streamcp.kernels.compiler import kernel
-from streamcp.kernels.nodes import ensure
-from streamcp.kernels.pointers import Pointer, Struct
+from streamcp.jit.compiler import kernel
+from streamcp.jit.nodes import ensure
+from streamcp.jit.pointers import Pointer, Struct
 
 _CANDIDATES = (12, 24, 48, 96, 144, 288)
 _LONGEST = max(_CANDIDATES)

@@ -5,9 +5,9 @@ There is one entry per time. When a time has forecasts at several leads, the las
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.nodes import ensure, release
-from streamcp.kernels.pointers import Float32, Pointer, Struct, words
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import ensure, release
+from streamcp.jit.pointers import Float32, Pointer, Struct, words
 from streamcp.methods.auto.clock import Clock, Moment
 
 LAST_RESIDUAL, BELOW_KIND = 3, 23

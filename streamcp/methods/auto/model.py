@@ -6,10 +6,10 @@ A method that builds on it starts its shared words, links, cell and memo with th
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import LANE_WORDS, clipped, load, rough_log, scratch, store, store_packed
-from streamcp.kernels.nodes import child, exists
-from streamcp.kernels.pointers import Float32, Int8, Int16, Pointer, Struct, singles, words
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, exists
+from streamcp.jit.pointers import Float32, Int8, Int16, Pointer, Struct, singles, words
+from streamcp.jit.simd import LANE_WORDS, clipped, load, rough_log, scratch, store, store_packed
 from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment, locate, set_day, tick
 from streamcp.methods.auto.covariates import covariate_features
 from streamcp.methods.auto.cycles import follow_cycles
@@ -68,7 +68,7 @@ from streamcp.methods.auto.volatility import (
     scale_features,
     starting_log_scale,
 )
-from streamcp.methods.interface import Call, Context, item_count, new_note, note
+from streamcp.methods.base.interface import Call, Context, item_count, new_note, note
 
 READS = ("x", "utc_offset")
 _HISTORY, _REGRESSIONS, _X_NAMES, _X_REGRESSIONS, _CYCLES, _GROUPS, MODEL_LINKS = range(7)

@@ -7,10 +7,10 @@ shrunk by how well earlier predictions held up, so that on errors with no patter
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import LANE_WORDS, PACKED_WORDS, Lanes, load, load_packed, scratch, store, total
-from streamcp.kernels.nodes import ensure
-from streamcp.kernels.pointers import Float32, Int8, Pointer, Struct, singles, words
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import ensure
+from streamcp.jit.pointers import Float32, Int8, Pointer, Struct, singles, words
+from streamcp.jit.simd import LANE_WORDS, PACKED_WORDS, Lanes, load, load_packed, scratch, store, total
 from streamcp.kernels.regression import (
     REGRESSION_WORDS,
     coefficients,

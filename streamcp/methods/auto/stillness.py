@@ -6,8 +6,8 @@ day, and a long flat stretch would shrink every scale to zero.
 
 import math
 
-from streamcp.kernels.compiler import inlined
-from streamcp.kernels.pointers import Pointer, Struct, words
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Pointer, Struct, words
 from streamcp.methods.auto.history import History, gap_to, known_lag, past_forecast, past_residual
 
 _SHORTEST_RUN = 8

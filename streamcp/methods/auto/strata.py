@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import LANE_WORDS
-from streamcp.kernels.nodes import child, ensure, exists, links, roomier
-from streamcp.kernels.pointers import Float32, Int32, Pointer, Struct, ints
-from streamcp.methods.interface import Call, Context
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, ensure, exists, links, roomier
+from streamcp.jit.pointers import Float32, Int32, Pointer, Struct, ints
+from streamcp.jit.simd import LANE_WORDS
+from streamcp.methods.base.interface import Call, Context
 
 CELL_WORDS = 1
 SCORES, STILL_SCORES, HOUR_TRACKERS, BENDS, EXTENSION, _FIRST_LEAD = range(6)

@@ -1,7 +1,7 @@
 """How large the model's errors have been, lately and by season, and the scale features from that."""
 
-from streamcp.kernels.compiler import inlined
-from streamcp.kernels.pointers import Pointer, Struct
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Pointer, Struct
 from streamcp.methods.auto.clock import Clock, Moment
 from streamcp.methods.auto.history import (
     History,

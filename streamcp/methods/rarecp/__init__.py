@@ -13,7 +13,7 @@ Heurich et al. (2026), RareCP: Regime-Aware Retrieval for Efficient Conformal Pr
 """
 
 from streamcp.errors import SettingsError
-from streamcp.methods.interface import Method, Plan, Request
+from streamcp.methods.base.interface import Method, Plan, Request
 from streamcp.methods.rarecp.model import read_model
 from streamcp.methods.rarecp.serving import serving_plan
 

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcp.kernels.compiler import inlined, kernel
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import allocate, free_tree
+from streamcp.jit.pointers import Pointer, Struct, ints, singles, words
 from streamcp.kernels.mapped_cosines import KEY_SIZE, cosine_room, mapped_cosines
-from streamcp.kernels.nodes import allocate, free_tree
-from streamcp.kernels.pointers import Pointer, Struct, ints, singles, words
 from streamcp.kernels.topk import select_top
-from streamcp.methods.keys import text_key
+from streamcp.methods.base.keys import text_key
 from streamcp.methods.rarecp.model import Model
 from streamcp.methods.rarecp.situation import STATISTICS
 

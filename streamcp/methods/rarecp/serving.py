@@ -7,9 +7,9 @@ its regressions do not model, such as solar output at night; those neither enter
 import math
 from dataclasses import replace
 
-from streamcp.kernels.compiler import entry_point, inlined, kernel
-from streamcp.kernels.nodes import allocate, append, child, ensure, free_tree
-from streamcp.kernels.pointers import Pointer, Struct, singles
+from streamcp.jit.compiler import entry_point, inlined, kernel
+from streamcp.jit.nodes import allocate, append, child, ensure, free_tree
+from streamcp.jit.pointers import Pointer, Struct, singles
 from streamcp.kernels.weighted_select import weighted_select
 from streamcp.methods.auto import METHOD as AUTO
 from streamcp.methods.auto.calibration import calibrate, recalibrate, scores_of, send_pooled, start_bounds
@@ -28,8 +28,8 @@ from streamcp.methods.auto.model import (
     standardised,
 )
 from streamcp.methods.auto.strata import CELL_WORDS, EXTENSION, Group, Lead, unit_of
-from streamcp.methods.interface import Call, Context, Plan, Request, cite, miss, set_bounds
-from streamcp.methods.quantiles import DEFAULT_STEP, step_size
+from streamcp.methods.base.interface import Call, Context, Plan, Request, cite, miss, set_bounds
+from streamcp.methods.base.quantiles import DEFAULT_STEP, step_size
 from streamcp.methods.rarecp.experts import Packed, array_at, find_identity, mix_experts, pack, standardise
 from streamcp.methods.rarecp.model import Model
 from streamcp.methods.rarecp.situation import (

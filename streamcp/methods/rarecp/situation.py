@@ -6,10 +6,10 @@ and those that it was not trained on. The features and their order are part of t
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.pointers import Pointer, Struct
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.pointers import Pointer, Struct
 from streamcp.methods.auto.model import Outlook
-from streamcp.methods.interface import Call, item_count, item_key, item_value
+from streamcp.methods.base.interface import Call, item_count, item_key, item_value
 from streamcp.methods.retrieval.memory import Memory, case_at, memory_size
 
 LAGS = 4

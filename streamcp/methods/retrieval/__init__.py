@@ -22,8 +22,8 @@ import math
 from numbers import Integral, Real
 
 from streamcp.errors import SettingsError
-from streamcp.methods.interface import Method, Plan, Request
-from streamcp.methods.quantiles import require_support
+from streamcp.methods.base.interface import Method, Plan, Request
+from streamcp.methods.base.quantiles import require_support
 
 _USUAL_K = 100
 _PLAIN_TEMPERATURE = 0.2

@@ -2,14 +2,14 @@
 
 import math
 
-from streamcp.kernels.compiler import inlined, kernel
-from streamcp.kernels.lanes import LANES
-from streamcp.kernels.nodes import allocate, child, ensure, exists, size
-from streamcp.kernels.pointers import Pointer, Struct, ints, move, singles, words
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import allocate, child, ensure, exists, size
+from streamcp.jit.pointers import Pointer, Struct, ints, move, singles, words
+from streamcp.jit.simd import LANES
 from streamcp.kernels.topk import key_at, scan_cosines, select_top, whole_tiles
 from streamcp.kernels.weighted_select import weighted_select
 from streamcp.kernels.window import TICKET_MASK
-from streamcp.methods.interface import Call, cite
+from streamcp.methods.base.interface import Call, cite
 
 _NORM_FLOOR = 1e-12
 _ROUNDING = 1e-12

@@ -7,10 +7,10 @@ How far towards theirs is learned from the interval score, and is near zero wher
 import math
 from dataclasses import replace
 
-from streamcp.kernels.compiler import entry_point, inlined
-from streamcp.kernels.lanes import load_packed, scratch, store
-from streamcp.kernels.nodes import child, ensure, free_tree
-from streamcp.kernels.pointers import Pointer, Struct, singles, words
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.nodes import child, ensure, free_tree
+from streamcp.jit.pointers import Pointer, Struct, singles, words
+from streamcp.jit.simd import load_packed, scratch, store
 from streamcp.methods.auto.calibration import (
     calibrate,
     pooled_reach,
@@ -49,7 +49,7 @@ from streamcp.methods.auto.volatility import (
     SHIFT,
     UNREST,
 )
-from streamcp.methods.interface import OK, Call, Plan
+from streamcp.methods.base.interface import OK, Call, Plan
 from streamcp.methods.retrieval.memory import (
     keep_case,
     memory_size,

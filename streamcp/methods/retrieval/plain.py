@@ -2,11 +2,11 @@
 
 import math
 
-from streamcp.kernels.compiler import entry_point, inlined, kernel
-from streamcp.kernels.nodes import child, ensure, free_tree, size
-from streamcp.kernels.pointers import Pointer, ints, singles, words
+from streamcp.jit.compiler import entry_point, inlined, kernel
+from streamcp.jit.nodes import child, ensure, free_tree, size
+from streamcp.jit.pointers import Pointer, ints, singles, words
 from streamcp.kernels.window import window_push, window_replace
-from streamcp.methods.interface import (
+from streamcp.methods.base.interface import (
     Call,
     Plan,
     item_count,
@@ -16,8 +16,15 @@ from streamcp.methods.interface import (
     note,
     set_bounds,
 )
-from streamcp.methods.quantiles import conformal_rank, resteer, set_from_rank, start_issue, steer, supports
-from streamcp.methods.residuals import score_absolute_error
+from streamcp.methods.base.quantiles import (
+    conformal_rank,
+    resteer,
+    set_from_rank,
+    start_issue,
+    steer,
+    supports,
+)
+from streamcp.methods.base.residuals import score_absolute_error
 from streamcp.methods.retrieval.memory import (
     keep_case,
     memory_size,

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import streamcp
-from tests.events import pairs
+from tests.made_events import pairs
 
 RUN = [sys.executable, "-m", "streamcp_connectors", "run", "--method", "aci"]
 EVENTS = pairs([n * 7 % 23 for n in range(60)], series="a")

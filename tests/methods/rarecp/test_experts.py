@@ -4,8 +4,8 @@ import numba
 import numpy as np
 import pytest
 
-from streamcp.kernels.lanes import LANES
-from streamcp.kernels.pointers import singles, words
+from streamcp.jit.pointers import singles, words
+from streamcp.jit.simd import LANES
 from streamcp.kernels.topk import whole_tiles
 from streamcp.kernels.weighted_select import weighted_select
 from streamcp.methods.rarecp.experts import Packed, mix_experts, pack

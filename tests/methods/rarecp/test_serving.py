@@ -9,7 +9,7 @@ import pytest
 import streamcp
 from tests.connectors.kafka.rig import Rig
 from tests.connectors.kafka.streams import ticks, uninterrupted
-from tests.events import bounds
+from tests.made_events import bounds
 from tests.rarecp_model import untrained_model
 
 

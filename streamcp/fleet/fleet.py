@@ -1,0 +1,119 @@
+"""What every way into an engine shares: the series, the compiled methods, the counts and their saving."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcp.errors import ExpiryWarning, StateError
+from streamcp.events.encoding import Encoder
+from streamcp.events.records import REFUSED, ByLevel, Counts, Decoder, total_counts
+from streamcp.fleet.retirement import Retirement
+from streamcp.ledger.binding import Methods, Runner
+from streamcp.ledger.labels import label_text
+from streamcp.ledger.store import Store
+from streamcp.methods.base.interface import Plan
+from streamcp.settings.settings import Settings
+from streamcp.settings.spans import span_length
+from streamcp.state.format import encode_state
+
+
+def saved_settings(header: dict[str, Any], **changes: Any) -> Settings:
+    saved = header["settings"]
+    method = saved.get("method")
+    if changes.get("method", method) != method:
+        raise _other_settings([f"method was {method!r} and is now {changes['method']!r}"])
+    return Settings.of(**{**saved, **changes})
+
+
+def _other_settings(differences: list[str]) -> StateError:
+    return StateError(f"the state was made with other settings: {'; '.join(differences)}")
+
+
+class Fleet:
+    def __init__(self, settings: Settings, plan: Plan | None = None) -> None:
+        """`plan` stands in for the method's own, as when training replays history to record its contexts."""
+        self.settings = settings
+        self.methods = Methods(settings, plan or settings.plan())
+        self.store = Store(settings.max_series, len(settings.levels))
+        self.encoder = Encoder(settings, self.methods, self.store)
+        self.decoder = Decoder(settings, self.store.labels)
+        self.retirement = Retirement()
+        self.bookmark: dict[str, Any] = {}
+        # Refusals and the counts of retired series. All other counts live in their series.
+        self.tally = np.zeros(REFUSED + 1 + len(settings.levels), np.int64)
+
+    def new_runner(self) -> Runner:
+        return Runner(self.settings, self.methods, self.store)
+
+    def warn_of_expiry(self, runner: Runner) -> None:
+        if runner.take_expired():
+            message = (
+                f"a series has more than {self.settings.max_open:,} open forecasts and waiting outcomes, "
+                "so its oldest expire; check that outcomes have their forecasts' series and time, "
+                "or raise max_open"
+            )
+            warnings.warn(message, ExpiryWarning, stacklevel=2)
+
+    def counts(self) -> Counts:
+        totals = (self.tally + total_counts(self.store.heads())).tolist()
+        hits = ByLevel(zip(self.settings.levels, totals[REFUSED + 1 :], strict=True))
+        return Counts(*totals[: REFUSED + 1], hits=hits)  # type: ignore[misc]
+
+    def retire(self) -> list[str]:
+        if self.settings.retire_after is None:
+            return []
+        quiet = self.retirement.quiet_series(self.store, span_length(self.settings.retire_after))
+        if quiet:
+            self.tally += total_counts(self.store.heads()[[self.store.indices[name] for name in quiet]])
+            self.store.drop(quiet)
+            self.store.labels.keep(self.store.label_keys(self.store.indices))
+        return quiet
+
+    def pieces(self, series: Iterable[object] | None) -> Iterator[bytes]:
+        """The saved form of the named series, or of the whole engine."""
+        held = self.store.indices
+        wanted = list(
+            held if series is None else dict.fromkeys(label_text("series", name) for name in series)
+        )
+        self.store.drop_unopened(wanted)
+        names = [name for name in wanted if name in held]
+        header = {
+            "settings": self.settings.keywords(),
+            "identity": self.methods.plan.identity,
+            "has_sets": self.methods.has_sets,
+            "series": names,
+            "labels": [self.store.labels.spellings[key] for key in sorted(self.store.label_keys(names))],
+        }
+        if series is None:
+            header |= {
+                "tally": self.tally.tolist(),
+                "retirement": asdict(self.retirement),
+                "bookmark": self.bookmark,
+            }
+        return encode_state(header, map(self.store.dump, names))
+
+    def restore(self, header: dict[str, Any], dumps: list[NDArray[np.float64]]) -> None:
+        differences = self.settings.differences(saved_settings(header))
+        if not differences and header["identity"] != self.methods.plan.identity:
+            differences = ["the model is another one"]
+        if differences:
+            raise _other_settings(differences)
+        try:
+            if header["has_sets"]:
+                self.methods.bind_sets()
+            for horizon, group in header["labels"]:
+                self.store.labels.keys(horizon, group)
+            for name, dump in zip(header["series"], dumps, strict=True):
+                if not self.store.load(name, dump):
+                    raise StateError(f"the state of series {name!r} is damaged")
+            if "tally" in header:
+                self.tally[:], self.retirement = header["tally"], Retirement(**header["retirement"])
+                self.bookmark = header["bookmark"]
+        except StateError:
+            raise
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            raise StateError(f"the state does not fit: {error}") from None

@@ -1,0 +1,185 @@
+"""Vectors of 32 float32 numbers as values in compiled code.
+
+LLVM maps them to whatever registers the processor has. Unlike a loop that is left to the vectoriser,
+they need no aliasing checks, and their sums have one fixed order.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from streamcp.jit.pointers import Pointer
+
+LANES = 32
+LANE_WORDS = LANES // 2
+PACKED_WORDS = LANES // 8
+SCRATCH_SINGLES = 32 * LANES
+
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
+_INTS = ir.VectorType(_INT32, LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
+_PACKED_STEPS = 20.0
+
+
+class Lanes:
+    """For type checkers. Wherever a second operand is expected, a number stands for 32 copies of itself."""
+
+    __add__: Callable[["Lanes", "Lanes | float"], "Lanes"]
+    __sub__: Callable[["Lanes", "Lanes | float"], "Lanes"]
+    __mul__: Callable[["Lanes", "Lanes | float"], "Lanes"]
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+_TYPE = _LanesType("Lanes")
+register_model(_LanesType)(_LanesModel)
+
+
+def _lowering(build: Callable[..., Any]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def widened(value: Any, kind: Any) -> Any:
+            if not isinstance(kind, types.Number):
+                return value
+            single = context.cast(builder, value, kind, types.float32)
+            first = builder.insert_element(_FLOATS(None), single, _INT32(0))
+            return builder.shuffle_vector(first, first, _INTS(None))
+
+        result = build(builder, *map(widened, arguments, signature.args))
+        return context.get_dummy_value() if signature.return_type is types.none else result
+
+    return emit
+
+
+def _operation(result: Any, arity: int, build: Callable[..., Any]) -> Any:
+    typers = (
+        lambda _, first: (result(first), _lowering(build)),
+        lambda _, first, second: (result(first, second), _lowering(build)),
+        lambda _, first, second, third: (result(first, second, third), _lowering(build)),
+    )
+    return intrinsic(typers[arity - 1])
+
+
+def _llvm(builder: Any, name: str, *operands: Any) -> Any:
+    kind = operands[0].type
+    shape = ir.FunctionType(kind, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}"), operands)
+
+
+def _load(builder: Any, pointer: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, _FLOATS.as_pointer()), align=4)
+
+
+def _store(builder: Any, pointer: Any, lanes: Any) -> None:
+    builder.store(lanes, builder.bitcast(pointer, _FLOATS.as_pointer()), align=4)
+
+
+def _load_packed(builder: Any, pointer: Any) -> Any:
+    steps = builder.load(builder.bitcast(pointer, _BYTES.as_pointer()), align=1)
+    return builder.fmul(builder.sitofp(steps, _FLOATS), _FLOATS(1 / _PACKED_STEPS))
+
+
+def _store_packed(builder: Any, pointer: Any, lanes: Any) -> None:
+    steps = _clipped(builder, builder.fmul(lanes, _FLOATS(_PACKED_STEPS)), _FLOATS(-127.0), _FLOATS(127.0))
+    whole = builder.sub(builder.fptosi(builder.fadd(steps, _FLOATS(128.5)), _INTS), _INTS(128))
+    builder.store(builder.trunc(whole, _BYTES), builder.bitcast(pointer, _BYTES.as_pointer()), align=1)
+
+
+def _fused(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    return _llvm(builder, f"fmuladd.v{LANES}f32", left, right, addend)
+
+
+def _total(builder: Any, lanes: Any) -> Any:
+    while (half := lanes.type.count // 2) >= 1:
+        masks = (ir.VectorType(_INT32, half)(list(range(start, start + half))) for start in (0, half))
+        lanes = builder.fadd(*(builder.shuffle_vector(lanes, lanes, mask) for mask in masks))
+    return builder.extract_element(lanes, _INT32(0))
+
+
+def _clipped(builder: Any, lanes: Any, lowest: Any, highest: Any) -> Any:
+    known = builder.select(builder.fcmp_ordered("ord", lanes, lanes), lanes, _FLOATS(None))
+    raised = builder.select(builder.fcmp_ordered(">", known, lowest), known, lowest)
+    return builder.select(builder.fcmp_ordered("<", raised, highest), raised, highest)
+
+
+def _rough_log(builder: Any, lanes: Any) -> Any:
+    # A float's bits, read as an integer, are a piecewise linear log2. A parabola takes out most of the bend.
+    bits = builder.sub(builder.bitcast(lanes, _INTS), _INTS(127 << 23))
+    linear = builder.fmul(builder.sitofp(bits, _FLOATS), _FLOATS(2.0**-23))
+    part = builder.fmul(builder.sitofp(builder.and_(bits, _INTS(2**23 - 1)), _FLOATS), _FLOATS(2.0**-23))
+    bend = builder.fmul(part, builder.fsub(_FLOATS(1.0), part))
+    return builder.fmul(_fused(builder, bend, _FLOATS(0.3466), linear), _FLOATS(math.log(2)))
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _scratch(_: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, SCRATCH_SINGLES // LANES))
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(), emit
+
+
+def _at_least(builder: Any, lanes: Any, bound: Any) -> Any:
+    return builder.zext(builder.bitcast(builder.fcmp_ordered(">=", lanes, bound), _INT32), _INT64)
+
+
+def _count_at_least(builder: Any, lanes: Any, bound: Any) -> Any:
+    return builder.ctpop(_at_least(builder, lanes, bound))
+
+
+def _from_lane(builder: Any, first: Any, value: Any) -> Any:
+    reached = builder.fcmp_ordered(">=", _FLOATS([float(lane) for lane in range(LANES)]), first)
+    return builder.select(reached, value, _FLOATS(None))
+
+
+load: Callable[[Pointer], Lanes] = _operation(_TYPE, 1, _load)
+store: Callable[[Pointer, Lanes | float], None] = _operation(types.none, 2, _store)
+store_packed: Callable[[Pointer, Lanes], None] = _operation(types.none, 2, _store_packed)
+"""Keep each lane in a byte, to the nearest 0.05 and within ±6.35."""
+load_packed: Callable[[Pointer], Lanes] = _operation(_TYPE, 1, _load_packed)
+filled: Callable[[float], Lanes] = _operation(_TYPE, 1, lambda _, lanes: lanes)
+fused: Callable[[Lanes, Lanes | float, Lanes], Lanes] = _operation(_TYPE, 3, _fused)
+"""`fused(a, b, c)` is a·b + c."""
+total: Callable[[Lanes], float] = _operation(types.float32, 1, _total)
+clipped: Callable[[Lanes, float, float], Lanes] = _operation(_TYPE, 3, _clipped)
+"""`clipped(lanes, lowest, highest)`. NaN counts as 0."""
+rough_log: Callable[[Lanes], Lanes] = _operation(_TYPE, 1, _rough_log)
+"""The natural logarithm of positive numbers, within 0.006."""
+larger: Callable[[Lanes, Lanes], Lanes] = _operation(_TYPE, 2, _larger)
+scratch: Callable[[], Pointer] = intrinsic(_scratch)
+"""Room for `SCRATCH_SINGLES` float32 numbers on the calling kernel's stack."""
+at_least: Callable[[Lanes, float], int] = _operation(types.int64, 2, _at_least)
+"""A bit for each lane that is at least the bound."""
+lowest_lane: Callable[[int], int] = trailing_zeros
+"""The first lane among the bits from `at_least`."""
+count_at_least: Callable[[Lanes, float], int] = _operation(types.int64, 2, _count_at_least)
+from_lane: Callable[[int, float], Lanes] = _operation(_TYPE, 2, _from_lane)
+"""`from_lane(first, value)` is `value` in lane `first` and all after it, and 0 before."""
+
+for _operator, _build in (
+    (operator.add, ir.IRBuilder.fadd),
+    (operator.sub, ir.IRBuilder.fsub),
+    (operator.mul, ir.IRBuilder.fmul),
+):
+    type_callable(_operator)(lambda _: lambda left, right: _TYPE if left == _TYPE else None)
+    for _right in (_LanesType, types.Number):
+        lower_builtin(_operator, _LanesType, _right)(_lowering(_build))

@@ -1,0 +1,76 @@
+"""The compiled functions that Python calls to move events through the ledger. Addresses come as integers."""
+
+import math
+
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.pointers import Pointer, Struct, address, ints, words
+from streamcp.ledger.layout import EVENT_WORDS, HAS_CONTEXT, PROBABILITIES, Event, Run
+from streamcp.ledger.rules import apply_event
+from streamcp.methods.base.interface import CONTEXT_WORDS, Context
+
+
+class Column(Struct):
+    """One float64 column of a table, and where in the event it belongs."""
+
+    values: Pointer
+    field: int  # A word of the event and its context, or -1 for an item.
+    key: float  # An item's key.
+
+
+class Job(Struct):
+    """Events to apply: encoded one after another or, if there are columns, gathered from a table."""
+
+    run: Pointer
+    events: Pointer  # For a table: room for one event, with the fields that no column fills.
+    columns: Pointer
+    column_count: int
+    order: Pointer  # For a table: its rows in the order to take them, or null for as they lie.
+
+
+_COLUMN_WORDS = Column.WORDS
+
+
+@inlined
+def _gather(job: Job, row: int) -> None:
+    items, count = job.events + (EVENT_WORDS + CONTEXT_WORDS), 0
+    for index in range(job.column_count):
+        column = Column(job.columns + index * _COLUMN_WORDS)
+        value = column.values[row]
+        if column.field >= 0:
+            job.events[column.field] = value
+        elif not math.isnan(value):
+            items[2 * count], items[2 * count + 1] = column.key, value
+            count += 1
+    Context(job.events + EVENT_WORDS).item_count = count
+
+
+@inlined
+def _digest(values: Pointer, count: int) -> float:
+    """A stand-in for the forecast's value, so that the ledger can tell repeated probabilities."""
+    digest = 0
+    for index in range(count):
+        digest = (digest ^ ints(values)[index]) * 0x2545F4914F6CDD1D
+        digest ^= digest >> 29
+    return float(digest >> 12)
+
+
+@entry_point
+def apply_events(job_address: int, start: int, stop: int) -> int:
+    """Returns whether any event was refused or anything expired."""
+    job = Job(words(job_address))
+    run, event = Run(job.run), job.events
+    ordered = address(job.order) != 0
+    for position in range(start, stop):
+        run.row = ints(job.order)[position] if ordered else position
+        if job.column_count:
+            _gather(job, run.row)
+        has_context = int(Event(event).flags) & HAS_CONTEXT
+        context = Context(event + EVENT_WORDS if has_context else run.no_context)
+        if int(Event(event).flags) & PROBABILITIES:
+            Event(event).forecast = _digest(words(context) + CONTEXT_WORDS, 2 * int(context.item_count))
+        apply_event(run, Event(event), context)
+        if not job.column_count:
+            event = event + (
+                EVENT_WORDS + (CONTEXT_WORDS + 2 * int(context.item_count) if has_context else 0)
+            )
+    return run.refused | run.expired

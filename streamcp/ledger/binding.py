@@ -1,0 +1,129 @@
+"""Fills in the structs that the compiled loop reads, and keeps what they point to alive."""
+
+import math
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcp.jit.compiler import address_of, integer_overload
+from streamcp.jit.nodes import take_list
+from streamcp.jit.pointers import Struct
+from streamcp.ledger.apply import Job, apply_events
+from streamcp.ledger.layout import ENTRY_WORDS, INTERVALS, SETS, Binding, Run
+from streamcp.ledger.store import Store, owned_node
+from streamcp.methods.base.interface import Call, Context, Plan, Verdict
+from streamcp.settings.settings import Settings
+from streamcp.settings.spans import span_length
+
+NO_CONTEXT = dict.fromkeys(Context.DTYPE.names or (), math.nan) | {
+    "labels": 0.0,
+    "lead": -math.inf,
+    "group": 0.0,
+    "utc_offset": 0.0,
+    "item_count": 0.0,
+}
+
+
+def new_struct(kind: type[Struct], **values: Any) -> NDArray[Any]:
+    """One zeroed struct. An array among the values stands for its address."""
+    struct = np.zeros(1, kind.DTYPE)
+    for name, value in values.items():
+        struct[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
+    return struct
+
+
+class Methods:
+    """An engine's compiled methods. The one for label sets is compiled when it is first needed."""
+
+    def __init__(self, settings: Settings, plan: Plan) -> None:
+        self.plan = plan
+        self.bindings = np.zeros(2, Binding.DTYPE)
+        self.has_sets = False
+        self.watch = 0
+        self._settings = settings
+        self._parameters: list[NDArray[np.float64]] = []
+        if settings.sets_only:
+            self.bind_sets()
+        else:
+            self._bind(INTERVALS, self.plan)
+        if settings.monitor:
+            self.watch = address_of(import_module("streamcp.monitor.watch").watch, Verdict.TYPE)
+
+    def bind_sets(self) -> None:
+        if not self.has_sets:
+            self._bind(SETS, self._settings.set_plan())
+            self.has_sets = True
+
+    def _bind(self, kind: int, plan: Plan) -> None:
+        self._parameters.append(np.array(plan.parameters, dtype=np.float64))
+        operations = ("issue", "learn", "revise", *(["score"] if self._settings.monitor else []))
+        sizes = ("has_notes", "cell_words", "cell_links", "shared_words", "shared_links")
+        self.bindings[kind] = new_struct(
+            Binding,
+            parameters=self._parameters[-1],
+            entry_words=ENTRY_WORDS + 2 * len(self._settings.levels) + plan.memo_words,
+            **{name: address_of(getattr(plan, name), Call.TYPE) for name in operations},
+            **{name: getattr(plan, name) for name in sizes},
+        )[0]
+
+
+class Runner:
+    """One thread's way into the compiled loop: `apply(address, start, stop)`."""
+
+    def __init__(self, settings: Settings, methods: Methods, store: Store) -> None:
+        self._alphas = np.array(settings.alphas)
+        self._no_context = new_struct(Context, **NO_CONTEXT)
+        self._verdict = new_struct(
+            Verdict, anomaly_rate=settings.anomaly_rate, drift_threshold=settings.drift_threshold
+        )
+        self._lists, self._citations = owned_node(self, 2), owned_node(self, 1)
+        self.call = new_struct(
+            Call,
+            level_count=len(settings.levels),
+            alphas=self._alphas,
+            window=settings.window,
+            step=math.nan if settings.step is None else settings.step,
+            delay=span_length(settings.delay),
+            citations=self._citations,
+        )
+        lowest, highest = settings.limits
+        self.run = new_struct(
+            Run,
+            call=self.call,
+            bindings=methods.bindings,
+            root=store.root,
+            lists=self._lists,
+            no_context=self._no_context,
+            lowest=-math.inf if lowest is None else lowest,
+            highest=math.inf if highest is None else highest,
+            max_open=settings.max_open,
+            memory=settings.memory,
+            sets_only=settings.sets_only,
+            watch=methods.watch,
+            verdict=self._verdict,
+        )
+        self.job = new_struct(Job, run=self.run)
+        self.address: int = self.job.ctypes.data
+        # Compiled now, not when the first event is waiting.
+        self.apply: Callable[[int, int, int], int] = integer_overload(apply_events, 3)
+
+    def aim(self, events: NDArray[np.float64], answers: NDArray[np.float64]) -> None:
+        """Say where events lie, and where answers go: one row each, in any memory order."""
+        self._buffers = events, answers
+        self.job["events"] = events.ctypes.data
+        self.run["answers"] = answers.ctypes.data
+        self.run["row_stride"], self.run["field_stride"] = (stride // 8 for stride in answers.strides)
+
+    def take(self, which: int, width: int) -> NDArray[np.float64]:
+        return take_list(self._lists, which).reshape(-1, width)
+
+    def take_citations(self) -> NDArray[np.float64]:
+        return take_list(self._citations, 0)
+
+    def take_expired(self) -> int:
+        expired = int(self.run["expired"][0])
+        self.run["expired"] = self.run["refused"] = 0
+        return expired

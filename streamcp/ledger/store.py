@@ -1,0 +1,93 @@
+"""The series that an engine holds: their names, and the memory behind them."""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcp.errors import EventError
+from streamcp.jit.nodes import take_list
+from streamcp.ledger import access
+from streamcp.ledger.labels import LabelBook, label_text
+from streamcp.ledger.layout import SERIES_WORDS, Series
+
+
+def owned_node(owner: object, link_count: int) -> int:
+    """The address of a new node, whose tree is freed with its owner."""
+    node = access.renew(0, link_count)
+    weakref.finalize(owner, access.renew, node, 0).atexit = False
+    return node
+
+
+class Store:
+    def __init__(self, max_series: int, level_count: int) -> None:
+        self.root = owned_node(self, 2)
+        self.indices: dict[str, int] = {}
+        self.labels = LabelBook()
+        self._max_series = max_series
+        self._head = np.dtype([("series", Series.DTYPE), ("hits", np.int64, (level_count,))])
+        self._free: list[int] = []
+        self._capacity = 0
+
+    def index(self, series: object) -> int:
+        """A series' place, reserved if it is new. Its memory is made by its first event."""
+        name = label_text("series", series)
+        index = self.indices.get(name)
+        if index is None:
+            if len(self.indices) >= self._max_series:
+                raise EventError(
+                    f"more than {self._max_series:,} series; raise max_series or retire quiet ones"
+                )
+            index = self._free.pop() if self._free else len(self.indices)
+            if index == self._capacity:
+                access.reserve(self.root, 2 * index + 1)
+                self._capacity = 2 * index + 1
+            self.indices[name] = index
+        return index
+
+    def drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.indices:
+                self._free.append(self.indices.pop(name))
+                access.drop_series(self.root, self._free[-1])
+
+    def drop_unopened(self, names: Iterable[str]) -> None:
+        """Give back the places of series whose only events were refused."""
+        self.drop(
+            [
+                name
+                for name in names
+                if name in self.indices and not access.is_open(self.root, self.indices[name])
+            ]
+        )
+
+    def dump(self, name: str) -> NDArray[np.float64]:
+        access.dump_series(self.root, self.indices[name])
+        return take_list(self.root, 1)
+
+    def load(self, name: str, dump: NDArray[np.float64]) -> bool:
+        whole = access.load_series(self.root, self.index(name), dump.ctypes.data, len(dump))
+        if not whole:
+            self.drop([name])
+        return whole
+
+    def label_keys(self, names: Iterable[str]) -> set[float]:
+        if not self.labels.spellings:
+            return set()
+        for name in names:
+            access.list_labels(self.root, self.indices[name])
+        return set(take_list(self.root, 1).tolist()) & self.labels.spellings.keys()
+
+    def heads(self) -> NDArray[Any]:
+        """A copy of every place's `Series` and hits. Free places are all zeros."""
+        heads = np.zeros(self.place_count, self._head)
+        access.copy_heads(
+            self.root, len(heads), SERIES_WORDS + self._head["hits"].shape[0], heads.ctypes.data
+        )
+        return heads
+
+    @property
+    def place_count(self) -> int:
+        return len(self.indices) + len(self._free)

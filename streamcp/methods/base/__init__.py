@@ -1,0 +1,1 @@
+"""What a method is, and the helpers that methods share."""

@@ -1,0 +1,1 @@
+"""Label sets, the answer to a forecast of probabilities."""

@@ -1,0 +1,1 @@
+"""P-values, anomaly flags and the drift alarm."""

@@ -1,0 +1,194 @@
+"""An engine's settings, checked and brought to one spelling."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from streamcp.errors import SettingsError
+from streamcp.methods.base.interface import Plan, Request
+from streamcp.methods.registry import DEFAULT_METHOD, find_method, label_set_method
+from streamcp.settings.spans import MICROS_PER_UNIT, tidy_span
+
+MAX_LEVELS = 50
+MAX_WINDOW = 10_000_000
+SET_OPTIONS = ("score", "per_class", "randomized", "never_empty")
+
+# These may change between a save and a resume. A model may move, since its digest is compared instead.
+_FREE = {
+    "max_open",
+    "memory",
+    "max_series",
+    "retire_after",
+    "monitor",
+    "anomaly_rate",
+    "drift_threshold",
+    "model",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See docs/reference.md for each. Build one with `Settings.of`, which checks it."""
+
+    method: str = DEFAULT_METHOD
+    levels: tuple[float, ...] = (90,)
+    window: int = 1000
+    step: float | None = None
+    limits: tuple[float | None, float | None] = (None, None)
+    delay: float | str = 0.0
+    timezone: str | None = None
+    time_unit: str | None = None
+    by: str | None = None
+    max_open: int = 50_000
+    memory: int = 200
+    max_series: int = 1_000_000
+    retire_after: float | str | None = None
+    monitor: bool = False
+    anomaly_rate: float = 0.01
+    drift_threshold: float = 100.0
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, **keywords: Any) -> "Settings":
+        """Settings from `Engine`'s keywords. None means the default; other names are the method's options."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        given.setdefault("window", find_method(given.get("method", cls.method)).window)
+        own = {name: given.pop(name, getattr(cls, name)) for name in SETTING_NAMES}
+        for name, choices in (("time_unit", tuple(MICROS_PER_UNIT)), ("by", ("lead",))):
+            if own[name] not in (None, *choices):
+                raise SettingsError(f"{name} must be one of {', '.join(choices)}, not {own[name]!r}")
+        for name in ("window", "max_open", "memory", "max_series"):
+            own[name] = _whole(name, own[name], 10**8 if name == "max_series" else MAX_WINDOW)
+        for name, low, high in (("step", 0, 1), ("anomaly_rate", 0, 1), ("drift_threshold", 1, 1e300)):
+            own[name] = None if own[name] is None else _number(name, own[name], low, high)
+        for name in ("delay", "retire_after"):
+            own[name] = None if own[name] is None else tidy_span(name, own[name], own["time_unit"])
+        if own["retire_after"] == 0:
+            raise SettingsError("retire_after must be more than zero")
+        own.update(levels=_levels(own["levels"]), limits=_limits(own["limits"]), monitor=bool(own["monitor"]))
+        _check_timezone(own["timezone"])
+        return cls(**own, options=_options(own["method"], given))
+
+    def keywords(self) -> dict[str, Any]:
+        """What `Settings.of` and `Engine` take to make these settings again. It is valid JSON."""
+        return {**{name: getattr(self, name) for name in SETTING_NAMES}, **self.options}
+
+    def differences(self, other: "Settings") -> list[str]:
+        """Why state saved under `other` does not fit these settings."""
+        ours, theirs = self.keywords(), other.keywords()
+        names = ["method"] if self.method != other.method else sorted((ours.keys() | theirs.keys()) - _FREE)
+        return [
+            f"{name} was {theirs.get(name)!r} and is now {ours.get(name)!r}"
+            for name in names
+            if ours.get(name) != theirs.get(name)
+        ]
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        """The levels as they appear in `lower_90` and `upper_97.5`."""
+        return tuple(map(str, self.levels))
+
+    @property
+    def alphas(self) -> tuple[float, ...]:
+        return tuple(round(1 - level / 100, 9) for level in self.levels)
+
+    @property
+    def answers_sets(self) -> bool:
+        return find_method(self.method).sets is not None
+
+    @property
+    def sets_only(self) -> bool:
+        """Naming an option of label sets says that every series is a classification."""
+        return any(name in self.options for name in SET_OPTIONS)
+
+    def plan(self) -> Plan:
+        method = find_method(self.method)
+        return method.plan(self._request({name: self.options[name] for name in method.options}))
+
+    def set_plan(self) -> Plan:
+        chosen = {name: value for name, value in self.options.items() if name in SET_OPTIONS}
+        sets = label_set_method()
+        return sets.plan(self._request({**sets.options, **(find_method(self.method).sets or {}), **chosen}))
+
+    def _request(self, options: Mapping[str, Any]) -> Request:
+        return Request(self.alphas, self.window, self.step, options)
+
+
+SETTING_NAMES = tuple(item.name for item in fields(Settings) if item.name != "options")
+
+
+def option_names(method_name: str) -> list[str]:
+    method = find_method(method_name)
+    return [*method.options, *(SET_OPTIONS if method.sets is not None else ())]
+
+
+def _options(method_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    options, known = dict(find_method(method_name).options), option_names(method_name)
+    for name, value in given.items():
+        if name not in known:
+            offer = f"its own are {', '.join(known)}" if known else "it has none of its own"
+            raise SettingsError(f"{name!r} is not a setting of method {method_name!r}; {offer}")
+        default = (label_set_method().options if name in SET_OPTIONS else options)[name]
+        if isinstance(value, os.PathLike) or name == "model":
+            value = os.path.abspath(value)
+        elif type(default) is float and isinstance(value, Real):
+            value = float(value)
+        elif type(default) is int and isinstance(value, Integral):
+            value = int(value)
+        if default is not None and type(value) is not type(default):
+            raise SettingsError(f"{name} must be of type {type(default).__name__}, not {value!r}")
+        options[name] = value
+    return options
+
+
+def _number(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise SettingsError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
+    return float(value)
+
+
+def _whole(name: str, value: Any, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= high:
+        raise SettingsError(f"{name} must be a whole number from 1 to {high:,}, not {value!r}")
+    return int(value)
+
+
+def tidy_level(level: Any) -> float:
+    """A level as a percentage, and as an `int` where it is whole. A value below 1 is a fraction."""
+    percent = _number("a level", level, 0, 100)
+    percent = round(percent * 100 if percent < 1 else percent, 6)
+    if not 0 < percent < 100:
+        raise SettingsError(f"a level must lie between 0 and 100, not {level!r}")
+    return int(percent) if percent.is_integer() else percent
+
+
+def _levels(given: Any) -> tuple[float, ...]:
+    many = isinstance(given, Iterable) and not isinstance(given, str)
+    levels = sorted({tidy_level(level) for level in (given if many else [given])})
+    if not 1 <= len(levels) <= MAX_LEVELS:
+        raise SettingsError(f"give from 1 to {MAX_LEVELS} levels")
+    return tuple(levels)
+
+
+def _limits(given: Any) -> tuple[float | None, float | None]:
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise SettingsError(f"limits must be a pair such as (0, None), not {given!r}")
+    low, high = (
+        None if value in (None, absent) else _number("a limit", value, -1e100, 1e100)
+        for value, absent in zip(given, (-math.inf, math.inf), strict=True)
+    )
+    if low is not None and high is not None and low >= high:
+        raise SettingsError(f"the lower limit {low:g} must lie below the upper limit {high:g}")
+    return low, high
+
+
+def _check_timezone(name: Any) -> None:
+    try:
+        if name is not None:
+            ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+        raise SettingsError(f"unknown time zone {name!r}; use a name such as Europe/Paris") from None

@@ -1,0 +1,77 @@
+"""Single columns as arrays, under the same rules as single events."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamcp.errors import EventError, TableError
+from streamcp.events.encoding import MAX_VALUE, range_objection
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Value = TypeVar("Value")
+
+
+class Refusals(dict[int, str]):
+    """The first cause for each refused row."""
+
+    def add(self, mask: Mask, cause: str | Callable[[int], str]) -> None:
+        for row in np.flatnonzero(mask).tolist():
+            if row not in self:
+                self[row] = cause if isinstance(cause, str) else cause(row)
+
+
+def floats(column: pl.Series) -> Floats:
+    """Nulls become NaN."""
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean or column.null_count() == len(column)):
+        raise TableError(f"column {column.name!r} must hold numbers, not {column.dtype}")
+    return np.ascontiguousarray(column.cast(pl.Float64).to_numpy())
+
+
+def refuse_outside(
+    name: str, values: Floats, refusals: Refusals, lowest: float = -MAX_VALUE, highest: float = MAX_VALUE
+) -> bool:
+    """Refuse the rows whose value is out of range. Returns whether the column is also free of NaN."""
+    if not len(values) or (lowest <= values.min() and values.max() <= highest):
+        return True
+    refusals.add(
+        (values < lowest) | (values > highest),
+        lambda row: range_objection(name, values[row], lowest, highest),
+    )
+    return False
+
+
+def distinct(column: pl.Series) -> tuple[Ints, list[Any]]:
+    """Each row's code and the values behind the codes, in order of first appearance."""
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raise TableError(f"column {column.name!r} must hold text or numbers, not {column.dtype}")
+    if column.dtype in (pl.Categorical, pl.Enum, pl.Null):
+        column = column.cast(pl.String)
+    values = column.head(1) if column.eq_missing(column.head(1)).all() else column.unique(maintain_order=True)
+    if len(values) <= 1:
+        return np.zeros(len(column), np.int64), values.to_list()
+    book = values.to_frame("value").with_row_index("code")
+    coded = column.to_frame("value").join(
+        book, on="value", how="left", nulls_equal=True, maintain_order="left"
+    )
+    return coded["code"].cast(pl.Int64).to_numpy(), values.to_list()
+
+
+def convert(
+    codes: Ints, values: list[Any], read: Callable[[Any], Value], fallback: Value, refusals: Refusals
+) -> list[Value]:
+    """Read each distinct value once. The rows of one that cannot be read are refused."""
+    results, causes = [], {}
+    for code, value in enumerate(values):
+        try:
+            results.append(read(value))
+        except EventError as error:
+            results.append(fallback)
+            causes[code] = error.cause
+    if causes:
+        refusals.add(np.isin(codes, list(causes)), lambda row: causes[int(codes[row])])
+    return results

@@ -1,0 +1,137 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import streamcp
+from tests.made_events import pairs
+
+HOUR = np.timedelta64(3_600_000, "ms")
+
+
+def settlements(events, **settings):
+    return streamcp.Engine("split", monitor=True, **settings).feed(events).settlements
+
+
+def alarms(errors, forecast=0.0, method="split", columns=(), **settings):
+    frame = pl.DataFrame({"actual": forecast + errors, "forecast": forecast, **dict(columns)})
+    drift = streamcp.Engine(method, monitor=True, **settings).process(frame)["drift"]
+    return np.flatnonzero(drift.to_numpy()).tolist()
+
+
+def noise(count, correlation=0.0):
+    errors = np.random.default_rng(0).normal(size=count)
+    for step in range(1, count if correlation else 0):
+        errors[step] = correlation * errors[step - 1] + np.sqrt(1 - correlation**2) * errors[step]
+    return errors
+
+
+def test_a_record_has_the_verdict_and_the_plain_p_value():
+    assert settlements(pairs([1, 2, 2, 3, 2], series="fr"), levels=(20, 80))[-1] == {
+        "series": "fr",
+        "time": 5,
+        "forecast": 0,
+        "actual": 2,
+        "hit_20": False,
+        "hit_80": True,
+        "p_value": 4 / 5,
+        "anomaly": False,
+        "drift": False,
+    }
+
+
+@pytest.mark.parametrize("window", [20, 1000])
+def test_nothing_is_flagged_until_a_p_value_can_be_small_enough(window):
+    flags = [record["anomaly"] for record in settlements(pairs(range(101)), window=window)]
+    assert flags == [False] * 99 + [True] * 2
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.05])
+def test_exchangeable_errors_are_flagged_at_the_anomaly_rate(rate):
+    flags = [record["anomaly"] for record in settlements(pairs(noise(10_000).tolist()), anomaly_rate=rate)]
+    assert np.mean(flags) == pytest.approx(rate, rel=0.2)
+
+
+def test_equal_errors_are_neither_anomalies_nor_drift():
+    assert not any(record["anomaly"] or record["drift"] for record in settlements(pairs([3] * 3000)))
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9])
+def test_stationary_errors_raise_no_alarm(correlation):
+    assert alarms(noise(50_000, correlation)) == []
+
+
+@pytest.mark.parametrize("method", ["split", "normalized", "auto"])
+@pytest.mark.parametrize("factor", [5, 0.1])
+def test_a_lasting_change_raises_one_alarm_even_if_the_method_adapts(method, factor):
+    [alarm] = alarms(noise(6000, 0.8) * np.repeat([1, factor], 3000), method=method)
+    assert 3050 < alarm < 3500
+
+
+def test_a_long_calm_does_not_dull_the_alarm():
+    errors = noise(100_500) * np.repeat([1, 5], [100_000, 500])
+    assert alarms(errors)[0] - 100_000 == pytest.approx(alarms(errors[-2500:])[0] - 2000, abs=12)
+
+
+def test_two_wild_days_raise_no_alarm():
+    assert alarms(noise(4000) * np.repeat([1, 100, 1], [2000, 48, 1952])) == []
+
+
+def test_a_higher_threshold_waits_longer():
+    errors = noise(3000) * np.repeat([1, 5], [2000, 1000])
+    assert alarms(errors, drift_threshold=10) < alarms(errors) < alarms(errors, drift_threshold=1000)
+
+
+def test_errors_that_follow_the_forecasts_size_are_not_drift():
+    forecast = np.concatenate([np.tile(np.repeat([10.0, 100], 50), 10), np.repeat([10.0, 100, 10], 1000)])
+    assert alarms(forecast * noise(4000) / 10, forecast) == []
+    assert alarms(forecast * noise(4000) / 10, 50.0) != []
+
+
+def test_nights_of_zeros_do_not_hide_a_change():
+    forecast = np.tile(np.repeat([0.0, 100], [16, 8]), 200)
+    [alarm] = alarms(noise(4800) * (forecast > 0) * np.repeat([1, 5], [3600, 1200]), forecast)
+    assert 3600 < alarm < 4300
+
+
+@pytest.mark.parametrize("broken", [0.0, 100_000.0])
+def test_a_forecast_that_breaks_raises_the_alarm(broken):
+    forecast = np.repeat([100.0, broken], [2000, 300])
+    assert len(alarms(100 + noise(2300) - forecast, forecast)) == 1
+
+
+def test_forecasts_that_share_an_outcome_count_once():
+    errors, time = noise(2500) * np.repeat([1, 5], [2000, 500]), np.repeat(np.arange(2500), 6)
+    reissued = alarms(
+        np.repeat(errors, 6), columns={"time": time, "issued": time - np.tile(np.arange(6, 0, -1), 2500)}
+    )
+    assert [row // 6 for row in reissued] == alarms(errors) != []
+
+
+def test_a_daily_series_needs_fewer_outcomes_than_an_hourly_one():
+    errors, steps = noise(1500) * np.repeat([1, 5], [1000, 500]), np.arange(1500) * HOUR
+    [hourly], [daily] = (
+        alarms(errors, columns={"time": np.datetime64("2020-01-01") + k * steps}) for k in (1, 24)
+    )
+    assert 0 < daily - 1000 < (hourly - 1000) / 2
+
+
+def test_a_classifier_that_goes_wrong_raises_the_alarm():
+    random = np.random.default_rng(0)
+    chance = random.beta(0.2, 0.2, 12_000)
+    flipped = (np.arange(12_000) >= 10_000) & (random.random(12_000) < 0.3)
+    frame = pl.DataFrame(
+        {"p_0": 1 - chance, "p_1": chance, "actual": (random.random(12_000) < chance) ^ flipped}
+    )
+    [alarm] = np.flatnonzero(streamcp.Engine("aci", monitor=True).process(frame)["drift"].to_numpy())
+    assert 10_000 < alarm < 11_000
+
+
+def test_a_resumed_monitor_repeats_the_tables_columns():
+    events = pairs((noise(1500) * np.repeat([1, 8], [1000, 500])).tolist())
+    engine, records = streamcp.Engine("split", monitor=True), []
+    for start in range(0, 1500, 37):
+        records += engine.feed(events[start : start + 37]).settlements
+        engine = streamcp.Engine.from_snapshot(engine.snapshot())
+    table = streamcp.Engine("split", monitor=True).process(pl.DataFrame(events))
+    assert table.select(records[0].keys()).to_dicts() == records
+    assert table["drift"].sum() == 1
