@@ -43,7 +43,13 @@ NO_ACTUAL: Any = object()
 """Stands for an event without the `actual` key, since a null one closes its forecast."""
 
 CONTEXT_FIELDS = frozenset(("horizon", "group", "x", "scale", "lower", "upper", "weight", "probabilities"))
-LOWEST_VALUES = {"scale": 1 / MAX_VALUE, "lower": -MAX_VALUE, "upper": -MAX_VALUE, "weight": 0.0}
+LOWEST_VALUES = {
+    "scale": 1 / MAX_VALUE,
+    "lower": -MAX_VALUE,
+    "upper": -MAX_VALUE,
+    "weight": 0.0,
+    "threshold": -MAX_VALUE,
+}
 
 LEDGER_REFUSALS = {
     WRONG_CLOCK: "the series mixes dates and plain numbers as times; for epoch numbers, set the time unit",

@@ -24,6 +24,7 @@ from streamcp.ledger.storage import (
     add_cell,
     binding_of,
     cell_at,
+    copy_tree,
     entry_at,
     find_cell,
     free_entry,
@@ -70,6 +71,13 @@ def dump_series(root: int, index: int) -> None:
 @entry_point
 def load_series(root: int, index: int, source: int, length: int) -> bool:
     return load_tree(child(words(root), 0), index, words(source), length)
+
+
+@entry_point
+def copy_series(root: int, index: int, other_root: int) -> None:
+    """Copy a series to the first place of another root."""
+    ensure(words(other_root), 0, 0, 1)
+    copy_tree(_series(root, index), child(words(other_root), 0), 0)
 
 
 @entry_point

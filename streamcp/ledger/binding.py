@@ -1,7 +1,7 @@
 """Fills in the structs that the compiled loop reads, and keeps what they point to alive."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamcp.jit.compiler import address_of, integer_overload
 from streamcp.jit.nodes import take_list
 from streamcp.jit.pointers import Struct
+from streamcp.ledger import access
 from streamcp.ledger.apply import Job, apply_events
 from streamcp.ledger.layout import ENTRY_WORDS, INTERVALS, SETS, Binding, Run
 from streamcp.ledger.store import Store, owned_node
@@ -60,7 +61,8 @@ class Methods:
     def _bind(self, kind: int, plan: Plan) -> None:
         self._parameters.append(np.array(plan.parameters, dtype=np.float64))
         operations = ("issue", "learn", "revise", *(["score"] if self._settings.monitor else []))
-        sizes = ("has_notes", "cell_words", "cell_links", "shared_words", "shared_links")
+        operations += ("quantiles",) if plan.quantiles else ()
+        sizes = ("relearns", "has_notes", "cell_words", "cell_links", "shared_words", "shared_links")
         self.bindings[kind] = new_struct(
             Binding,
             parameters=self._parameters[-1],
@@ -73,7 +75,16 @@ class Methods:
 class Runner:
     """One thread's way into the compiled loop: `apply(address, start, stop)`."""
 
-    def __init__(self, settings: Settings, methods: Methods, store: Store) -> None:
+    def __init__(
+        self, settings: Settings, methods: Methods, store: Store, percents: Sequence[float] | None = None
+    ) -> None:
+        """`percents`, in ascending order, stand in for the settings' quantiles."""
+        self._store = store
+        self._probabilities = (
+            np.array(getattr(settings, "quantiles", ()) if percents is None else percents) / 100
+        )
+        self._values = np.zeros(len(self._probabilities) + 2)
+        self.answer_width = 3 + 2 * len(settings.levels) + len(self._probabilities)
         self._alphas = np.array(settings.alphas)
         self._no_context = new_struct(Context, **NO_CONTEXT)
         self._verdict = new_struct(
@@ -88,6 +99,7 @@ class Runner:
             step=math.nan if settings.step is None else settings.step,
             delay=span_length(settings.delay),
             citations=self._citations,
+            values=self._values,
         )
         lowest, highest = settings.limits
         self.run = new_struct(
@@ -104,6 +116,8 @@ class Runner:
             sets_only=settings.sets_only,
             watch=methods.watch,
             verdict=self._verdict,
+            probabilities=self._probabilities,
+            probability_count=len(self._probabilities),
         )
         self.job = new_struct(Job, run=self.run)
         self.address: int = self.job.ctypes.data
@@ -111,11 +125,33 @@ class Runner:
         self.apply: Callable[[int, int, int], int] = integer_overload(apply_events, 3)
 
     def aim(self, events: NDArray[np.float64], answers: NDArray[np.float64]) -> None:
-        """Say where events lie, and where answers go: one row each, in any memory order."""
+        """Say where events lie, and where answers go: one row each, in any memory order.
+
+        A row of answers has `answer_width` words, or one fewer if no event has a threshold.
+        """
+        self.run["has_chance"] = answers.shape[1] >= self.answer_width
         self._buffers = events, answers
         self.job["events"] = events.ctypes.data
         self.run["answers"] = answers.ctypes.data
         self.run["row_stride"], self.run["field_stride"] = (stride // 8 for stride in answers.strides)
+
+    def preview(self, packed: bytes) -> NDArray[np.float64]:
+        """The answer that one encoded forecast would get. It is applied to a copy of its series."""
+        event, answers, root = (
+            np.frombuffer(packed).copy(),
+            np.zeros((1, self.answer_width)),
+            access.renew(0, 1),
+        )
+        try:
+            access.copy_series(self._store.root, int(event[0]), root)
+            event[0], self.run["root"] = 0, root
+            self.aim(event, answers)
+            self.apply(self.address, 0, 1)
+        finally:
+            self.run["root"] = self._store.root
+            access.renew(root, 0)
+        answer: NDArray[np.float64] = answers[0]
+        return answer
 
     def take(self, which: int, width: int) -> NDArray[np.float64]:
         return take_list(self._lists, which).reshape(-1, width)

@@ -12,7 +12,6 @@ from streamcp.ledger.layout import (
     ENTRY_WORDS,
     INTERVALS,
     LEARNED,
-    MEMBERS,
     SETS,
     SETTLEMENT_FIELDS,
     SETTLEMENTS,
@@ -48,7 +47,7 @@ def prepare(run: Run, node: Pointer, time: float, index: int) -> Call:
 
 
 @inlined
-def _within_limits(run: Run, value: float) -> float:
+def within_limits(run: Run, value: float) -> float:
     return min(max(value, run.lowest), run.highest)
 
 
@@ -65,33 +64,9 @@ def issue(run: Run, node: Pointer, call: Call) -> None:
     lower, upper = math.inf, -math.inf
     for level in range(call.level_count):
         if call.bounds[2 * level] <= call.bounds[2 * level + 1]:
-            lower = min(lower, _within_limits(run, call.bounds[2 * level]))
-            upper = max(upper, _within_limits(run, call.bounds[2 * level + 1]))
+            lower = min(lower, within_limits(run, call.bounds[2 * level]))
+            upper = max(upper, within_limits(run, call.bounds[2 * level + 1]))
         call.bounds[2 * level], call.bounds[2 * level + 1] = lower, upper
-
-
-@inlined
-def answer(run: Run, node: Pointer, call: Call) -> None:
-    """Write out the interval or the set of the forecast in hand."""
-    out, stride = run.answers + run.row * run.row_stride, run.field_stride
-    out[0], out[stride] = call.n, call.status
-    if Series(node).kind == SETS:
-        labels = child(call.notes, call.note_index)
-        for index in range(listed_count(labels)):
-            member = append(run.lists, MEMBERS, 3)
-            member[0], member[1], member[2] = (
-                run.row,
-                label_at(labels, index).key,
-                label_at(labels, index).included,
-            )
-        return
-    lower, upper = run.lowest, run.highest
-    for level in range(call.level_count - 1, -1, -1):
-        if call.bounds[2 * level] <= call.bounds[2 * level + 1]:
-            lower, upper = call.bounds[2 * level], call.bounds[2 * level + 1]
-        else:  # An empty interval is sent as the point nearest the forecast that keeps the levels nested.
-            lower = upper = min(max(call.forecast, lower), upper)
-        out[(2 + 2 * level) * stride], out[(3 + 2 * level) * stride] = lower, upper
 
 
 @inlined
@@ -109,7 +84,7 @@ def misses(node: Pointer, call: Call, actual: float) -> int:
 @inlined
 def _steering_misses(run: Run, node: Pointer, call: Call, actual: float) -> int:
     # No width covers an outcome past a physical limit, so counting it would only widen the others for good.
-    return misses(node, call, actual if Series(node).kind == SETS else _within_limits(run, actual))
+    return misses(node, call, actual if Series(node).kind == SETS else within_limits(run, actual))
 
 
 @inlined

@@ -26,9 +26,13 @@ EVENT_WORDS = Event.WORDS
 HAS_FORECAST, HAS_OUTCOME, HAS_CONTEXT, DATED, TABLE_ROW, PROBABILITIES, TEXT_LABEL = (
     1 << bit for bit in range(7)
 )
+NAIVE_TIME, OFFSET_TIME = 1 << 7, 1 << 8  # With no `timezone` set: no zone, or one that is not UTC.
 
-# An answer is n, the status, then each level's lower and upper. Below 0, the status is one of these.
-NO_RECORD, WRONG_CLOCK, WRONG_KIND, NOT_A_NUMBER, TOO_MANY_CELLS, TOO_MANY_FORECASTS = range(-1, -7, -1)
+# An answer is n, the status, each level's lower and upper, each quantile, and the chance of passing the
+# threshold. Below 0, the status is one of these.
+NO_RECORD, WRONG_CLOCK, WRONG_KIND, NOT_A_NUMBER, TOO_MANY_CELLS, TOO_MANY_FORECASTS, MIXED_ZONES = range(
+    -1, -8, -1
+)
 
 
 class Binding(Struct):
@@ -38,6 +42,8 @@ class Binding(Struct):
     learn: int
     revise: int
     score: int
+    quantiles: int  # 0 if the method has none.
+    relearns: int
     parameters: Pointer
     entry_words: int
     has_notes: int
@@ -66,6 +72,9 @@ class Run(Struct):
     sets_only: int
     watch: int  # The monitor's address, or 0.
     verdict: Pointer
+    probabilities: Pointer  # Those of the quantiles to answer with.
+    probability_count: int
+    has_chance: int  # Whether an answer has room for the chance of passing a threshold.
     answers: Pointer
     row_stride: int
     field_stride: int
@@ -116,7 +125,8 @@ class Series(Struct):
 SERIES_WORDS = Series.WORDS
 COUNTERS = ("learned", "missing", "repeated", "revised", "late", "expired")
 FIRST_COUNTER = SERIES_WORDS - len(COUNTERS)
-SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, SERIES_LINKS = range(6)
+SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SERIES_LINKS = range(7)
+"""A series' links. `PATHS` belongs to `streamcp.paths`."""
 
 
 class Slot(Struct):

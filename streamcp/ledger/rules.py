@@ -15,7 +15,8 @@ from streamcp.jit.nodes import child, exists
 from streamcp.jit.pointers import Pointer, ints, words
 from streamcp.kernels.heap import heap_pop, heap_push
 from streamcp.kernels.window import TICKET_MASK
-from streamcp.ledger.calls import answer, issue, learn, misses, prepare, report, revise
+from streamcp.ledger.answers import answer, answer_again, describe, wants_distribution
+from streamcp.ledger.calls import issue, learn, misses, prepare, report, revise
 from streamcp.ledger.layout import (
     CLOSED,
     DATED,
@@ -154,7 +155,7 @@ def _take_forecast(run: Run, node: Pointer, event: Event, context: Context, time
             if other.cell == cell and other.issued == issued:
                 if other.forecast == event.forecast:
                     series.repeated += 1
-                    answer(run, node, prepare(run, node, time, index))
+                    answer_again(run, node, time, index, context)
                     return _REPEAT
                 restated |= (other.stage == READY) | (other.stage == LEARNED)
             own_learned |= other.stage == LEARNED
@@ -186,6 +187,8 @@ def _take_forecast(run: Run, node: Pointer, event: Event, context: Context, time
     cell_at(node, cell).forecasts += kept
     call.context, call.kept = words(context), kept
     issue(run, node, prepare(run, node, time, index))
+    if wants_distribution(run, node, context):
+        describe(run, node, call)
     if forgotten or own_learned or (dated_issue and series.frontier > cutoff):
         call.status = LATE
         series.late += 1

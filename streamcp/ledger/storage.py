@@ -3,8 +3,21 @@
 import math
 
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import attach, child, detach, ensure, exists, free_tree, release, roomier, size
-from streamcp.jit.pointers import Pointer, move, words
+from streamcp.jit.nodes import (
+    allocate,
+    attach,
+    child,
+    detach,
+    dump_tree,
+    ensure,
+    exists,
+    free_tree,
+    load_tree,
+    release,
+    roomier,
+    size,
+)
+from streamcp.jit.pointers import Pointer, ints, move, words
 from streamcp.ledger.layout import (
     BINDING_WORDS,
     CELL_WORDS,
@@ -30,6 +43,17 @@ from streamcp.ledger.layout import (
 from streamcp.methods.base.interface import Call, Context
 
 _STRAYS_PER_REMEMBERED = 10
+
+
+@kernel
+def copy_tree(source: Pointer, parent: Pointer, index: int) -> None:
+    """Put a copy of a tree, which may be absent, in the place of a child."""
+    release(parent, index)
+    if exists(source):
+        holder = allocate(0, 1)
+        dump_tree(source, holder, 0)
+        load_tree(parent, index, child(holder, 0) + 1, ints(child(holder, 0))[0])
+        free_tree(holder)
 
 
 @kernel

@@ -21,17 +21,6 @@ def show_warnings_plainly() -> None:
 
 def announce_compiling() -> None:
     """Say so, once, if Numba finds nothing in its cache."""
-    from numba.core import event
+    from streamcp.jit import on_first_compilation
 
-    class Announcer(event.Listener):  # type: ignore[misc]
-        said = False
-
-        def on_start(self, _event: object) -> None:
-            if not self.said:
-                self.said = True
-                say("compiling for this machine; later runs skip this")
-
-        def on_end(self, _event: object) -> None:
-            pass
-
-    event.register("numba:compile", Announcer())
+    on_first_compilation(lambda: say("compiling for this machine; later runs skip this"))

@@ -1,4 +1,4 @@
-"""What a method is: four compiled operations, and the memory that they need.
+"""What a method is: a few compiled operations, and the memory that they need.
 
 The ledger decides when an operation runs. It also nests the levels, applies the physical limits,
 judges hits and remembers what was sent, so a method does none of that.
@@ -13,8 +13,8 @@ from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import append, child, ensure
 from streamcp.jit.pointers import Pointer, Struct
 
-STATUSES = ("ok", "empty", "unbounded", "warming_up", "late")
-OK, EMPTY, UNBOUNDED, WARMING_UP, LATE = range(len(STATUSES))
+STATUSES = ("ok", "empty", "unbounded", "warming_up", "late", "stale")
+OK, EMPTY, UNBOUNDED, WARMING_UP, LATE, STALE = range(len(STATUSES))
 MAX_COVARIATES = 120
 """Names in `x` that a series keeps track of."""
 
@@ -23,7 +23,8 @@ class Context(Struct):
     """A forecast's optional fields; NaN where absent. `item_count` (key, value) pairs follow.
 
     The pairs are `x` in the order of its names or, for label sets, the probabilities in the order of
-    their labels. A key is `keys.text_key` of the name. Null values are left out.
+    their labels. A key is `keys.text_key` of the name. A rival forecast has the negative of that as its
+    key, and one of the model's own quantiles has its probability. Null values are left out.
     """
 
     labels: float
@@ -36,6 +37,7 @@ class Context(Struct):
     lower: float
     upper: float
     weight: float
+    threshold: float
     item_count: float
 
 
@@ -72,8 +74,14 @@ class Call(Struct):
     # For `issue` only.
     context: Pointer
     kept: int  # 0 for a forecast that will never be learned: change no state for it.
+    stale: int  # 1 if the series has gone much longer than usual without an outcome.
     explain: int  # 1 if the caller wants `cite` to name the evidence.
     citations: Pointer
+
+    # For `quantiles`.
+    probabilities: Pointer  # In ascending order.
+    probability_count: int
+    values: Pointer  # `quantiles` fills them.
 
     # For `learn`, `revise` and `score`.
     actual: float
@@ -114,6 +122,12 @@ class Plan:
     """Replace an outcome that was learned."""
     score: Operation
     """Say how strange `actual` is, larger being stranger, from the memo alone. For monitoring."""
+    quantiles: Operation | None = None
+    """Right after `issue`, and changing no state: fill in `values`, which never cross and agree with
+    `bounds`. A method that has this keeps nothing that depends on the levels, so they may change."""
+    relearns: bool = False
+    """Whether the ledger may rebuild the state from its history, by calling `issue` and `learn` again.
+    The context then has the labels, `utc_offset`, `series_key` and the items."""
     parameters: Sequence[float] = ()
     memo_words: int = 0
     has_notes: bool = False
