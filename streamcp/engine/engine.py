@@ -16,7 +16,8 @@ from streamcp.fleet.retirement import Retirement
 from streamcp.ledger.labels import label_text
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import Span
-from streamcp.state.format import decode_state, read_state_file, replace_file
+from streamcp.state.files import replace_file
+from streamcp.state.format import decode_state, read_state_file
 
 Frame = TypeVar("Frame")
 Path = str | os.PathLike[str]

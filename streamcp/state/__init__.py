@@ -1,5 +1,6 @@
 """Saved state: the format, each component's schema, and migrations."""
 
-from streamcp.state.format import decode_state, encode_state, replace_file
+from streamcp.state.files import lock_state, replace_file, replacing
+from streamcp.state.format import decode_state, encode_state, is_state_file
 
-__all__ = ["decode_state", "encode_state", "replace_file"]
+__all__ = ["decode_state", "encode_state", "is_state_file", "lock_state", "replace_file", "replacing"]

@@ -2,10 +2,8 @@
 
 import os
 import struct
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,17 +70,8 @@ def read_state_file(path: str | os.PathLike[str], read: Callable[[Any], Any]) ->
         raise StateError(f"{os.fspath(path)}: {error}") from None
 
 
-def replace_file(path: str | os.PathLike[str], pieces: Iterable[bytes]) -> None:
-    """Write a file so that a crash at any moment leaves the old one or the new one."""
-    target = Path(path).resolve()
-    handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with open(handle, "wb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(handle)
-        if target.exists():
-            os.chmod(temporary, target.stat().st_mode)
-        os.replace(temporary, target)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+def is_state_file(path: str | os.PathLike[str]) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC

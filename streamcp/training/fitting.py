@@ -12,7 +12,7 @@ from streamcp.errors import EventError, SettingsError
 from streamcp.methods.rarecp.model import Model, encode_model
 from streamcp.methods.rarecp.serving import neighbours_for
 from streamcp.settings.settings import SETTING_NAMES, Settings
-from streamcp.state.format import replace_file
+from streamcp.state.files import replace_file
 from streamcp.tables.frames import to_polars
 from streamcp.training.episodes import Episodes
 from streamcp.training.history import Replay, replay
@@ -80,8 +80,7 @@ def fit(
     weights = descent.networks(descent.teachers(), len(replayed.trained))
     even_share, winkler = descent.even_share(weights)
     model = assemble(replayed, episodes, recipe, weights, even_share)
-    path.touch()  # A new file gets the usual permissions, since a service may run as another user.
-    replace_file(path, [encode_model(model)])
+    replace_file(path, [encode_model(model)], private=False)  # A service may run as another user.
     rows = len(episodes.training), len(episodes.validation)
     return Fitted(path, tuple(model.trained), *rows, winkler, even_share, model.hidden > 0)
 
