@@ -75,6 +75,17 @@ def test_a_revision_reaches_the_neighbours(plain):
     assert {near.time: near.residual for near in neighbors}[280] == 2.5
 
 
+def test_revising_a_forecast_that_was_never_stored_leaves_the_memory_alone():
+    """It takes over the place of a forgotten forecast, whose ticket must not come with it."""
+    engine = Engine("retrieval")
+    learn(engine, [None] * 6000, noise(6000))
+    engine.predict(0.0, time=6000, group="new")
+    engine.observe(1.0, time=6000)
+    engine.predict(0.0, time=6001, group="new")
+    engine.observe(1.1, time=6000)
+    assert engine.predict(0.0, time=6002, group="new").n == 1
+
+
 def test_neighbours_are_past_times_like_this_one_and_asking_changes_nothing():
     rows, asked, unasked = (
         table(noise(3000) * (daily_wave(3000) - 65)),

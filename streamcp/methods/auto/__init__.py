@@ -25,26 +25,9 @@ True
 import math
 
 from streamcp.jit.compiler import entry_point
-from streamcp.methods.auto.calibration import (
-    calibrate,
-    recalibrate,
-    scores_of,
-    send_pooled,
-    start_bounds,
-)
-from streamcp.methods.auto.model import (
-    COLD,
-    MEMO_WORDS,
-    MODEL_LINKS,
-    MODEL_WORDS,
-    READS,
-    Outlook,
-    absorb,
-    amend,
-    foresee,
-    standardised,
-)
-from streamcp.methods.auto.strata import CELL_WORDS
+from streamcp.methods.auto.calibration import calibrate, recalibrate, scores_of, send_pooled, start_bounds
+from streamcp.methods.auto.layout import CELL_WORDS, COLD, MEMO_WORDS, MODEL_LINKS, MODEL_WORDS, Prediction
+from streamcp.methods.auto.model import READS, predict, revise_model, standardised, update_model
 from streamcp.methods.base.interface import Call, Method, Plan, Request
 from streamcp.methods.base.quantiles import require_support
 
@@ -53,7 +36,7 @@ DEFAULT_WINDOW = 4000
 
 @entry_point
 def issue(call: Call) -> None:
-    foresee(call, 0)
+    predict(call, 0)
     scores = scores_of(call)
     start_bounds(call, scores)
     send_pooled(call, scores)
@@ -61,19 +44,19 @@ def issue(call: Call) -> None:
 
 @entry_point
 def learn(call: Call) -> None:
-    absorb(call)
+    update_model(call)
     calibrate(call)
 
 
 @entry_point
 def revise(call: Call) -> None:
-    amend(call)
+    revise_model(call)
     recalibrate(call)
 
 
 @entry_point
 def score(call: Call) -> None:
-    call.score = math.nan if Outlook(call.memo).kind == COLD else abs(standardised(call))
+    call.score = math.nan if Prediction(call.memo).kind == COLD else abs(standardised(call))
 
 
 def plan(request: Request) -> Plan:

@@ -1,4 +1,4 @@
-"""From an outlook to bounds: quantiles of the standardised errors, kept honest by feedback.
+"""From a prediction to bounds: quantiles of the standardised errors, kept honest by feedback.
 
 Each tail of each level has an ACI controller on the group's scores. Each lead and each hour of the day
 then moves its own bound out after a miss and in after a hit, which is quantile tracking. The same step
@@ -16,30 +16,25 @@ from streamcp.jit.simd import LANE_WORDS, load, load_packed, total
 from streamcp.kernels.histogram import histogram_push, histogram_replace, histogram_select, histogram_size
 from streamcp.kernels.regression import nudge
 from streamcp.methods.auto.clock import HOURS
-from streamcp.methods.auto.model import (
-    MODELLED,
-    STILL,
-    Outlook,
-    floor_of,
-    group_node,
-    guess_of,
-    lead_node,
-    scale_regression,
-    share_of_time,
-    standardised,
-    was_fitted,
-)
-from streamcp.methods.auto.regressions import SCALE_FEATURES
-from streamcp.methods.auto.strata import (
+from streamcp.methods.auto.layout import (
     BENDS,
+    EXACT,
+    EXACT_SCORES,
     GROUP_WORDS,
     HOUR_TRACKERS,
     LEAD_TRACKERS,
+    MODELLED,
+    SCALE_FEATURES,
     SCORES,
-    STILL_SCORES,
     Group,
-    lead_pace,
+    Prediction,
+    group_node,
+    lead_node,
+    scale_regression,
+    terms_of,
 )
+from streamcp.methods.auto.model import floor_of, share_of_time, standardised, was_fitted
+from streamcp.methods.auto.strata import lead_pace
 from streamcp.methods.base.interface import WARMING_UP, Call, miss, set_bounds
 from streamcp.methods.base.quantiles import step_size, supports
 
@@ -69,9 +64,9 @@ def _is_supported(call: Call, scores: Pointer) -> bool:
 
 @inlined
 def scores_of(call: Call) -> Pointer:
-    """The scores behind this forecast. Exact outlooks use their own once they have enough."""
-    still = child(group_node(call), STILL_SCORES)
-    if Outlook(call.memo).kind == STILL and _is_supported(call, still):
+    """The scores behind this forecast. Exact predictions use their own once they have enough."""
+    still = child(group_node(call), EXACT_SCORES)
+    if Prediction(call.memo).kind == EXACT and _is_supported(call, still):
         return still
     return child(group_node(call), SCORES)
 
@@ -80,7 +75,7 @@ def scores_of(call: Call) -> Pointer:
 def _drifts(call: Call) -> Pointer:
     """Each tail's miss rate less its target."""
     return group_node(call) + (
-        GROUP_WORDS + (2 * call.level_count if Outlook(call.memo).kind == STILL else 0)
+        GROUP_WORDS + (2 * call.level_count if Prediction(call.memo).kind == EXACT else 0)
     )
 
 
@@ -88,8 +83,8 @@ def _drifts(call: Call) -> Pointer:
 def tail_rate(call: Call, tail: int) -> float:
     """The share of scores to leave beyond this bound now."""
     rate = float(call.alphas[tail >> 1] / 2 + _drifts(call)[tail])
-    # Scores that come in spells say less about the tails than their number suggests.
-    return max(rate - _SPELL_RANKS * Group(group_node(call)).spell / (call.n + 1), rate / 2)
+    # Correlated scores say less about the tails than their number suggests.
+    return max(rate - _SPELL_RANKS * Group(group_node(call)).correlation_time / (call.n + 1), rate / 2)
 
 
 @inlined
@@ -107,7 +102,7 @@ def start_bounds(call: Call, scores: Pointer) -> None:
 
 @inlined
 def _hour_trackers(call: Call) -> Pointer:
-    return child(group_node(call), HOUR_TRACKERS) + 2 * call.level_count * Outlook(call.memo).hour
+    return child(group_node(call), HOUR_TRACKERS) + 2 * call.level_count * Prediction(call.memo).hour
 
 
 @inlined
@@ -118,21 +113,21 @@ def _bend_weights(call: Call, tail: int) -> Pointer:
 @inlined
 def _adjustment(call: Call, tail: int) -> float:
     """What the lead, the hour and the situation add to a reach."""
-    bend = total(load(_bend_weights(call, tail)) * load_packed(guess_of(call) + SCALE_FEATURES))
+    bend = total(load(_bend_weights(call, tail)) * load_packed(terms_of(call) + SCALE_FEATURES))
     return float(lead_node(call)[LEAD_TRACKERS + tail] + _hour_trackers(call)[tail] + bend)
 
 
 @inlined
 def send(call: Call, level: int, below: float, above: float) -> None:
     """Set a level's bounds from its two reaches."""
-    outlook = Outlook(call.memo)
-    if outlook.kind == MODELLED and exists(child(group_node(call), HOUR_TRACKERS)):
+    prediction = Prediction(call.memo)
+    if prediction.kind == MODELLED and exists(child(group_node(call), HOUR_TRACKERS)):
         below += _adjustment(call, 2 * level)
         above += _adjustment(call, 2 * level + 1)
     if below + above < 0:
         below, above = (below - above) / 2, (above - below) / 2
     floor = floor_of(call)
-    lower, upper = outlook.center - outlook.scale * below, outlook.center + outlook.scale * above
+    lower, upper = prediction.center - prediction.scale * below, prediction.center + prediction.scale * above
     set_bounds(call, level, max(lower, floor), max(upper, floor))
 
 
@@ -163,9 +158,9 @@ def _steer(call: Call, tail: int, excess: float, bends: bool) -> None:
     """Act on a tail's miss, less what was expected or counted before."""
     if not supports(call.n, call.alphas[tail >> 1], 2):
         return
-    target, drifts, kind = call.alphas[tail >> 1] / 2, _drifts(call), Outlook(call.memo).kind
-    # Sure hits must not be spent on misses later, so exact outlooks never rise above their target.
-    highest = target if kind == STILL else min(_MOST_RATE * target, 0.5)
+    target, drifts, kind = call.alphas[tail >> 1] / 2, _drifts(call), Prediction(call.memo).kind
+    # Sure hits must not be spent on misses later, so exact predictions never rise above their target.
+    highest = target if kind == EXACT else min(_MOST_RATE * target, 0.5)
     rate = target + drifts[tail] - step_size(call, DEFAULT_STEP) * excess
     drifts[tail] = min(max(rate, _LEAST_RATE * target), highest) - target
     if kind == MODELLED and (excess > 0 or call.bounds[tail | 1] != 0):
@@ -183,7 +178,7 @@ def _steer(call: Call, tail: int, excess: float, bends: bool) -> None:
 def _is_sampled(call: Call, score: float) -> bool:
     """In `learn`: whether to keep this score.
 
-    The forecasts for one time miss together, so a window of them all would span only a few spells. Once
+    The forecasts for one time miss together, so a window of them all would span only a few days. Once
     it is partly filled, about two per time are kept. The golden ratio spreads those evenly over the leads.
     A run of wild scores, as when a meter fails and outcomes are late, is one event and is kept once.
     """
@@ -209,7 +204,7 @@ def _stand_in(count: int) -> float:
 @kernel
 def calibrate(call: Call) -> None:
     """In `learn`, after the model has: steer by the hits and misses, and keep the score."""
-    group, score, kind = group_node(call), standardised(call), Outlook(call.memo).kind
+    group, score, kind = group_node(call), standardised(call), Prediction(call.memo).kind
     if kind == MODELLED:
         ensure(group, HOUR_TRACKERS, HOURS * 2 * call.level_count, 0)
         ensure(group, BENDS, LANE_WORDS * 2 * call.level_count, 0)
@@ -217,20 +212,20 @@ def calibrate(call: Call) -> None:
         if math.isfinite(call.bounds[tail]):
             _steer(call, tail, tail_miss(call, tail) - call.alphas[tail >> 1] / 2, was_fitted(call))
     is_warming = not _is_supported(call, child(group, SCORES))
-    is_exact = kind == STILL or Outlook(call.memo).scale == 0
+    is_exact = kind == EXACT or Prediction(call.memo).scale == 0
     if is_exact and is_warming:
         histogram_push(group, SCORES, call.window, _stand_in(histogram_size(child(group, SCORES))))
     elif not is_exact and (is_warming or _is_sampled(call, score)):
         call.ticket = histogram_push(group, SCORES, call.window, score)
-    if kind == STILL:
+    if kind == EXACT:
         limit = min(call.window, max(call.window // _STILL_SHARE, int(2 / call.alphas[call.level_count - 1])))
-        call.ticket = histogram_push(group, STILL_SCORES, limit, score)
+        call.ticket = histogram_push(group, EXACT_SCORES, limit, score)
 
 
 @kernel
 def recalibrate(call: Call) -> None:
     """In `revise`: replace the score, and take back a miss that has become a hit, or the reverse."""
-    scores = child(group_node(call), STILL_SCORES if Outlook(call.memo).kind == STILL else SCORES)
+    scores = child(group_node(call), EXACT_SCORES if Prediction(call.memo).kind == EXACT else SCORES)
     old_side = histogram_replace(scores, call.ticket, standardised(call)) if call.ticket else 0
     for tail in range(2 * call.level_count):
         # If the old score is not in the window, each side takes back half of its miss.

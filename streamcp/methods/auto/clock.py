@@ -8,6 +8,8 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.pointers import Pointer, Struct, words
+from streamcp.kernels.clip import clip
+from streamcp.methods.auto import tuning
 
 HOURS = 24
 _SECOND, _MINUTE, _HOUR, _DAY = 1e6, 60e6, 3600e6, 86400e6
@@ -18,10 +20,6 @@ _ROUND_STEPS = (
     *(_YEAR / count for count in (12, 4, 1)),
 )
 _VOTES = 16
-_FIRST_VOTES = 8
-_TOLERANCE = 0.12
-_MAX_DAY_SLOTS = 96
-_MAX_DAY_STEPS = 1440
 _MAX_INDEX = 2.0**52
 
 
@@ -61,8 +59,10 @@ def _fits(gaps: Pointer, count: int, step: float) -> tuple[int, int]:
     single = whole = 0
     for place in range(count):
         steps = gaps[place] / step
-        single += abs(steps - 1) < _TOLERANCE
-        whole += (steps > 0.5) & (abs(steps - math.floor(min(steps, _MAX_INDEX) + 0.5)) < _TOLERANCE)
+        single += abs(steps - 1) < tuning.STEP_TOLERANCE
+        whole += (steps > 0.5) & (
+            abs(steps - math.floor(min(steps, _MAX_INDEX) + 0.5)) < tuning.STEP_TOLERANCE
+        )
     return single, whole
 
 
@@ -75,13 +75,13 @@ def _likeliest_step(gaps: Pointer, count: int, dated: int) -> float:
             best, most = gaps[place], single + whole
     excess = alike = 0.0
     for place in range(count):
-        if abs(gaps[place] / best - 1) < _TOLERANCE:
+        if abs(gaps[place] / best - 1) < tuning.STEP_TOLERANCE:
             excess += gaps[place] - best
             alike += 1
     mean = best + excess / max(alike, 1.0)
     if dated and (excess != 0 or best > 27 * _DAY):
         for step in _ROUND_STEPS:
-            if abs(mean / step - 1) < _TOLERANCE / 2:
+            if abs(mean / step - 1) < tuning.STEP_TOLERANCE / 2:
                 return step
     return mean
 
@@ -89,8 +89,8 @@ def _likeliest_step(gaps: Pointer, count: int, dated: int) -> float:
 @inlined
 def _lay_out(clock: Clock) -> None:
     per_day = int(min(_DAY / clock.step, 1e9) + 0.5) if clock.dated else 0
-    clock.day_steps = per_day if clock.regular and 1 < per_day <= _MAX_DAY_STEPS else 1
-    clock.day_slots = max(1, min(per_day, _MAX_DAY_SLOTS if clock.regular else HOURS))
+    clock.day_steps = per_day if clock.regular and 1 < per_day <= tuning.MAX_DAY_STEPS else 1
+    clock.day_slots = max(1, min(per_day, tuning.MAX_DAY_SLOTS if clock.regular else HOURS))
     clock.week_steps, clock.week_slots = 7 * clock.day_steps, 7 * clock.day_slots
     if clock.dated and clock.regular and 6 * _DAY < clock.step < _YEAR / 2:
         clock.week_steps = clock.week_slots = int(_YEAR / clock.step + 0.5)
@@ -142,14 +142,14 @@ def tick(clock: Clock, time: float, utc_offset: float, dated: int) -> bool:
         return False
     words(clock)[_GAPS + clock.gap_count % _VOTES] = gap
     clock.gap_count += 1
-    is_due = clock.gap_count % _VOTES == 0 or clock.gap_count == _FIRST_VOTES
+    is_due = clock.gap_count % _VOTES == 0 or clock.gap_count == tuning.FIRST_VOTES
     return is_due and _vote(clock, time + utc_offset, dated)
 
 
 @inlined
 def set_day(clock: Clock, steps: int) -> None:
     """Give a clock without dates a day of this many steps. It voids every `Moment`."""
-    clock.day_steps, clock.day_slots = steps, min(steps, _MAX_DAY_SLOTS)
+    clock.day_steps, clock.day_slots = steps, min(steps, tuning.MAX_DAY_SLOTS)
     clock.week_steps, clock.week_slots = 7 * steps, 7 * clock.day_slots
 
 
@@ -158,7 +158,7 @@ def locate(clock: Clock, local_time: float, sequence: int, moment: Moment) -> No
     """Place a time, or the `sequence`-th event of a series that has no steady step."""
     moment.index = sequence
     if clock.regular and not math.isnan(local_time):
-        steps = min(max((local_time - clock.origin) / clock.step, -_MAX_INDEX), _MAX_INDEX)
+        steps = clip((local_time - clock.origin) / clock.step, _MAX_INDEX)
         moment.index = math.floor(steps + 0.5)
         local_time = clock.origin + moment.index * clock.step
     if clock.dated and clock.step < 2 * _DAY and abs(local_time) < _MAX_INDEX * _SECOND:

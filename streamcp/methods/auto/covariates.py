@@ -8,12 +8,11 @@ import math
 from streamcp.jit.compiler import kernel
 from streamcp.jit.nodes import ensure, size
 from streamcp.jit.pointers import Pointer, Struct
+from streamcp.kernels.clip import clip
+from streamcp.methods.auto import tuning
 from streamcp.methods.base.interface import MAX_COVARIATES, Call, item_count, item_key, item_value
 
 _PAIRS = 15
-_RATE = 0.001
-_CLIP = 5.0
-_MAX_DEVIATIONS = 30.0
 
 
 class _Covariate(Struct):
@@ -55,14 +54,14 @@ def covariate_features(call: Call, parent: Pointer, link: int, out: Pointer) -> 
         offset = item_value(call, item) - covariate.mean
         if not math.isfinite(offset):
             continue
-        standard = min(max(offset / covariate.deviation, -_CLIP), _CLIP) if covariate.deviation > 0 else 0.0
+        standard = clip(offset / covariate.deviation, tuning.X_CLIP) if covariate.deviation > 0 else 0.0
         out[place % _PAIRS] += standard
         out[_PAIRS + place % _PAIRS] += abs(standard) - covariate.distance
         if call.kept:
             covariate.count += 1
-            rate = max(_RATE, 1 / covariate.count)
+            rate = max(tuning.X_RATE, 1 / covariate.count)
             if covariate.deviation > 0:
-                ratio = min(max(offset / covariate.deviation, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
+                ratio = clip(offset / covariate.deviation, tuning.X_WINSOR_LIMIT)
                 offset = ratio * covariate.deviation
                 covariate.deviation *= math.sqrt(1 + rate * (ratio * ratio - 1))
             elif covariate.count > 1:

@@ -13,21 +13,27 @@ from streamcp.jit.pointers import Pointer, Struct, singles
 from streamcp.kernels.weighted_select import weighted_select
 from streamcp.methods.auto import METHOD as AUTO
 from streamcp.methods.auto.calibration import calibrate, recalibrate, scores_of, send_pooled, start_bounds
-from streamcp.methods.auto.model import (
+from streamcp.methods.auto.layout import (
+    CELL_WORDS,
+    EXTENSION,
     MEMO_WORDS,
     MODELLED,
-    Outlook,
-    absorb,
-    amend,
-    floor_of,
-    foresee,
+    Group,
+    Lead,
+    Prediction,
     group_node,
     lead_node,
     own_words,
+)
+from streamcp.methods.auto.model import (
+    floor_of,
+    predict,
+    revise_model,
     share_of_time,
     standardised,
+    update_model,
 )
-from streamcp.methods.auto.strata import CELL_WORDS, EXTENSION, Group, Lead, unit_of
+from streamcp.methods.auto.strata import unit_of
 from streamcp.methods.base.interface import Call, Context, Plan, Request, cite, miss, set_bounds
 from streamcp.methods.base.quantiles import DEFAULT_STEP, step_size
 from streamcp.methods.rarecp.experts import Packed, array_at, find_identity, mix_experts, pack, standardise
@@ -113,14 +119,18 @@ def _unit(call: Call) -> float:
 
 @inlined
 def _is_ours(call: Call) -> bool:
-    return Outlook(call.memo).kind == MODELLED or not Packed(call.parameters).standardised
+    return Prediction(call.memo).kind == MODELLED or not Packed(call.parameters).standardised
 
 
 @inlined
 def _frame(call: Call) -> tuple[float, float]:
     """The center and the scale that scores are measured from."""
-    outlook = Outlook(call.memo)
-    return (outlook.center, outlook.scale) if Packed(call.parameters).standardised else (call.forecast, 1.0)
+    prediction = Prediction(call.memo)
+    return (
+        (prediction.center, prediction.scale)
+        if Packed(call.parameters).standardised
+        else (call.forecast, 1.0)
+    )
 
 
 @inlined
@@ -206,7 +216,7 @@ def _send_retrieved(call: Call, memory: Pointer, identity: int) -> None:
 @entry_point
 def issue(call: Call) -> None:
     model = Packed(call.parameters)
-    foresee(call, 1 + (int(model.width) + STATISTICS + 1) // 2)
+    predict(call, 1 + (int(model.width) + STATISTICS + 1) // 2)
     extension = _extension(call)
     state, memory = _Extension(extension), child(extension, _MEMORY)
     if state.series_key == 0:
@@ -214,6 +224,7 @@ def issue(call: Call) -> None:
         state.identity = find_identity(model, state.series_key)
     if _is_ours(call):
         _describe(call, extension)
+    _memo(call).ticket = 0
     _memo(call).retrieved = _is_ours(call) and model.experts > 0 and memory_size(memory) >= model.neighbours
     if _memo(call).retrieved:
         _send_retrieved(call, memory, state.identity)
@@ -246,7 +257,7 @@ def _remember(call: Call, extension: Pointer) -> None:
     model, state = Packed(call.parameters), _Extension(extension)
     track_residual(extension + _TRACKED, call.actual - call.forecast, _unit(call))
     state.offered += 1
-    # The forecasts for one time miss together, so a memory of them all would span only a few spells.
+    # The forecasts for one time miss together, so a memory of them all would span only a few days.
     is_sampled = state.offered * _GOLDEN_RATIO % 1 < _ROWS_PER_TIME * share_of_time(call)
     if is_sampled or state.stored < _UNTHINNED * call.window:
         _memo(call).ticket = keep_case(call, extension, _MEMORY, _query(call), int(model.width), _score(call))
@@ -257,7 +268,7 @@ def _remember(call: Call, extension: Pointer) -> None:
 
 @entry_point
 def learn(call: Call) -> None:
-    absorb(call)
+    update_model(call)
     if _memo(call).retrieved:
         for level in range(call.level_count):
             _steer(call, level, call.alphas[level])
@@ -269,7 +280,7 @@ def learn(call: Call) -> None:
 
 @entry_point
 def revise(call: Call) -> None:
-    amend(call)
+    revise_model(call)
     if _memo(call).retrieved:
         for level in range(call.level_count):
             _steer(call, level, miss(call.missed_before, level))

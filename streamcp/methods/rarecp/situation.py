@@ -8,7 +8,7 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.pointers import Pointer, Struct
-from streamcp.methods.auto.model import Outlook
+from streamcp.methods.auto.layout import Prediction, pooled_lead
 from streamcp.methods.base.interface import Call, item_count, item_key, item_value
 from streamcp.methods.retrieval.memory import Memory, case_at, memory_size
 
@@ -81,20 +81,29 @@ def _standing(at: Pointer, value: float, kept: int) -> float:
     return standing
 
 
+@inlined
+def _lead_feature(steps: float) -> float:
+    """The logarithm of a count that rises by 4 a step up to 8 steps, by 1 up to 32, then by 32 a doubling."""
+    if steps < 32:
+        return math.log(5 + min(4 * steps, steps + 24))
+    doublings = math.floor(math.log2(steps / 32))
+    return math.log(29 + 32 * doublings + steps / 2.0**doublings)
+
+
 @kernel
 def describe_forecast(call: Call, tracked: Pointer, unit: float, standardised: int, out: Pointer) -> None:
-    """Features 0 to 13 of the zeroed context: the forecast, `auto`'s outlook if used, and the calendar."""
-    outlook = Outlook(call.memo)
+    """Features 0 to 13 of the zeroed context: the forecast, `auto`'s prediction if used, and the calendar."""
+    prediction = Prediction(call.memo)
     out[0] = _standing(tracked + _LEVELS, call.forecast, call.kept)
     out[1] = _squashed(call.forecast - _Tracked(tracked).forecast, unit)
     out[2] = call.forecast == 0
-    out[3] = math.log(outlook.lead_link)
-    center, scale = (outlook.center, outlook.scale) if standardised else (call.forecast, unit)
+    out[3] = _lead_feature(pooled_lead(prediction.lead_link))
+    center, scale = (prediction.center, prediction.scale) if standardised else (call.forecast, unit)
     out[4] = _squashed(center - call.forecast, scale)
     out[5] = math.log(_ratio(scale, unit) + 0.02)
     out[6] = math.log(_ratio(abs(center), scale) + 0.3)
     if call.dated and not math.isnan(call.time):
-        days = (call.time + 1e6 * outlook.utc_offset) / _DAY + 3  # Since a Monday.
+        days = (call.time + 1e6 * prediction.utc_offset) / _DAY + 3  # Since a Monday.
         daily, weekly = 2 * math.pi * (days % 1), 2 * math.pi * (days % 7) / 7
         out[7], out[8] = math.sin(daily), math.cos(daily)
         out[9], out[10] = math.sin(2 * daily), math.cos(2 * daily)

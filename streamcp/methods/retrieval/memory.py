@@ -99,6 +99,8 @@ def keep_case(call: Call, parent: Pointer, link: int, key: Pointer, width: int, 
 
 @inlined
 def revise_case(call: Call, memory: Pointer, ticket: int, score: float) -> None:
+    if not exists(memory):
+        return
     head = Memory(memory)
     age = (head.pushes - ticket) & TICKET_MASK
     if age < head.count:

@@ -23,32 +23,20 @@ from streamcp.methods.auto.calibration import (
     tail_rate,
 )
 from streamcp.methods.auto.clock import HOURS
-from streamcp.methods.auto.history import BELOW_KIND, LAST_RESIDUAL
-from streamcp.methods.auto.model import (
+from streamcp.methods.auto.features import LocationFeatures, ScaleFeatures
+from streamcp.methods.auto.layout import (
+    EXTENSION,
+    LOCATION_FEATURES,
     MEMO_WORDS,
     MODELLED,
-    Outlook,
-    absorb,
-    amend,
-    foresee,
+    SCALE_FEATURES,
+    Prediction,
+    Terms,
     group_node,
-    guess_of,
     own_words,
-    standardised,
+    terms_of,
 )
-from streamcp.methods.auto.regressions import LOCATION_FEATURES, SCALE_FEATURES, Guess
-from streamcp.methods.auto.strata import EXTENSION
-from streamcp.methods.auto.volatility import (
-    BELOW_DAY,
-    CHANGE,
-    GAP,
-    HEIGHT,
-    LATEST_ERRORS,
-    MAGNITUDE,
-    NOVELTY,
-    SHIFT,
-    UNREST,
-)
+from streamcp.methods.auto.model import predict, revise_model, standardised, update_model
 from streamcp.methods.base.interface import OK, Call, Plan
 from streamcp.methods.retrieval.memory import (
     keep_case,
@@ -74,7 +62,7 @@ class _Reliance(Struct):
 
 
 class _Ticket(Struct):
-    """Follows the `Outlook` in the memo."""
+    """Follows the `Prediction` in the memo."""
 
     ticket: int
 
@@ -89,36 +77,37 @@ def _extension(call: Call) -> Pointer:
 
 @inlined
 def _describe(call: Call, key: Pointer) -> None:
-    guess, outlook = Guess(guess_of(call)), Outlook(call.memo)
-    scale, location = scratch(), singles(words(guess) + LOCATION_FEATURES)
-    store(scale, load_packed(words(guess) + SCALE_FEATURES))
-    angle = 2 * math.pi * outlook.hour / HOURS
+    terms, prediction = Terms(terms_of(call)), Prediction(call.memo)
+    scale, location = ScaleFeatures(scratch()), LocationFeatures(words(terms) + LOCATION_FEATURES)
+    store(words(scale), load_packed(words(terms) + SCALE_FEATURES))
+    angle = 2 * math.pi * prediction.hour / HOURS
     key[0] = 2.0  # A constant, so that the cosine sees how far out a situation is and not only which way.
-    key[1] = guess.log_scale
-    key[2] = scale[HEIGHT]
-    key[3] = 0.5 * scale[CHANGE]
-    key[4] = 0.5 * scale[MAGNITUDE]
-    key[5] = 0.5 * scale[SHIFT]
-    key[6] = 0.5 * scale[LATEST_ERRORS]
-    key[7] = 0.7 * scale[UNREST]
-    key[8] = 0.3 * scale[BELOW_DAY]
-    key[9] = 0.3 * location[LAST_RESIDUAL]
+    key[1] = terms.log_scale
+    key[2] = scale.height
+    key[3] = 0.5 * scale.change
+    key[4] = 0.5 * scale.magnitude
+    key[5] = 0.5 * scale.shift
+    key[6] = 0.5 * scale.signed_errors
+    key[7] = 0.7 * scale.medium
+    key[8] = 0.3 * scale.below_day_profile
+    key[9] = 0.3 * location.last_residual_clipped
     key[10] = 0.6 * math.sin(angle)
     key[11] = 0.6 * math.cos(angle)
-    key[12] = 0.3 * scale[GAP]
-    key[13] = 0.5 * scale[NOVELTY]
-    key[14] = 0.5 * math.asinh(location[BELOW_KIND])
-    key[15] = 0.5 * guess.x_shift
+    key[12] = 0.3 * scale.gap
+    key[13] = 0.5 * scale.leverage
+    key[14] = 0.5 * math.asinh(location.to_day_type_profile)
+    key[15] = 0.5 * terms.x_shift
     normalise(key, _WIDTH)
 
 
 @entry_point
 def issue(call: Call) -> None:
-    foresee(call, _KEY_WORDS + 2 * call.level_count)
+    predict(call, _KEY_WORDS + 2 * call.level_count)
+    _Ticket(call.memo + MEMO_WORDS).ticket = 0
     scores, extension, k = scores_of(call), _extension(call), int(call.parameters[0])
     key, departures = singles(own_words(call)), own_words(call) + _KEY_WORDS
     start_bounds(call, scores)
-    is_modelled = Outlook(call.memo).kind == MODELLED
+    is_modelled = Prediction(call.memo).kind == MODELLED
     if is_modelled:
         _describe(call, key)
     if not is_modelled or call.status != OK or memory_size(child(extension, _MEMORY)) < k:
@@ -150,9 +139,9 @@ def _learn_reliance(call: Call, reliance: _Reliance) -> None:
 
 @entry_point
 def learn(call: Call) -> None:
-    absorb(call)
+    update_model(call)
     calibrate(call)
-    if Outlook(call.memo).kind == MODELLED:
+    if Prediction(call.memo).kind == MODELLED:
         extension, key = _extension(call), singles(own_words(call))
         _learn_reliance(call, _Reliance(extension))
         ticket = keep_case(call, extension, _MEMORY, key, _WIDTH, standardised(call)) if call.ticket else 0
@@ -161,7 +150,7 @@ def learn(call: Call) -> None:
 
 @entry_point
 def revise(call: Call) -> None:
-    amend(call)
+    revise_model(call)
     recalibrate(call)
     ticket = _Ticket(call.memo + MEMO_WORDS).ticket
     if ticket:

@@ -1,0 +1,383 @@
+"""Where `auto` keeps things, and the code that makes room for them. No statistics are here.
+
+    shared: `Series`, `Clock`, `Moment`, `PointMasses`, `Volatility`
+      HISTORY                       `History`, a ring of `Step`s, `Profile`s
+      REGRESSIONS, X_REGRESSIONS    one for the location, one for the scale, and the interactions
+      X_NAMES, CYCLES               see covariates.py and cycles.py
+      GROUPS                        a `Group` for each group, which links to its scores and to each `Lead`
+    a forecast: a `Prediction` in its memo and, until it is learned, a `Note`
+
+A horizon that is not a number counts as a group. Leads are exact up to 63 steps, and pooled to within 3%
+beyond. A method that builds on `auto` starts its own words and links after these.
+"""
+
+import math
+
+import numpy as np
+
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, ensure, exists, links, release, roomier
+from streamcp.jit.pointers import Float32, Int8, Int16, Int32, Pointer, Struct, ints, words
+from streamcp.jit.simd import LANE_WORDS, PACKED_WORDS
+from streamcp.kernels.regression import REGRESSION_WORDS, start_regression
+from streamcp.methods.auto import tuning
+from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment
+from streamcp.methods.base.interface import Call, Context, note
+
+HISTORY, REGRESSIONS, X_NAMES, X_REGRESSIONS, CYCLES, GROUPS, MODEL_LINKS = range(7)
+
+COLD, SCALED, MODELLED, EXACT = range(4)
+"""How a prediction was made: with no scale yet, from the unit, by the regressions, or as a point mass."""
+
+CELL_WORDS = 1
+SCORES, EXACT_SCORES, HOUR_TRACKERS, BENDS, EXTENSION, FIRST_LEAD = range(6)
+"""A group's links. `EXTENSION` is left to a method that builds on this one."""
+
+_MAX_LEAD = 2.0**16
+_DROPPED_BITS = 52 - 5
+
+
+LEVEL_BINS = 16
+DAY_PARTS = 4
+LEVEL_BANDS = 4
+
+SCALE_REGRESSION = REGRESSION_WORDS
+_OFFSETS = 2 * REGRESSION_WORDS
+FIRST_PART = HOURS
+FIRST_BAND = FIRST_PART + 2 * DAY_PARTS
+_SUBSETS = FIRST_BAND + LEVEL_BANDS
+
+
+class Prediction(Struct):
+    """The memo. The outcome is expected at `center`, give or take `scale`."""
+
+    center: float
+    scale: float
+    utc_offset: Float32  # Seconds.
+    lead_link: Int16
+    hour: Int8
+    kind: Int8
+
+
+class Note(Struct):
+    """Followed by the caller's own words and, if the prediction is `MODELLED`, `Terms` and their features."""
+
+    unit: float
+    sequence: int
+    gap: Float32
+    terms_at: Int16
+    level_bin: Int8
+    was_exact: Int8
+    has_x: Int8
+
+
+class Series(Struct):
+    """The head of the shared words."""
+
+    negative: int  # Whether any forecast or outcome has been.
+    extra_forecasts: float  # The usual number of forecasts for one time, less 1.
+    forecasts_now: int
+    times: int
+    stuck: int
+
+
+class Terms(Struct):
+    """What was predicted for one forecast, in units and before shrinking. Followed by the features."""
+
+    shift: Float32
+    interaction: Float32  # The part of the shift that the offsets add.
+    x_shift: Float32
+    log_scale: Float32
+    starting_log_scale: Float32
+    x_log_scale: Float32
+    discount: Float32  # Near 0 for features unlike any that were seen.
+    x_unit: Float32  # What the regression on `x` measures its shift in.
+    hour: Int8
+    week_part: Int8
+    level_band: Int8
+
+
+LOCATION_FEATURES = Terms.WORDS
+SCALE_FEATURES = LOCATION_FEATURES + LANE_WORDS  # Packed.
+X_FEATURES = SCALE_FEATURES + PACKED_WORDS
+
+
+class Group(Struct):
+    """Followed by two words per tail for the controllers. It links to its scores, and then its leads."""
+
+    key: float
+    count: int
+    unit: float
+    slow_unit: float
+    raw_unit: float  # The residual's own mean size, which no fault of the model can inflate.
+    maturity: float  # From 0 to 1, as the regressions see whole gaps' worth of outcomes.
+    correlation_time: float  # The scores' integrated autocorrelation time, less 1.
+    pace: float  # 1/√(1 + correlation_time), which slows the averages that correlated errors carry away.
+    lag_cross: float  # Sums for the correlation of one time's error with the next one's.
+    lag_square: float
+    last_score: float
+    recent: float  # The last few errors' size, relative to the unit.
+    was_wild: int  # Whether the last score was.
+    small_run: int
+    small_peak: float
+    shift_cross: float  # Sums that give the slope of what happened on each term that was predicted.
+    shift_square: float
+    interaction_cross: float
+    interaction_square: float
+    scale_cross: float
+    scale_square: float
+
+
+class Lead(Struct):
+    """Followed by its offsets to the location coefficients, and a word per tail for the trackers."""
+
+    count: int
+    excess: float  # Its errors' size relative to the group's unit, less 1.
+    bias: float
+    last_score: Float32
+    last_time: Int32
+
+
+GROUP_WORDS = Group.WORDS
+LEAD_OFFSETS = Lead.WORDS
+LEAD_TRACKERS = LEAD_OFFSETS + LANE_WORDS
+
+
+class History(Struct):
+    """Followed by the ring of `Step`s and the `Profile`s. An anomaly is an actual less its profile."""
+
+    ring_mask: int
+    day_slots: int
+    visits_per_day: float  # To one slot, when steps are finer than slots.
+    count: int
+    out_of_order: int
+    outliers: int
+    level: float
+    level_spread: float
+    residual_mean: float
+    residual_size: float
+    residual_change: float
+    anomaly_mean: float
+    anomaly_size: float
+    expected_size: float
+    timing_cross: float  # Sums for the slope of the residual on the forecast's change.
+    timing_square: float
+
+    # The latest outcome. A share is relative to the size of what it was measured from.
+    index: int
+    actual: float
+    residual: float
+    rise: float
+    residual_share: float
+    seasonal_residual: float
+    day_share: float
+    day_type_share: float
+    week_share: float
+    earlier_anomaly: float
+
+
+class Step(Struct):
+    index: int
+    forecast: float
+    residual: float  # NaN until the outcome is learned.
+    expected: float  # The weekly profile, before this outcome.
+
+
+class Profile(Struct):
+    """Averages over one slot of a cycle, or one bin of the forecast's level."""
+
+    actual: float
+    residual: float
+    visits: Float32
+    error: Float32  # The size of the model's errors, relative to the unit, less 1.
+    errors_seen: Float32
+    fresh_error: Float32
+
+
+_RING = History.WORDS
+_STEP_WORDS = Step.WORDS
+_PROFILE_WORDS = Profile.WORDS
+_NO_INDEX = -(2**62)
+
+
+class Volatility(Struct):
+    """Averages of error sizes less 1, so that zeroed memory means "as usual"."""
+
+    fast: float  # These three are relative to the time of day's usual error...
+    medium: float
+    slow: float
+    plain_fast: float  # ...and these to the unit.
+    plain_slow: float
+    last: float
+    signed: float
+    gap: float
+    count: int
+
+
+class Run(Struct):
+    """A value that repeats."""
+
+    value: float
+    length: int
+    usual_length: float  # The longest of the recent runs that ended, such as nights.
+
+
+class PointMasses(Struct):
+    """Followed by the `Run`s of the actual and of the residual."""
+
+    repeat_failures: float  # How often a time that was forecast exactly a day ago was not today.
+
+
+ACTUAL_RUN = PointMasses.WORDS
+RESIDUAL_RUN = ACTUAL_RUN + Run.WORDS
+_POINT_MASS_WORDS = RESIDUAL_RUN + Run.WORDS
+
+
+MEMO_WORDS = Prediction.WORDS
+NOTE_WORDS = Note.WORDS
+_CLOCK = Series.WORDS
+MOMENT = _CLOCK + CLOCK_WORDS
+_POINT_MASSES = MOMENT + Moment.WORDS
+_VOLATILITY = _POINT_MASSES + _POINT_MASS_WORDS
+MODEL_WORDS = _VOLATILITY + Volatility.WORDS
+
+
+@inlined
+def group_node(call: Call) -> Pointer:
+    return child(child(call.shared, GROUPS), ints(call.cell)[0] - 1)
+
+
+@inlined
+def lead_node(call: Call) -> Pointer:
+    return child(group_node(call), Prediction(call.memo).lead_link)
+
+
+@inlined
+def own_words(call: Call) -> Pointer:
+    """The part of the note that `predict` was asked to set aside."""
+    return note(call) + NOTE_WORDS
+
+
+@inlined
+def terms_of(call: Call) -> Pointer:
+    """For a `MODELLED` prediction that has not been learned: its `Terms`."""
+    return note(call) + Note(note(call)).terms_at
+
+
+@inlined
+def scale_regression(call: Call) -> Pointer:
+    return child(call.shared, REGRESSIONS) + SCALE_REGRESSION
+
+
+@kernel
+def _enrol(call: Call) -> None:
+    context = Context(call.context)
+    key = context.labels if math.isnan(context.horizon) and context.lead == -math.inf else context.group
+    groups = ensure(call.shared, GROUPS, 1, 1)
+    place, count = 0, ints(groups)[0]
+    while place < count and Group(child(groups, place)).key != key:
+        place += 1
+    if place == count:
+        groups = ensure(call.shared, GROUPS, 1, roomier(count) if count == links(groups) else 0)
+        ints(groups)[0] += 1
+        Group(ensure(groups, place, GROUP_WORDS + 4 * call.level_count, FIRST_LEAD)).key = key
+    ints(call.cell)[0] = place + 1
+
+
+@inlined
+def open_stratum(call: Call, lead: float) -> int:
+    """In `issue`: make the forecast's group and lead if they are new. Returns the lead's link."""
+    if ints(call.cell)[0] == 0:
+        _enrol(call)
+    steps = min(max(lead, 0.0), _MAX_LEAD)
+    bucket = int(4 * steps + 0.5) if steps < 8 else _bucket_of_whole(math.floor(steps + 0.5))
+    group = group_node(call)
+    if FIRST_LEAD + bucket >= links(group) or not exists(child(group, FIRST_LEAD + bucket)):
+        group = ensure(child(call.shared, GROUPS), ints(call.cell)[0] - 1, 0, FIRST_LEAD + bucket + 1)
+        ensure(group, FIRST_LEAD + bucket, LEAD_TRACKERS + 2 * call.level_count, 0)
+    return FIRST_LEAD + bucket
+
+
+@inlined
+def _bucket_of_whole(steps: int) -> int:
+    if steps < 32:
+        return steps + 24
+    return int(np.float64(steps).view(np.int64) >> _DROPPED_BITS) - (1023 + 5) * 32 + 56
+
+
+@kernel
+def start_history(parent: Pointer, link: int, clock: Clock) -> None:
+    week = clock.week_steps if clock.week_steps <= tuning.MAX_WEEK_STEPS else 0
+    ring = 64
+    while ring < week + 2 * clock.day_steps + clock.day_steps // 2:
+        ring *= 2
+    profiles = LEVEL_BINS + 3 * clock.day_slots + clock.week_slots
+    release(parent, link)
+    node = ensure(parent, link, _RING + ring * _STEP_WORDS + profiles * _PROFILE_WORDS, 0)
+    history = History(node)
+    history.ring_mask, history.day_slots = ring - 1, clock.day_slots
+    history.visits_per_day = max(1.0, 86400e6 / (clock.step * clock.day_slots)) if clock.dated else 1.0
+    for place in range(ring):
+        step_at(history, place).index = _NO_INDEX
+
+
+@inlined
+def step_at(history: History, index: int) -> Step:
+    """The ring's place for this index. It may hold another."""
+    return Step(words(history) + (_RING + (index & history.ring_mask) * _STEP_WORDS))
+
+
+@inlined
+def profiles(history: History, moment: Moment, bin_index: int) -> tuple[Profile, Profile, Profile, Profile]:
+    """Those of the time of day, the same on workdays or weekends, the time of week, and the level's bin."""
+    bins = words(history) + (_RING + (history.ring_mask + 1) * _STEP_WORDS)
+    days = bins + LEVEL_BINS * _PROFILE_WORDS
+    return (
+        Profile(days + moment.day_slot * _PROFILE_WORDS),
+        Profile(days + ((1 + moment.weekend) * history.day_slots + moment.day_slot) * _PROFILE_WORDS),
+        Profile(days + (3 * history.day_slots + moment.week_slot) * _PROFILE_WORDS),
+        Profile(bins + bin_index * _PROFILE_WORDS),
+    )
+
+
+@kernel
+def start_regressions(parent: Pointer, link: int, for_x: bool) -> Pointer:
+    pair = ensure(parent, link, _OFFSETS + (HOURS if for_x else _SUBSETS) * LANE_WORDS, 0)
+    start_regression(pair, tuning.X_PRIOR if for_x else tuning.LOCATION_PRIOR)
+    start_regression(pair + SCALE_REGRESSION, tuning.SCALE_PRIOR)
+    return pair
+
+
+@inlined
+def subset_offsets(pair: Pointer, subset: int) -> Pointer:
+    return pair + (_OFFSETS + subset * LANE_WORDS)
+
+
+@inlined
+def regressions_at(call: Call, link: int) -> Pointer:
+    pair = child(call.shared, link)
+    return pair if exists(pair) else start_regressions(call.shared, link, link == X_REGRESSIONS)
+
+
+@inlined
+def clock_of(call: Call) -> Clock:
+    return Clock(call.shared + _CLOCK)
+
+
+@inlined
+def volatility_of(call: Call) -> Volatility:
+    return Volatility(call.shared + _VOLATILITY)
+
+
+@inlined
+def point_masses_of(call: Call) -> PointMasses:
+    return PointMasses(call.shared + _POINT_MASSES)
+
+
+@inlined
+def pooled_lead(link: int) -> float:
+    """The lead in steps that a lead's link stands for."""
+    bucket = link - FIRST_LEAD
+    if bucket < 32:
+        return bucket / 4
+    return float(bucket - 24 if bucket < 56 else (32 + (bucket - 56) % 32) << (bucket - 56) // 32)
