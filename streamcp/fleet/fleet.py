@@ -16,6 +16,7 @@ from streamcp.ledger.binding import Methods, Runner
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.store import Store
 from streamcp.methods.base.interface import Plan
+from streamcp.paths.book import PathBook
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
 from streamcp.state.format import encode_state
@@ -41,6 +42,7 @@ class Fleet:
         self.store = Store(settings.max_series, len(settings.levels))
         self.encoder = Encoder(settings, self.methods, self.store)
         self.decoder = Decoder(settings, self.store.labels)
+        self.paths = PathBook(settings, self.store) if settings.paths else None
         self.retirement = Retirement()
         self.bookmark: dict[str, Any] = {}
         # Refusals and the counts of retired series. All other counts live in their series.

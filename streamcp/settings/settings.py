@@ -24,6 +24,7 @@ _FREE = {
     "max_series",
     "retire_after",
     "monitor",
+    "paths",
     "anomaly_rate",
     "drift_threshold",
     "model",
@@ -48,6 +49,7 @@ class Settings:
     max_series: int = 1_000_000
     retire_after: float | str | None = None
     monitor: bool = False
+    paths: bool = False
     anomaly_rate: float = 0.01
     drift_threshold: float = 100.0
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -70,6 +72,7 @@ class Settings:
         if own["retire_after"] == 0:
             raise SettingsError("retire_after must be more than zero")
         own.update(levels=_levels(own["levels"]), limits=_limits(own["limits"]), monitor=bool(own["monitor"]))
+        own["paths"] = bool(own["paths"])
         _check_timezone(own["timezone"])
         return cls(**own, options=_options(own["method"], given))
 

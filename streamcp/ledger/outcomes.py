@@ -1,0 +1,51 @@
+"""What `streamcp.paths` needs of a series: its outcomes, to read, and a node for its own words."""
+
+import ctypes
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.nodes import child, ensure, exists, release
+from streamcp.jit.pointers import Pointer, address, move, words
+from streamcp.ledger.layout import PATHS, Series
+from streamcp.ledger.storage import slot_at
+
+
+@inlined
+def _series(root: int, index: int) -> Pointer:
+    return child(child(words(root), 0), index)
+
+
+@entry_point
+def known_outcomes(root: int, index: int) -> NDArray[np.float64]:
+    """Two rows: the remembered times that have a value, ascending, and their latest values."""
+    node = _series(root, index)
+    found, count = np.empty((2, Series(node).slot_count if exists(node) else 0)), 0
+    for place in range(found.shape[1]):
+        slot = slot_at(node, place)
+        if math.isfinite(slot.actual):
+            found[0, count], found[1, count] = slot.time, slot.actual
+            count += 1
+    return found[:, :count]
+
+
+@entry_point
+def _paths_node(root: int, index: int) -> int:
+    return address(child(_series(root, index), PATHS)) if exists(_series(root, index)) else 0
+
+
+def path_words(root: int, index: int) -> NDArray[np.float64]:
+    """A view of the series' words for paths. It is void once they are replaced or the series is dropped."""
+    node = _paths_node(root, index)
+    if not node:
+        return np.empty(0)
+    count = ctypes.c_int64.from_address(node - 8).value
+    return np.frombuffer((ctypes.c_char * (8 * count)).from_address(node))
+
+
+@entry_point
+def replace_path_words(root: int, index: int, source: int, count: int) -> None:
+    release(_series(root, index), PATHS)
+    move(ensure(_series(root, index), PATHS, count, 0), words(source), count)

@@ -1,0 +1,214 @@
+"""A path's life. The ledger answers its forecasts and keeps their outcomes, and this reads both."""
+
+import hashlib
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcp.ledger.outcomes import known_outcomes, path_words, replace_path_words
+from streamcp.ledger.store import Store
+from streamcp.methods.base.interface import EMPTY, LATE, OK, UNBOUNDED, WARMING_UP
+from streamcp.paths import scenarios
+from streamcp.paths.archive import Archive, nearest_to_90
+from streamcp.paths.calibration import calibrated, centers_and_scales, unbounded
+from streamcp.paths.kernels import Floats, Mask, past_errors, steered_rates, take_outcomes
+from streamcp.paths.layout import (
+    ACTUAL,
+    BAND,
+    BOUNDS,
+    CENTER,
+    COUNT,
+    DIGEST,
+    FACTS,
+    FIRST,
+    FLOOR,
+    ISSUED,
+    LAST,
+    LENGTH,
+    PEAK,
+    SCALE,
+    STATUS,
+    STEP_WORDS,
+    TARGETS,
+    TIME,
+    TOTAL,
+    WEIGHT,
+)
+from streamcp.settings.settings import Settings
+from streamcp.settings.spans import span_length
+
+WINDOW = 365
+_MAX_WINDOW = 1500
+_MISSES_IN_WINDOW = 4
+
+Indices = NDArray[np.intp] | slice
+
+
+@dataclass
+class PathAnswer:
+    """Bounds lie as in the ledger's answers: the lower and the upper of each level."""
+
+    band: Floats  # A row for each forecast.
+    total: Floats
+    peak: Floats
+    n: int
+    status: int
+
+
+class PathBook:
+    """Call `collect` before a path's forecasts go to the ledger, and `answer` after."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.band_names, self.total_names, self.peak_names = (
+            [f"{target}_{side}_{level}" for level in settings.level_names for side in ("lower", "upper")]
+            for target in ("band", "total", "peak")
+        )
+        self._store = store
+        self._levels, self._alphas = np.array(settings.levels, np.float64), np.array(settings.alphas)
+        self._reference = 2 * nearest_to_90(self._levels)
+        self._delay = span_length(settings.delay)
+        self._window = min(max(WINDOW, int(_MISSES_IN_WINDOW / self._alphas.min())), _MAX_WINDOW)
+        lowest, highest = settings.limits
+        self._limits = (-math.inf if lowest is None else lowest, math.inf if highest is None else highest)
+
+    def check(self, index: int) -> None:
+        """Raise `StateError` if a series that was just loaded has damaged paths."""
+        Archive.read(path_words(self._store.root, index), self._levels)
+
+    def collect(self, index: int) -> None:
+        """Copy outcomes from the ledger, which may forget them once it sees the new forecasts."""
+        self._collected(index, path_words(self._store.root, index))
+
+    def _collected(self, index: int, words: Floats) -> Archive:
+        archive = Archive.read(words, self._levels)
+        if len(words):
+            times, actuals = known_outcomes(self._store.root, index)
+            take_outcomes(archive.paths, archive.steps, times, actuals, *self._limits)
+        return archive
+
+    def answer(self, index: int, issued: float, times: Floats, answers: Floats) -> PathAnswer:
+        """`answers` are the ledger's rows for `times`. A time that comes twice counts once."""
+        issued = -math.inf if math.isnan(issued) else issued
+        bounds, statuses = answers[:, 2 : 2 + 2 * len(self._levels)], answers[:, 1]
+        own_times, firsts, steps_of_rows = _distinct(times)
+        archive = Archive.read(path_words(self._store.root, index), self._levels)
+        if archive.levels.tolist() != self._levels.tolist():
+            archive = archive.at_levels(self._levels)
+
+        steps = np.full((len(own_times), STEP_WORDS), math.nan)
+        steps[:, TIME] = own_times
+        lower, upper = bounds[firsts, self._reference], bounds[firsts, self._reference + 1]
+        if self._are_informative(lower, upper, statuses[firsts]):
+            steps[:, CENTER], steps[:, SCALE] = centers_and_scales(lower, upper)
+        digest, twins = _digest(own_times, bounds[firsts]), archive.twins(issued, own_times)
+        for twin in twins:
+            if archive.paths[twin, DIGEST] == digest:
+                return self._spelled(archive.paths[twin], steps, steps_of_rows, bounds)
+
+        is_late = bool((statuses == LATE).any())
+        if not is_late:
+            archive = archive.without(twins)
+        similar, settled = archive.similar(len(steps)), archive.settled(self._cutoff(issued, own_times))
+        path = self._new_path(archive, similar & settled, steps, self._floor(archive, bounds))
+        path[ISSUED], path[DIGEST] = issued, digest
+        if (status := statuses.max()) != EMPTY:
+            path[STATUS] = LATE if is_late else max(path[STATUS], status)
+        if not (is_late or math.isnan(steps[0, SCALE])):
+            path[WEIGHT] = archive.novelty(issued, own_times, similar)
+        surplus = archive.surplus(similar, settled, self._window, len(steps))
+        words = archive.without(surplus).add(path, steps).words()
+        replace_path_words(self._store.root, index, words.ctypes.data, len(words))
+        return self._spelled(path, steps, steps_of_rows, bounds)
+
+    def _are_informative(self, lower: Floats, upper: Floats, statuses: Floats) -> bool:
+        """Whether every interval is bounded, and by more than the limits that a young series gets."""
+        is_blank = (lower == self._limits[0]) & (upper == self._limits[1]) & (statuses >= UNBOUNDED)
+        return math.isfinite((upper - lower).sum()) and not is_blank.any()
+
+    def _cutoff(self, issued: float, times: Floats) -> float:
+        """The last time whose outcome a path may use. Like a forecast, it never sees its own."""
+        made = issued if issued > -math.inf else times[0]
+        return min(made - self._delay, math.nextafter(times[0], -math.inf))
+
+    def _floor(self, archive: Archive, bounds: Floats) -> float:
+        """The lower limit or, like `auto`, zero while no interval or remembered actual has been negative."""
+        if self._limits[0] >= 0 or bounds.min() < 0 or (archive.steps[:, ACTUAL] < 0).any():
+            return self._limits[0]
+        return 0.0
+
+    def _new_path(self, archive: Archive, chosen: Mask, steps: Floats, floor: float) -> Floats:
+        path = np.zeros(archive.paths.shape[1])
+        path[FIRST], path[LAST], path[LENGTH] = steps[0, TIME], steps[-1, TIME], len(steps)
+        path[FACTS:BOUNDS], path[COUNT], path[FLOOR] = math.nan, np.count_nonzero(chosen), self._limits[0]
+        if math.isnan(steps[0, SCALE]):
+            path[BOUNDS:], path[STATUS] = unbounded(len(self._levels)).ravel(), UNBOUNDED
+            return path
+        # Overlapping paths are worth more than those of them that are disjoint, and less than their number.
+        evidence = math.sqrt(path[COUNT] * archive.paths[:, WEIGHT][chosen].sum())
+        path[BOUNDS:] = calibrated(
+            past_errors(archive.paths, archive.steps, chosen, len(steps)),
+            round(evidence),
+            steps[:, CENTER].copy(),
+            steps[:, SCALE].copy(),
+            (floor, self._limits[1]),
+            self._alphas.tolist(),
+            steered_rates(archive.paths, chosen, self._alphas),
+        ).ravel()
+        path[STATUS], path[FLOOR] = (OK, floor) if math.isfinite(path[-1]) else (WARMING_UP, path[FLOOR])
+        return path
+
+    def _spelled(self, path: Floats, steps: Floats, steps_of_rows: Indices, bounds: Floats) -> PathAnswer:
+        sent = path[BOUNDS:].reshape(TARGETS, -1)
+        band = (steps[:, CENTER, None] + steps[:, SCALE, None] * sent[BAND])[steps_of_rows]
+        if math.isnan(steps[0, SCALE]):
+            band[:] = sent[BAND]
+        band[:, ::2] = np.minimum(band[:, ::2], bounds[:, ::2])
+        band[:, 1::2] = np.maximum(band[:, 1::2], bounds[:, 1::2])
+        lowest, highest = path[FLOOR], self._limits[1]
+        return PathAnswer(
+            band.clip(lowest, highest),
+            sent[TOTAL].clip(len(steps) * lowest, len(steps) * highest),
+            sent[PEAK].clip(lowest, highest),
+            int(path[COUNT]),
+            int(path[STATUS]),
+        )
+
+    def scenarios(
+        self,
+        index: int | None,
+        issued: float,
+        times: Floats,
+        quantiles_at: scenarios.QuantilesAt,
+        n: int,
+        seed: int,
+    ) -> Floats:
+        """`n` possible paths, a column for each of `times`. `quantiles_at` gives a row for each of them."""
+        scenarios.check_request(n, seed, len(times))
+        own_times, firsts, steps_of_rows = _distinct(times)
+        quantiles, errors = scenarios.margins(quantiles_at)[firsts], np.empty((0, len(own_times)))
+        if index is not None:
+            archive = self._collected(index, path_words(self._store.root, index).copy())
+            chosen = archive.similar(len(own_times)) & archive.settled(self._cutoff(issued, own_times))
+            errors = past_errors(archive.paths, archive.steps, chosen, len(own_times))
+        if len(errors) < scenarios.FEWEST_PATHS:
+            warnings.warn(
+                f"the series is warming up: {len(errors)} paths of this length have settled, "
+                f"and until {scenarios.FEWEST_PATHS} have, scenarios assume how errors depend on each other",
+                stacklevel=3,
+            )
+        return scenarios.draw(errors, quantiles, int(n), int(seed))[:, steps_of_rows]
+
+
+def _distinct(times: Floats) -> tuple[Floats, Indices, Indices]:
+    """The times in order, the first row of each, and each row's place among them."""
+    if (times[1:] > times[:-1]).all():
+        return times, slice(None), slice(None)
+    return np.unique(times, return_index=True, return_inverse=True)
+
+
+def _digest(times: Floats, bounds: Floats) -> float:
+    """The ledger gives repeated forecasts their first bounds again, so these tell a repeated path."""
+    return float(int.from_bytes(hashlib.blake2b(times.tobytes() + bounds.tobytes(), digest_size=6).digest()))

@@ -1,0 +1,15 @@
+"""The columns of the two tables in which a series keeps its paths. Changing them changes the state format."""
+
+MAX_STEPS = 10_000
+
+# A step: one time of a path. Its standardised error is (actual − center) / scale. Steps lie path by path.
+TIME, CENTER, SCALE, ACTUAL, STEP_WORDS = range(5)
+
+# A path. KEPT is its number of steps in the other table: LENGTH, or 0 if it is only remembered for repeats.
+# WEIGHT is the share of it that no earlier path overlaps, and KNOWN the number of its actuals that have come.
+# FLOOR is the lowest value that its answer allows for.
+ISSUED, FIRST, LAST, LENGTH, KEPT, WEIGHT, KNOWN, DIGEST, COUNT, STATUS, FLOOR, FACTS = range(12)
+
+# Facts and bounds each hold a low and a high side for these. The band's are standardised errors.
+BAND, TOTAL, PEAK, TARGETS = range(4)
+BOUNDS = FACTS + 2 * TARGETS  # As they were sent, by target, level and side.
