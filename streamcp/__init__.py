@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from streamcp.errors import EventError, ExpiryWarning, SettingsError, StateError, StreamcpError, TableError
 
 if TYPE_CHECKING:
-    from streamcp.backtesting.backtest import BacktestResult, backtest
+    from streamcp.backtesting import BacktestResult, backtest
     from streamcp.engine.engine import Engine
     from streamcp.events.records import Batch, Counts, Interval
     from streamcp.lwo import LeaveWindowOut, lag_features, latest_lags
@@ -36,7 +36,7 @@ __all__ = [
 
 # Imported on first use, so that `streamcp --help` need not wait for Numba, nor the engine for polars.
 _HOMES = {
-    "BacktestResult": "backtesting.backtest",
+    "BacktestResult": "backtesting",
     "backtest": "backtesting.backtest",
     "Engine": "engine.engine",
     "Batch": "events.records",

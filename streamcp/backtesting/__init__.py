@@ -1,28 +1,22 @@
 """History replayed through the engine, and its scores."""
 
-from streamcp.backtesting.backtest import (
-    BacktestResult,
-    Trial,
-    backtest,
-    settings_by_method,
-    trained_spans,
-    trial_names,
-)
-from streamcp.backtesting.replay import Progress, Spans, latest_outcomes, spelled_rows
-from streamcp.backtesting.summary import Totals, summary_frame, terms
+from streamcp.backtesting.backtest import backtest
+from streamcp.backtesting.long_series import LongSeries
+from streamcp.backtesting.replay import Progress
+from streamcp.backtesting.result import BacktestResult
+from streamcp.backtesting.summary import Totals, summary_frame, totals_of
+from streamcp.backtesting.trials import Comparison, Trial, TrialKey, settings_by_method
 
 __all__ = [
     "BacktestResult",
+    "Comparison",
+    "LongSeries",
     "Progress",
-    "Spans",
     "Totals",
     "Trial",
+    "TrialKey",
     "backtest",
-    "latest_outcomes",
     "settings_by_method",
-    "spelled_rows",
     "summary_frame",
-    "terms",
-    "trained_spans",
-    "trial_names",
+    "totals_of",
 ]

@@ -18,10 +18,11 @@ from streamcp.ledger.layout import DATED, PROBABILITIES
 from streamcp.tables.answers import STATUS
 from streamcp.tables.moments import as_datetimes
 from streamcp.tables.process import process_table
-from streamcp.tables.rows import OUTCOME, Rows
+from streamcp.tables.rows import Rows
 
 Progress = Callable[[int], object] | None
 Spans = Mapping[str, tuple[float, float]]  # by series, the first and last time
+OUTCOME = "\n outcome"  # In a slice of a long series, the actuals that stand in other rows.
 _BATCH = 10_000
 
 

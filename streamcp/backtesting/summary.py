@@ -1,16 +1,19 @@
 """Coverage, width and Winkler score, from exact sums that add up over chunks and partitions."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from fractions import Fraction
+from itertools import pairwise
 from operator import add
 from typing import Any
 
-import narwhals as nw
+import numpy as np
 import polars as pl
 
 from streamcp.kernels.exact_sum import exact_sum
+from streamcp.kernels.grouping import order_by_code
+from streamcp.tables.columns import Ints
 
 
 @dataclass(frozen=True)
@@ -38,42 +41,48 @@ class Totals:
         }
 
 
-def terms(level: float, suffix: str, sets: bool) -> dict[str, nw.Expr]:
-    """What each scored row adds to the `Totals`. Polars and Spark both run these expressions."""
+def _terms(level: float, sets: bool) -> dict[str, pl.Expr]:
+    """What each scored row adds to the `Totals`. A null adds nothing."""
     if sets:
-        hit, width = nw.col(f"hit_{suffix}"), nw.col(f"size_{suffix}")
-        bounded = ~nw.col("status").cast(nw.String).is_in(["warming_up", "unbounded"])
-        with_winkler, winkler = bounded & ~bounded, width
-    else:
-        lower, upper, actual = nw.col(f"lower_{suffix}"), nw.col(f"upper_{suffix}"), nw.col("actual")
-        hit, width = (lower <= actual) & (actual <= upper), upper - lower
-        with_winkler = bounded = width < math.inf
-        outside = (lower - actual).clip(lower_bound=0.0) + (actual - upper).clip(lower_bound=0.0)
-        winkler = width + outside * (200 / (100 - level))
+        bounded = ~pl.col("status").cast(pl.String).is_in(["warming_up", "unbounded"])
+        size = pl.col(f"set_{level}").list.len().cast(pl.Float64)
+        return {"hits": pl.col(f"hit_{level}"), "bounded": bounded, "width": pl.when(bounded).then(size)}
+    lower, upper, actual = pl.col(f"lower_{level}"), pl.col(f"upper_{level}"), pl.col("actual")
+    width = upper - lower
+    bounded = width < math.inf
+    outside = (lower - actual).clip(lower_bound=0.0) + (actual - upper).clip(lower_bound=0.0)
     return {
-        "hits": hit,
+        "hits": actual.is_between(lower, upper),
         "bounded": bounded,
-        "with_winkler": with_winkler,
-        "width": nw.when(bounded).then(width).otherwise(0.0),
-        "winkler": nw.when(with_winkler).then(winkler).otherwise(0.0),
+        "with_winkler": bounded,
+        "width": pl.when(bounded).then(width),
+        "winkler": pl.when(bounded).then(width + outside * (200 / (100 - level))),
     }
 
 
-def totals_of(rows: pl.DataFrame, level: float, sets: bool) -> Totals:
-    """For rows with `actual`, `scored` and the level's bounds."""
-    added = (
-        nw.from_native(rows.lazy().filter("scored"))
-        .select(**terms(level, str(level), sets))
-        .to_native()
-        .collect()
-    )
-    counts = (int(added[name].sum()) for name in ("hits", "bounded", "with_winkler"))
-    sums = (exact_sum(added[name].to_numpy()) for name in ("width", "winkler"))
-    return Totals(added.height, *counts, *sums)  # type: ignore[arg-type]
+def totals_of(
+    rows: pl.DataFrame, levels: Sequence[float], groups: Ints | None = None
+) -> list[dict[float, Totals]]:
+    """Each group's totals by level, for rows with `actual`, `scored` and the engine's columns."""
+    sizes = [rows.height] if groups is None else np.bincount(groups)
+    rows = rows if groups is None else rows[order_by_code(groups)]
+    found: list[dict[float, Totals]] = [{} for _ in sizes]
+    for level in levels:
+        terms = {"scored": pl.col("scored"), **_terms(level, f"set_{level}" in rows.columns)}
+        added = rows.lazy().select(**{name: pl.when("scored").then(term) for name, term in terms.items()})
+        columns = {column.name: column.to_numpy() for column in added.fill_null(strategy="zero").collect()}
+        for totals, (start, stop) in zip(found, pairwise([0, *np.cumsum(sizes)]), strict=True):
+            totals[level] = Totals(**{name: _sum(values[start:stop]) for name, values in columns.items()})
+    return found
+
+
+def _sum(values: np.ndarray) -> Any:
+    return int(np.count_nonzero(values)) if values.dtype == np.bool_ else exact_sum(values)
 
 
 def summary_frame(entries: Iterable[tuple[Mapping[str, str], float, Totals]]) -> pl.DataFrame:
     """One row for each entry: the names of a trial, a level, and its totals."""
     rows = [{**names, "level": level, **totals.means()} for names, level, totals in entries]
     shares = dict.fromkeys(("coverage", "width", "winkler", "unbounded"), pl.Float64)
-    return pl.DataFrame(rows, schema_overrides=shares, infer_schema_length=None)
+    empty = {"level": pl.Float64, "scored": pl.Int64, **shares}
+    return pl.DataFrame(rows, None if rows else empty, schema_overrides=shares, infer_schema_length=None)

@@ -1,30 +1,19 @@
 """Tables in and out: columns are read, put in order and passed to the ledger."""
 
 from streamcp.kernels.grouping import order_by_code
-from streamcp.tables.columns import Floats, Ints, Refusals, distinct, floats
-from streamcp.tables.frames import attach, is_input, refuse_misspelt, to_polars
-from streamcp.tables.moments import instants, read_moments, utc_offsets
-from streamcp.tables.rows import IMPLIED, OUTCOME, PLACED, Rows, has_implied_issue, read_rows, steps_earlier
+from streamcp.tables.columns import Floats, Ints, distinct
+from streamcp.tables.frames import attach, to_polars
+from streamcp.tables.issue_times import leads_of
+from streamcp.tables.partitions import as_partition, of_series
 
 __all__ = [
-    "IMPLIED",
-    "OUTCOME",
-    "PLACED",
     "Floats",
     "Ints",
-    "Refusals",
-    "Rows",
+    "as_partition",
     "attach",
     "distinct",
-    "floats",
-    "has_implied_issue",
-    "instants",
-    "is_input",
+    "leads_of",
+    "of_series",
     "order_by_code",
-    "read_moments",
-    "read_rows",
-    "refuse_misspelt",
-    "steps_earlier",
     "to_polars",
-    "utc_offsets",
 ]

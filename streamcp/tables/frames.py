@@ -23,11 +23,11 @@ def _wrapped(frame: Any) -> Any:
         raise TableError(str(error)) from None
 
 
-def is_input(name: object) -> bool:
+def _is_input(name: object) -> bool:
     return name in _FIELDS or str(name).startswith(("x_", "p_"))
 
 
-def refuse_misspelt(columns: Collection[object]) -> None:
+def _refuse_misspelt(columns: Collection[object]) -> None:
     """Passing over one of these would merge series or look ahead, and nothing would show it."""
     for name in columns:
         meant = str(name).strip().lower()
@@ -49,15 +49,25 @@ def _with_index(wrapped: Any) -> Any:
     return _wrapped(wrapped.to_native().assign(**added))
 
 
+def _in_utc(wrapped: Any) -> Any:
+    """A zone only labels instants, and polars knows none such as +05:30."""
+    zoned = [name for name, dtype in wrapped.schema.items() if getattr(dtype, "time_zone", None)]
+    return (
+        wrapped.with_columns(wrapped[name].dt.convert_time_zone("UTC") for name in zoned)
+        if zoned
+        else wrapped
+    )
+
+
 def to_polars(frame: Any, also: Collection[str] = ()) -> pl.DataFrame:
     """The columns that the engine reads. Others may hold anything, so they are not converted."""
     wrapped = _with_index(_wrapped(frame))
-    refuse_misspelt(wrapped.columns)
-    names = [name for name in wrapped.columns if is_input(name) or name in also]
+    _refuse_misspelt(wrapped.columns)
+    names = [name for name in wrapped.columns if _is_input(name) or name in also]
     if not names:
         raise TableError(f"the table needs a forecast column; it has {', '.join(map(str, wrapped.columns))}")
     try:
-        converted: pl.DataFrame = wrapped.select(names).to_polars()
+        converted: pl.DataFrame = _in_utc(wrapped.select(names)).to_polars()
     except (TypeError, ValueError) as error:
         raise TableError(f"a column mixes types: {error}") from None
     return converted

@@ -82,13 +82,13 @@ def localise(
     name: str,
     moments: Moments,
     timezone: str,
-    lanes: list[Ints | Floats],
+    cells: list[Ints | Floats],
     other: Floats | None,
     refusals: Refusals,
 ) -> Floats:
     """Clock readings as instants.
 
-    `lanes` identify the rows' series and labels, and `other` is the other time column as it was written.
+    `cells` identify the rows' series and labels, and `other` is the other time column as it was written.
     """
     readings = as_datetimes(moments.values, None)
     early, late = instants(moments, timezone)
@@ -98,7 +98,7 @@ def localise(
     )
     twice = np.flatnonzero(early < late)
     if len(twice):
-        second = twice[_is_second_pass(moments.values, twice, lanes, other, by_step_back=name == "time")]
+        second = twice[_is_second_pass(moments.values, twice, cells, other, by_step_back=name == "time")]
         early[second] = late[second]
     return early
 
@@ -118,25 +118,25 @@ def _runs_backwards(readings: Floats, rows: Ints, series: Ints | Floats) -> Mask
 
 
 def _is_second_pass(
-    readings: Floats, rows: Ints, lanes: list[Ints | Floats], other: Floats | None, by_step_back: bool
+    readings: Floats, rows: Ints, cells: list[Ints | Floats], other: Floats | None, by_step_back: bool
 ) -> Mask:
     """Which of these rows fall after the clocks went back, judging by row order."""
-    lane = [f"lane{index}" for index in range(len(lanes))]
+    cell = [f"cell{index}" for index in range(len(cells))]
     table = pl.DataFrame(
         {
-            **{name: values[rows] for name, values in zip(lane, lanes, strict=True)},
+            **{name: values[rows] for name, values in zip(cell, cells, strict=True)},
             "reading": readings[rows],
             "other": np.zeros(len(rows)) if other is None else other[rows],
             "night": _night_of(readings[rows]),
         }
     )
-    oldest_first = np.argsort(np.where(_runs_backwards(readings, rows, lanes[0]), -rows, rows))
+    oldest_first = np.argsort(np.where(_runs_backwards(readings, rows, cells[0]), -rows, rows))
     reading = pl.col("reading")
-    # A reading that a lane holds more than twice comes from several forecast runs, each with its own order.
-    run = pl.when(pl.len().over(*lane, "reading") > 2).then("other").otherwise(0.0)
+    # A reading that a cell holds more than twice comes from several forecast runs, each with its own order.
+    run = pl.when(pl.len().over(*cell, "reading") > 2).then("other").otherwise(0.0)
     table = table[oldest_first].with_columns(run=run)
-    repeat = ~reading.is_first_distinct().over(*lane, "run")
-    alone = pl.len().over(*lane, "run", "reading") == 1
-    stepped_back = (reading <= reading.shift()).fill_null(False).cum_max().over(*lane, "run", "night")
+    repeat = ~reading.is_first_distinct().over(*cell, "run")
+    alone = pl.len().over(*cell, "run", "reading") == 1
+    stepped_back = (reading <= reading.shift()).fill_null(False).cum_max().over(*cell, "run", "night")
     second = table.select(repeat | (alone & stepped_back & by_step_back)).to_series().to_numpy()
     return second[np.argsort(oldest_first)]

@@ -22,12 +22,13 @@ from streamcp.tables.columns import (
     floats,
     refuse_outside,
 )
+from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, leads_of
 from streamcp.tables.moments import localise, read_moments, utc_offsets
 
 # A table may be one slice of a series that is too long for memory. These columns then hold what depends on
-# the other slices: the instants of local times, the issue times that horizons imply, and shared outcomes.
+# the other slices: the instants of local times, and the issue times that horizons imply.
 PLACED = {"time": "\n time", "issued": "\n issued"}
-IMPLIED, OUTCOME = "\n implied", "\n outcome"
+IMPLIED = "\n implied"
 
 
 @dataclass
@@ -47,11 +48,11 @@ class Rows:
     def series_codes(self) -> Ints:
         return np.zeros(self.count, np.int64) if self.codes is None else self.codes
 
-    def lanes(self) -> list[Ints | Floats]:
+    def cell_keys(self) -> list[Ints | Floats]:
         return [self.series_codes(), *([self.fields["labels"]] if "labels" in self.fields else [])]
 
 
-def read_rows(fleet: Fleet, table: pl.DataFrame, imply_issued: bool = True) -> Rows:
+def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Rows:
     rows = Rows(table.height)
     for struct, prefix in (("x", "x_"), ("probabilities", "p_")):
         if isinstance(table.schema.get(struct), pl.Struct):
@@ -65,8 +66,13 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, imply_issued: bool = True) -> R
     _read_times(fleet, rows, table)
     if IMPLIED in table.columns:
         rows.fields["issued"] = floats(table[IMPLIED])
-    elif imply_issued and "horizon" in table.columns and "time" in rows.fields:
-        _imply_issued(rows)
+    elif (
+        count_steps
+        and {"time", "horizon"} <= rows.fields.keys()
+        and counts_steps(rows.fields["horizon"]).any()
+    ):
+        grid = TimeGrid([distinct_times(rows.series_codes(), rows.fields["time"])])
+        rows.fields["issued"] = grid.issue_times(rows.series_codes(), rows.fields)
     if rows.absent is not None:
         _find_blanks(rows, rows.absent, outcomes_only="forecast" not in table.columns and not rows.items)
     rows.flags |= HAS_CONTEXT | HAS_FORECAST | (HAS_OUTCOME if "actual" in rows.fields else 0)
@@ -190,7 +196,7 @@ def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
                 "a delay or an issued column needs a time column, to tell when outcomes are known"
             )
         return
-    moments = {name: read_moments(table[name], settings, rows.refusals) for name in present}
+    moments = {name: read_moments(table[name], settings, rows.refusals) for name in present if name in table}
     dated = moments["time"].dated
     if any(column.dated != dated for column in moments.values()):
         raise TableError("time and issued must both be dates or both be plain numbers")
@@ -201,55 +207,16 @@ def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
         fields[name] = column.values
         if settings.timezone and np.any(column.naive):
             other = next((moments[other].values for other in moments if other != name), None)
-            fields[name] = localise(name, column, settings.timezone, rows.lanes(), other, rows.refusals)
-        if PLACED[name] in table.columns:
-            fields[name] = floats(table[PLACED[name]])
+            fields[name] = localise(name, column, settings.timezone, rows.cell_keys(), other, rows.refusals)
+    fields.update({name: floats(table[PLACED[name]]) for name in PLACED if PLACED[name] in table.columns})
     if math.isnan(fields["time"].min()):
         rows.refusals.add(np.isnan(fields["time"]), "the row has no time")
-    if dated and table.schema.get("horizon") == pl.Duration:
-        made = fields["time"] - floats(table["horizon"].dt.total_microseconds())
-        fields["issued"] = np.where(
-            np.isnan(fields.get("issued", math.nan)), made, fields.get("issued", made)
-        )
+    if dated and "horizon" in table.columns and (leads := leads_of(table["horizon"])) is not None:
+        given = fields.get("issued", math.nan)
+        fields["issued"] = np.where(np.isnan(given), fields["time"] - leads, given)
     if dated and settings.timezone and "utc_offset" in fleet.methods.plan.reads:
         fields["utc_offset"] = utc_offsets(fields["time"], settings.timezone)
     if settings.by and "issued" in fields:
         lead = fields["time"] - fields["issued"]
         fields["lead"] = np.where(np.isnan(lead), -math.inf, lead)
         _read_labels(fleet, rows, table, without_horizon=~np.isnan(lead))
-
-
-def has_implied_issue(time: Floats, issued: Floats, horizon: Floats) -> Mask:
-    is_whole: Mask = (horizon >= 0) & (horizon == np.floor(horizon))
-    return is_whole & np.isnan(issued) & ~np.isnan(time)
-
-
-def steps_earlier(
-    times: Floats, place: Ints, steps: Floats, first: Ints | int, step: Floats | float
-) -> Floats:
-    """So many of a series' `times` before each place. Before the `first`, they are `step` apart."""
-    wanted = place - steps.astype(np.int64)
-    place = np.maximum(wanted, first)
-    return times[place] - (place - wanted) * step
-
-
-def _imply_issued(rows: Rows) -> None:
-    """A whole-number horizon h means that the row was issued h of its series' times earlier.
-
-    Counting the series' own times, not a fixed step, keeps months, business days and gaps free of look-ahead.
-    """
-    time, horizon = rows.fields["time"], rows.fields["horizon"]
-    issued = rows.fields.get("issued", np.full(rows.count, math.nan))
-    implied = has_implied_issue(time, issued, horizon)
-    if not implied.any():
-        return
-    table = pl.DataFrame({"code": rows.series_codes(), "time": np.nan_to_num(time, nan=math.inf)})
-    grid = table.unique().sort("code", "time").with_row_index("place")
-    step = pl.col("time").diff().min().over("code")
-    grid = grid.with_columns(first=pl.col("place").min().over("code"), step=step.fill_null(1.0))
-    found = table.join(grid, on=["code", "time"], how="left", maintain_order="left").filter(implied)
-    place, first = (found[name].to_numpy().astype(np.int64) for name in ("place", "first"))
-    least_step = np.nan_to_num(found["step"].to_numpy(), posinf=1.0)
-    issued = issued.copy()
-    issued[implied] = steps_earlier(grid["time"].to_numpy(), place, horizon[implied], first, least_step)
-    rows.fields["issued"] = issued

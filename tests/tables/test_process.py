@@ -228,8 +228,9 @@ def test_a_pandas_index_stands_in_for_columns(index, name):
     assert found.index.equals(indexed.index)
 
 
-def test_a_horizon_that_is_a_duration_says_when_a_row_was_issued():
-    frame = hourly_pandas().assign(horizon=pd.Timedelta("24h"))
+@pytest.mark.parametrize("horizon", ["24", 24.0, pd.Timedelta("24h"), "24h", "P1D", "1 days 00:00:00"])
+def test_a_horizon_says_when_a_row_was_issued(horizon):
+    frame = hourly_pandas().assign(horizon=horizon)
     assert streamcp.Engine("aci").process(frame)["n"].tolist() == [0] * 23 + list(range(177))
 
 

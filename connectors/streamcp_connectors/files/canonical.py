@@ -6,10 +6,10 @@ from datetime import timedelta
 import polars as pl
 
 from streamcp.errors import TableError
+from streamcp.tables import leads_of
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.columns import METHOD_INPUTS, ROLES, Columns
-from streamcp_connectors.files.issue_rule import issued_by_lead
 from streamcp_connectors.files.numbers import decimal_mark, is_missing, parse_numbers
 from streamcp_connectors.files.sheet import Sheet, quoted
 from streamcp_connectors.files.times import TimeColumns, is_zoned, read_times
@@ -71,15 +71,8 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
     if "probabilities" in columns["probabilities"]:
         result["probabilities"] = cells["probabilities"]
 
-    issued = None
-    if {"time", "horizon"} <= result.keys() and not (
-        choices.issued or choices.issued_at or columns["issued"]
-    ):
-        issued = issued_by_lead(result["time"], result["horizon"], times.zone)
-    if issued is not None:
-        result["issued"] = issued
-        if result["horizon"].dtype == pl.Duration:
-            result["horizon"] = result["horizon"].dt.to_string("polars")
+    if "horizon" in result and result["horizon"].dtype == pl.Duration:  # No text format holds a duration.
+        result["horizon"] = result["horizon"].dt.to_string("polars").str.replace(r"^(\d+)m$", "${1}min")
 
     frame = pl.DataFrame(result | {FILE: files, POSITION: sheet.positions})
     skipped = _in_skipped_hour(frame, times.zone)
@@ -94,7 +87,7 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
     frame = in_order(frame.filter(causes.is_null()), forecasts)
     topic = " ".join(sorted(names.subject((columns["actual"] or columns["forecast"] or ("",))[0]) - {"y"}))
     notes = _notes(frame, sheet.name)
-    if issued is not None:
+    if has_leads(frame) and not (choices.issued_at or columns["issued"]):
         notes.append(f"A forecast counts as issued at its time minus its {quoted(columns['horizon'][0])}.")
     return Part(
         frame,
@@ -107,6 +100,12 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
         times.span,
         _describe(columns, times, mark),
     )
+
+
+def has_leads(frame: pl.DataFrame) -> bool:
+    """Whether horizons such as "24h" tell the engine when the forecasts were issued."""
+    dated = "time" in frame.columns and frame["time"].dtype.is_temporal()
+    return dated and "horizon" in frame.columns and leads_of(frame["horizon"]) is not None
 
 
 def in_order(frame: pl.DataFrame, forecasts: tuple[str, ...]) -> pl.DataFrame:

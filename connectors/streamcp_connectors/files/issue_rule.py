@@ -1,4 +1,4 @@
-"""When forecasts were made, for files that do not say: rules such as "10:00 day before", and leads."""
+"""When forecasts were made, for files that do not say: rules such as "10:00 day before"."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import polars as pl
 
 from streamcp.errors import SettingsError
 from streamcp.events import EARLIEST, LATEST
-from streamcp.settings import MICROS_PER_UNIT, span_length, tidy_span
+from streamcp.settings import MICROS_PER_UNIT
 from streamcp_connectors.files.times import is_zoned, to_utc
 
 # When European operators publish day-ahead load forecasts, two hours before the auction closes.
@@ -73,38 +73,6 @@ class IssueRule:
         if not self.daily:
             return _earliest(clock, zone) + self.shift
         return _earliest(clock.dt.truncate("1d") + self.shift, zone)
-
-
-def issued_by_lead(time: pl.Series, horizon: pl.Series, zone: str | None) -> pl.Series | None:
-    """Each time less its horizon, if all the horizons are durations such as "24h"."""
-    if not time.dtype.is_temporal() or horizon.dtype not in (pl.Duration, pl.String, pl.Categorical, pl.Enum):
-        return None
-    leads = horizon
-    if horizon.dtype != pl.Duration:
-        labels, micros = horizon.cast(pl.String), {}
-        for label in labels.drop_nulls().unique():
-            micros[label] = _duration(label)
-            if micros[label] is None:
-                return None
-        if not micros:
-            return None
-        leads = labels.replace_strict(micros, default=None, return_dtype=pl.Int64)
-    time = time.cast(pl.Datetime("us")) if time.dtype == pl.Date else time.dt.cast_time_unit("us")
-    time = _earliest(time, zone) if zone and not is_zoned(time) else time
-    return time - leads.cast(pl.Duration("us"))
-
-
-def _duration(label: str) -> int | None:
-    """In microseconds. pandas writes "1 days 06:00:00", and ISO 8601 "P1DT6H"."""
-    text = re.sub(r"(\d+):(\d\d):(\d\d)$", r"\1h \2min \3s", label.strip().lower().removeprefix("+"))
-    if re.fullmatch(r"p(\d+d)?(t(\d+[hms])+)?", text):
-        text = text[1:].replace("t", "")
-    elif re.fullmatch(r"[\d.]+|\d+ ?m", text):  # steps, or what may be months as well as minutes
-        return None
-    try:
-        return round(span_length(tidy_span("horizon", text, None)))
-    except SettingsError:
-        return None
 
 
 def _earliest(clock: pl.Series, zone: str | None) -> pl.Series:

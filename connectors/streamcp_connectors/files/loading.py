@@ -9,7 +9,7 @@ import polars as pl
 
 from streamcp.errors import SettingsError, TableError
 from streamcp_connectors.files import names
-from streamcp_connectors.files.canonical import FILE, POSITION, convert, series_notes
+from streamcp_connectors.files.canonical import FILE, POSITION, convert, has_leads, series_notes
 from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.columns import Columns
 from streamcp_connectors.files.combining import combine
@@ -142,7 +142,7 @@ def load_sheets(
     dated = "time" in frame.columns and (frame["time"].dtype.is_temporal() or time_unit is not None)
     if other_leads != headers and assume_day_ahead and not choices.issued_at and dated:
         counts_steps = "horizon" in frame.columns and frame["horizon"].dtype.is_numeric()
-        rule = None if counts_steps or "issued" in frame.columns else DAY_AHEAD
+        rule = None if counts_steps or has_leads(frame) or "issued" in frame.columns else DAY_AHEAD
         if rule and other_leads:
             notes.append(
                 f"That issue time is also used for {listed(other_leads)}. Backtest a forecast that is made at"
@@ -162,7 +162,7 @@ def load_sheets(
         notes=notes,
         issued_at=rule,
         issued_at_is_assumed=bool(rule) and not choices.issued_at,
-        delay=whole.span if "issued" in frame.columns else None,
+        delay=whole.span if "issued" in frame.columns or has_leads(frame) else None,
     )
 
 

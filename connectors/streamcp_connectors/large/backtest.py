@@ -1,4 +1,4 @@
-"""A backtest that never holds all its rows: spread them by series, replay each pile, and add up."""
+"""A backtest that never holds all its rows: spread them by series, replay each bucket, and add up."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.backtesting import BacktestResult, Progress, settings_by_method, summary_frame, trial_names
+from streamcp.backtesting import BacktestResult, Comparison, Progress, summary_frame
 from streamcp.errors import ClashError, EventError, TableError
 from streamcp_connectors.files import Loaded
 from streamcp_connectors.files.backtesting import (
@@ -24,11 +24,11 @@ from streamcp_connectors.files.backtesting import (
 from streamcp_connectors.files.combining import IDENTITY
 from streamcp_connectors.files.writing import check_height
 from streamcp_connectors.large.excerpt import excerpt
-from streamcp_connectors.large.replaying import MOST_LISTED, Findings, Replay
+from streamcp_connectors.large.replaying import MOST_LISTED, Replay, Subtotal
 from streamcp_connectors.large.saving import write_intervals, write_state
-from streamcp_connectors.large.series import pile_numbers, series_names
+from streamcp_connectors.large.series import bucket_numbers, series_names
 from streamcp_connectors.large.sources import Source
-from streamcp_connectors.large.spill import MOST_PILES, ROW, Parcel, gather, parcels
+from streamcp_connectors.large.spill import MOST_BUCKETS, ROW, Block, gather, to_blocks
 from streamcp_connectors.large.workers import Workers
 
 REPORT_ROWS = 1_000_000
@@ -61,45 +61,43 @@ def backtest_large(
 ) -> LargeResult:
     """What `files.backtesting.backtest_loaded` finds and the command writes, in bounded memory."""
     loaded, out = source.loaded, destinations.out
-    models = loaded.forecasts or ("forecast",)
-    settings = settings_by_method(methods, **implied_settings(loaded) | keywords)
-    trials = {(model, method): settings[method] for model in models for method in settings}
-    asked = [key for key in trials if key[1] in destinations.methods]
+    comparison = Comparison.of(methods, loaded.forecasts or "forecast", **implied_settings(loaded) | keywords)
+    asked = [key for key in comparison.keys if key[1] in destinations.methods]
     if out:
         check_height(source.height * len(asked), out)
     notes = _rehearse(loaded, methods, keywords)
 
-    bulk = max(1, (loaded.frame.width + 2 * len(settings[methods[0]].levels)) / USUAL_WIDTH)
+    bulk = max(1, (loaded.frame.width + 2 * len(comparison.settings.levels)) / USUAL_WIDTH)
     most_rows = math.ceil(workers.most_rows / bulk)
     kept = out or destinations.state
     with workers.folder(kept) if kept else nullcontext() as folder:
-        range_rows = max(most_rows // 2, math.ceil(source.height / MOST_PILES))
+        range_rows = max(most_rows // 2, math.ceil(source.height / MOST_BUCKETS))
         saved = asked[0] if destinations.state else None
-        replay = Replay(trials, most_rows, folder, asked if out else [], range_rows, saved)
-        findings = _replay(source, workers, replay, progress)
-        sizes = _sizes(findings, max_series=settings[methods[0]].max_series)
-        refusals = _refusals(source, findings)
-        if not findings.answered:
+        replay = Replay(comparison, most_rows, folder, asked if out else [], range_rows, saved)
+        subtotal = _replay(source, workers, replay, progress)
+        sizes = _sizes(subtotal, max_series=comparison.settings.max_series)
+        refusals = _refusals(source, subtotal)
+        if not subtotal.answered:
             raise TableError("no forecast could be used" + (f": {refusals[0]}" if refusals else ""))
         if out:
-            piles = gather(findings.intervals)
-            ordered = [piles[key] for key in sorted(piles, key=lambda key: (asked.index(key[0]), key[1]))]
+            buckets = gather(subtotal.intervals)
+            ordered = [buckets[key] for key in sorted(buckets, key=lambda key: (asked.index(key[0]), key[1]))]
             workers.write(partial(write_intervals, ordered, most_rows), out)
         if destinations.state:
-            workers.write(partial(write_state, findings.states), destinations.state)
+            workers.write(partial(write_state, subtotal.states), destinations.state)
 
     summary = summary_frame(
-        (trial_names(*key, models), level, findings.totals[key, level])
-        for key, chosen in trials.items()
-        for level in chosen.levels
+        (comparison.names(*key), level, subtotal.totals[key, level])
+        for key in comparison.keys
+        for level in comparison.settings.levels
     )
     if sizes is not None:
         notes += source.series_notes(sizes)
-    notes += gap_notes(findings.read, findings.gaps)
-    result = LargeResult(summary, notes, refusals, findings.refused + len(source.bad_rows))
+    notes += gap_notes(subtotal.read, subtotal.gaps)
+    result = LargeResult(summary, notes, refusals, subtotal.refused + len(source.bad_rows))
     if destinations.report:
         rows = excerpt(source, source.chunks(most_rows), sizes, math.ceil(REPORT_ROWS / bulk), workers)
-        _report(source, rows, findings.read, result, methods, keywords).report(destinations.report)
+        _report(source, rows, subtotal.read, result, methods, keywords).report(destinations.report)
     return result
 
 
@@ -114,32 +112,32 @@ def _rehearse(loaded: Loaded, methods: Sequence[str], keywords: dict[str, Any]) 
     return [note for note in notes if note not in gap_notes(rows.height, gaps_of(rows, loaded.forecasts))]
 
 
-def _replay(source: Source, workers: Workers, replay: Replay, progress: Progress) -> Findings:
-    piles = min(math.ceil(8 * source.height / replay.most_rows), workers.most_piles)
+def _replay(source: Source, workers: Workers, replay: Replay, progress: Progress) -> Subtotal:
+    buckets = min(math.ceil(8 * source.height / replay.most_rows), workers.most_buckets)
     read, forecasts = source.read, source.loaded.forecasts  # A task is sent these, not the whole source.
 
-    def spread(chunk: Any) -> tuple[dict[int, Parcel], Findings]:
+    def spread(chunk: Any) -> tuple[dict[int, Block], Subtotal]:
         rows, unread = read(chunk)
-        findings = Findings(read=rows.height, gaps=Counter(gaps_of(rows, forecasts))).refuse(unread)
-        return parcels(rows, pile_numbers(rows, piles)), findings
+        subtotal = Subtotal(read=rows.height, gaps=Counter(gaps_of(rows, forecasts))).refuse(unread)
+        return to_blocks(rows, bucket_numbers(rows, buckets)), subtotal
 
     try:
-        return workers.replay(source.chunks(replay.most_rows), spread, piles, replay, progress)
+        return workers.replay(source.chunks(replay.most_rows), spread, buckets, replay, progress)
     except ClashError as error:
         raise located(error, lambda row: source.bad_row(row, "").where) from None
 
 
-def _sizes(findings: Findings, max_series: int) -> pl.DataFrame | None:
-    if not findings.sizes:
+def _sizes(subtotal: Subtotal, max_series: int) -> pl.DataFrame | None:
+    if not subtotal.sizes:
         return None
-    sizes = pl.concat(findings.sizes).group_by("series").agg(pl.col("count").cast(pl.Int64).sum())
+    sizes = pl.concat(subtotal.sizes).group_by("series").agg(pl.col("count").cast(pl.Int64).sum())
     if sizes.height > max_series:
         raise TableError(f"more than {max_series:,} series; raise max_series")
     return sizes
 
 
-def _refusals(source: Source, findings: Findings) -> list[EventError]:
-    rows = [*source.bad_rows, *(source.bad_row(*refusal) for refusal in findings.refusals)]
+def _refusals(source: Source, subtotal: Subtotal) -> list[EventError]:
+    rows = [*source.bad_rows, *(source.bad_row(*refusal) for refusal in subtotal.refusals)]
     files = {name: index for index, name in enumerate(source.names)}
     rows.sort(key=lambda row: (files[row.file], row.position))
     return [EventError(row.cause, row.position, unit=f"{row.file} {row.unit}") for row in rows[:MOST_LISTED]]

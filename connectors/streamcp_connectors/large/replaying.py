@@ -1,31 +1,36 @@
-"""The work on one pile, and what comes of it. Threads and Spark tasks both run this."""
+"""The work on one bucket, and what comes of it. Threads and Spark tasks both run this."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 from heapq import nsmallest
 from pathlib import Path
 
 import polars as pl
 
 from streamcp import Engine
-from streamcp.backtesting import Progress, Spans, Totals, Trial, trained_spans
+from streamcp.backtesting import Comparison, LongSeries, Progress, Totals, TrialKey
 from streamcp.errors import ClashError
-from streamcp.fleet import Fleet
-from streamcp.settings import Settings
 from streamcp.tables import attach
 from streamcp_connectors.large.series import whole_series
-from streamcp_connectors.large.slices import slices
-from streamcp_connectors.large.spill import ROW, Parcel, Piece, Pile, parcels, store
+from streamcp_connectors.large.spill import (
+    ROW,
+    Block,
+    Bucket,
+    StoredBlock,
+    ranges,
+    scratch_folder,
+    store,
+    to_block,
+    to_blocks,
+)
 
 MOST_LISTED = 10_000  # refusals; the rest are only counted
 
-TrialKey = tuple[str, str]  # the forecast column and the method
-
 
 @dataclass
-class Findings:
+class Subtotal:
     """What some rows add to a backtest. It holds no row, so it stays small."""
 
     totals: dict[tuple[TrialKey, float], Totals] = field(default_factory=dict)
@@ -35,15 +40,15 @@ class Findings:
     refused: int = 0
     refusals: list[tuple[int, str]] = field(default_factory=list)  # the first few, as row and cause
     sizes: list[pl.DataFrame] = field(default_factory=list)  # `series` and its `count` of rows
-    intervals: list[dict[tuple[TrialKey, int], Piece]] = field(default_factory=list)  # by range of rows
-    states: list[Piece] = field(default_factory=list)
+    intervals: list[dict[tuple[TrialKey, int], StoredBlock]] = field(default_factory=list)  # by range of rows
+    states: list[StoredBlock] = field(default_factory=list)
     warnings: list[Warning] = field(default_factory=list)  # from other processes
 
-    def refuse(self, refusals: Iterable[tuple[int, str]]) -> "Findings":
+    def refuse(self, refusals: Iterable[tuple[int, str]]) -> "Subtotal":
         listed = list(refusals)
-        return self.add(Findings(refused=len(listed), refusals=listed))
+        return self.add(Subtotal(refused=len(listed), refusals=listed))
 
-    def add(self, other: "Findings") -> "Findings":
+    def add(self, other: "Subtotal") -> "Subtotal":
         for key, totals in other.totals.items():
             self.totals[key] = self.totals.get(key, Totals()) + totals
         self.read += other.read
@@ -61,64 +66,72 @@ class Findings:
 
 @dataclass(frozen=True)
 class Replay:
-    trials: dict[TrialKey, Settings]
+    comparison: Comparison
     most_rows: int  # in memory at a time
     folder: Path | None  # for what is kept
     kept: list[TrialKey]  # the trials whose intervals are wanted
     range_rows: int  # Intervals are kept in ranges of so many of the input's rows.
     saved: TrialKey | None  # the trial whose state is wanted
 
-    @cached_property
-    def trained(self) -> list[Spans]:
-        return trained_spans(self.trials.values())
-
-    def __call__(self, pile: Pile, progress: Progress = None) -> Findings:
-        findings = Findings()
-        for series in whole_series(pile, self.most_rows):
-            if isinstance(series, Pile):
-                engines = {key: Engine.from_settings(settings) for key, settings in self.trials.items()}
-                for table in slices(series, Fleet(next(iter(self.trials.values()))), self.most_rows):
-                    self._replay(table, engines.items(), findings, progress)
+    def __call__(self, bucket: Bucket, progress: Progress = None) -> Subtotal:
+        subtotal = Subtotal()
+        for series in whole_series(bucket, self.most_rows):
+            if isinstance(series, Bucket):
+                engines: dict[TrialKey, Engine] = {}
+                for table in self._slices(series):
+                    self._replay(table, engines, subtotal, progress)
                 for key, engine in engines.items():
-                    self._save(key, engine, findings)
+                    self._save(key, engine, subtotal)
             else:
-                self._replay(series, self._engines_in_turn(findings), findings, progress)
-        return findings
+                self._replay(series, None, subtotal, progress)
+        return subtotal
 
-    def _engines_in_turn(self, findings: Findings) -> Iterator[tuple[TrialKey, Engine]]:
-        """One at a time, so that more trials need no more memory."""
-        for key, settings in self.trials.items():
-            engine = Engine.from_settings(settings)
-            yield key, engine
-            self._save(key, engine, findings)
+    def _slices(self, bucket: Bucket) -> Iterator[pl.DataFrame]:
+        """One series, in the order in which the engine takes its rows."""
+        batches = partial(bucket.batches, self.most_rows)
+        if "time" not in bucket.blocks[0].read().columns:
+            yield from batches()
+            return
+        series = LongSeries(batches, ROW, self.comparison.settings)
+        with scratch_folder() as folder:
+            (bucket,) = bucket.split(
+                lambda batch: {0: to_block(series.placed(batch))}, self.most_rows, folder
+            )
+            yield from map(series.with_outcomes, ranges(bucket, series.order, self.most_rows))
 
-    def _save(self, key: TrialKey, engine: Engine, findings: Findings) -> None:
+    def _save(self, key: TrialKey, engine: Engine, subtotal: Subtotal) -> None:
         if key == self.saved and self.folder:
-            findings.states += store({0: Parcel(0, 0, engine.snapshot())}, self.folder).values()
+            subtotal.states += store({0: Block(0, 0, engine.snapshot())}, self.folder).values()
 
     def _replay(
         self,
         table: pl.DataFrame,
-        engines: Iterable[tuple[TrialKey, Engine]],
-        findings: Findings,
+        engines: dict[TrialKey, Engine] | None,
+        subtotal: Subtotal,
         progress: Progress,
     ) -> None:
+        """Without `engines` to carry on with, each is saved and freed before the next is made."""
         rows, refusals = table[ROW], set()
         own = table[[name for name in table.columns if name == ROW or not name.startswith("\n")]]
-        for key, engine in engines:
-            try:
-                trial = Trial.of_table(key[0], engine, table, progress, threads=1).leave_out(self.trained)
-            except ClashError as error:
-                one, other = (rows[row - 1] + 1 for row in error.rows)
-                raise ClashError((one, other), error.args[1], 1) from None
-            refusals |= {(rows[(error.position or 1) - 1], error.cause) for error in trial.replayed.refusals}
-            totals = {(key, level): totals for level, totals in trial.totals().items()}
-            findings.add(Findings(totals, answered=trial.replayed.answers["status"].count()))
-            if key in self.kept and self.folder:
-                intervals = attach(own, trial.added_columns(model for model, _ in self.trials))
-                by_range = parcels(intervals, rows.to_numpy() // self.range_rows)
-                named = {(key, number): parcel for number, parcel in by_range.items()}
-                findings.intervals.append(store(named, self.folder))
-        findings.refuse(refusals)
+        try:
+            for trial in self.comparison.trials(table, progress, 1, engines):
+                key = trial.model, trial.method
+                refusals |= {
+                    (rows[(error.position or 1) - 1], error.cause) for error in trial.replayed.refusals
+                }
+                totals = {(key, level): totals for level, totals in trial.totals().items()}
+                subtotal.add(Subtotal(totals, answered=trial.replayed.answers["status"].count()))
+                if key in self.kept and self.folder:
+                    by_range = to_blocks(
+                        attach(own, trial.added_columns()), rows.to_numpy() // self.range_rows
+                    )
+                    named = {(key, number): block for number, block in by_range.items()}
+                    subtotal.intervals.append(store(named, self.folder))
+                if engines is None:
+                    self._save(key, trial.engine, subtotal)
+        except ClashError as error:
+            one, other = (rows[row - 1] + 1 for row in error.rows)
+            raise ClashError((one, other), error.args[1], 1) from None
+        subtotal.refuse(refusals)
         if "series" in table.columns:
-            findings.sizes.append(table["series"].value_counts())
+            subtotal.sizes.append(table["series"].value_counts())

@@ -1,4 +1,4 @@
-"""What the piles left on disk, put together as one file of intervals and one of state."""
+"""What the buckets left on disk, put together as one file of intervals and one of state."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,23 +8,22 @@ import numpy as np
 import polars as pl
 
 from streamcp.state import decode_state, encode_state, replace_file
-from streamcp.tables import floats
 from streamcp_connectors.files.writing import write_blocks
-from streamcp_connectors.large.spill import ROW, Piece, Pile, ranges
+from streamcp_connectors.large.spill import ROW, Bucket, StoredBlock, ranges
 
 
-def write_intervals(piles: Sequence[Pile], most_rows: int, path: Path) -> None:
-    """Each pile is a range of the input's rows, in no order."""
+def write_intervals(buckets: Sequence[Bucket], most_rows: int, path: Path) -> None:
+    """Each bucket is a range of the input's rows, in no order."""
 
     def blocks() -> Iterator[pl.DataFrame]:
-        for pile in piles:
-            for block in ranges(pile, lambda rows: floats(rows[ROW]), most_rows):
+        for bucket in buckets:
+            for block in ranges(bucket, lambda rows: rows[ROW].cast(pl.Float64).to_numpy(), most_rows):
                 yield block.sort(ROW).drop(ROW)
 
-    write_blocks(blocks(), sum(pile.rows for pile in piles), path)
+    write_blocks(blocks(), sum(bucket.rows for bucket in buckets), path)
 
 
-def write_state(states: Sequence[Piece], path: Path) -> None:
+def write_state(states: Sequence[StoredBlock], path: Path) -> None:
     """The states of engines that hold different series, read one at a time."""
     headers: list[dict[str, Any]] = [decode_state(state.content())[0] for state in states]
     header = headers[0] | {

@@ -1,4 +1,4 @@
-"""Rows sorted into piles and tables that hold whole series."""
+"""Rows sorted into buckets and tables that hold whole series."""
 
 from collections.abc import Iterator
 from zlib import crc32
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamcp.tables import Ints, distinct
-from streamcp_connectors.large.spill import Parcel, Pile, parcels, scratch_folder
+from streamcp_connectors.large.spill import Block, Bucket, scratch_folder, to_blocks
 
 MOST_SERIES = 2_000  # in one engine, since each may hold 100 KB
 
@@ -28,15 +28,15 @@ def name_hashes(names: pl.Series) -> Ints:
     return (checksums * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)).astype(np.int64)
 
 
-def pile_numbers(frame: pl.DataFrame, count: int) -> Ints:
+def bucket_numbers(frame: pl.DataFrame, count: int) -> Ints:
     codes, names = distinct(series_names(frame))
     return (name_hashes(pl.Series(names, dtype=pl.String)) % count)[codes]
 
 
-def whole_series(pile: Pile, most_rows: int) -> Iterator[pl.DataFrame | Pile]:
-    """Tables of whole series. A series of more than `most_rows` rows stays on disk, as a pile of its own."""
-    if pile.rows <= most_rows:
-        table = pile.read()
+def whole_series(bucket: Bucket, most_rows: int) -> Iterator[pl.DataFrame | Bucket]:
+    """Tables of whole series. One of more than `most_rows` rows stays on disk, as a bucket of its own."""
+    if bucket.rows <= most_rows:
+        table = bucket.read()
         names = series_names(table)
         if names.n_unique() <= MOST_SERIES:
             yield table
@@ -45,18 +45,18 @@ def whole_series(pile: Pile, most_rows: int) -> Iterator[pl.DataFrame | Pile]:
                 "\n", include_key=False
             )
         return
-    sizes = pl.concat(series_names(batch).value_counts() for batch in pile.batches(most_rows))
+    sizes = pl.concat(series_names(batch).value_counts() for batch in bucket.batches(most_rows))
     sizes = sizes.group_by("series").agg(pl.col("count").cast(pl.Int64).sum()).sort("series")
     if sizes.height == 1:
-        yield pile
+        yield bucket
         return
     numbers = _packed(sizes["count"].to_list(), most_rows)
 
-    def divide(batch: pl.DataFrame) -> dict[int, Parcel]:
-        return parcels(batch, series_names(batch).replace_strict(sizes["series"], numbers).to_numpy())
+    def divide(batch: pl.DataFrame) -> dict[int, Block]:
+        return to_blocks(batch, series_names(batch).replace_strict(sizes["series"], numbers).to_numpy())
 
     with scratch_folder() as folder:
-        for part in pile.split(divide, most_rows, folder):
+        for part in bucket.split(divide, most_rows, folder):
             yield from whole_series(part, most_rows)
 
 

@@ -11,11 +11,19 @@ from typing import Any, Protocol, TypeVar
 import polars as pl
 
 from streamcp.backtesting import Progress
-from streamcp_connectors.large.replaying import Findings, Replay
-from streamcp_connectors.large.spill import MOST_PILES, Parcel, Piece, Pile, gather, scratch_folder, store
+from streamcp_connectors.large.replaying import Replay, Subtotal
+from streamcp_connectors.large.spill import (
+    MOST_BUCKETS,
+    Block,
+    Bucket,
+    StoredBlock,
+    gather,
+    scratch_folder,
+    store,
+)
 
 Result = TypeVar("Result")
-Spread = Callable[[Any], tuple[dict[int, Parcel], Findings]]  # from a chunk to its parcel for each pile
+Spread = Callable[[Any], tuple[dict[int, Block], Subtotal]]  # from a chunk to its block for each bucket
 
 ROWS_IN_MEMORY = 4_000_000  # over all threads
 MOST_ROWS, FEWEST_ROWS = 1_000_000, 125_000  # for one
@@ -24,7 +32,7 @@ MOST_ROWS, FEWEST_ROWS = 1_000_000, 125_000  # for one
 class Workers(Protocol):
     count: int
     most_rows: int  # that one of them holds at a time
-    most_piles: int
+    most_buckets: int
 
     def folder(self, destination: Path) -> AbstractContextManager[Path]:
         """A temporary folder that all can write to, for results on their way to `destination`."""
@@ -34,18 +42,18 @@ class Workers(Protocol):
     def map(self, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]: ...
 
     def replay(
-        self, chunks: Sequence[Any], spread: Spread, piles: int, replay: Replay, progress: Progress
-    ) -> Findings:
-        """Spread every chunk over the piles, then replay each pile."""
+        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Replay, progress: Progress
+    ) -> Subtotal:
+        """Spread every chunk over the buckets, then replay each bucket."""
 
 
 class Threads:
-    """The engine, NumPy and polars all release the GIL. Piles lie in the system's temporary folder."""
+    """The engine, NumPy and polars all release the GIL. Buckets lie in the system's temporary folder."""
 
     def __init__(self, count: int | None = None, most_rows: int | None = None) -> None:
         self.count = count or pl.thread_pool_size()
         self.most_rows = most_rows or min(max(ROWS_IN_MEMORY // self.count, FEWEST_ROWS), MOST_ROWS)
-        self.most_piles = max(MOST_PILES, 4 * self.count)
+        self.most_buckets = max(MOST_BUCKETS, 4 * self.count)
         self._stopping = threading.Event()
 
     def folder(self, destination: Path) -> AbstractContextManager[Path]:
@@ -67,8 +75,8 @@ class Threads:
         return [future.result() for future in futures]
 
     def replay(
-        self, chunks: Sequence[Any], spread: Spread, piles: int, replay: Replay, progress: Progress
-    ) -> Findings:
+        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Replay, progress: Progress
+    ) -> Subtotal:
         def advance(rows: int) -> None:
             if self._stopping.is_set():
                 raise CancelledError
@@ -77,13 +85,13 @@ class Threads:
 
         with scratch_folder() as folder:
 
-            def spill(chunk: Any) -> tuple[dict[int, Piece], Findings]:
-                parcels, findings = spread(chunk)
-                return store(parcels, folder), findings
+            def spill(chunk: Any) -> tuple[dict[int, StoredBlock], Subtotal]:
+                blocks, subtotal = spread(chunk)
+                return store(blocks, folder), subtotal
 
             stored, unread = zip(*self.map(spill, chunks), strict=True)
-            largest_first = sorted(gather(stored).values(), key=lambda pile: -pile.rows)
+            largest_first = sorted(gather(stored).values(), key=lambda bucket: -bucket.rows)
             replayed = self.map(
-                lambda pile: replay(Pile(pile.pieces, lambda: advance(0)), advance), largest_first
+                lambda bucket: replay(Bucket(bucket.blocks, lambda: advance(0)), advance), largest_first
             )
-            return reduce(Findings.add, [*unread, *replayed], Findings())
+            return reduce(Subtotal.add, [*unread, *replayed], Subtotal())

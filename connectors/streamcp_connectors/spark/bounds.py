@@ -1,6 +1,7 @@
 """From a Spark frame of history to a Spark frame of bounds."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,10 +18,9 @@ from pyspark.sql.types import (
     StructType,
 )
 
-from streamcp.backtesting import settings_by_method
-from streamcp.errors import SettingsError, TableError
-from streamcp.tables import refuse_misspelt
-from streamcp_connectors.spark.partition import KEY, PartitionReplay
+from streamcp.backtesting import Comparison
+from streamcp.errors import TableError
+from streamcp_connectors.spark.partition import KEY, PartitionReplay, by_batch
 
 _TYPES = {
     pa.float64(): DoubleType(),
@@ -47,18 +47,14 @@ def backtest(
     `order_by` gives one where it matters: without a time column, and for local times that occur twice.
     """
     order = [order_by] if isinstance(order_by, Column | str) else list(order_by)
-    models = [forecasts] if isinstance(forecasts, str) else list(forecasts)
-    if not models:
-        raise SettingsError("name at least one forecast column")
-    refuse_misspelt(frame.columns)
-    if "time" not in frame.columns and not order:
-        raise TableError("a Spark frame has no row order; give it a time column, or name one with order_by")
-    by_method = settings_by_method(settings.pop("methods", method), levels=levels, **settings)
-    replay = PartitionReplay(by_method, models, is_ordered=bool(order))
+    comparison = Comparison.of(settings.pop("methods", method), forecasts, levels=levels, **settings)
+    replay = PartitionReplay(comparison, is_ordered=bool(order))
 
-    _refuse_text(frame, models)
+    _refuse_text(frame, comparison.models)
     # No rows are needed to check the other columns and the settings, and to learn what is added.
     added = next(replay.added_columns(frame.limit(0).toArrow())).schema
+    if "time" not in frame.columns and not order:
+        raise TableError("a Spark frame has no row order; give it a time column, or name one with order_by")
     replaced = {name.lower() for name in added.names}  # Spark's names ignore case.
     own = [field for field in frame.schema if field.name.lower() not in replaced]
     schema = StructType([*own, *(StructField(field.name, _TYPES[field.type]) for field in added)])
@@ -67,14 +63,10 @@ def backtest(
     keyed = frame.withColumns({KEY: _series_key(frame), **ranks})
     spread = keyed.repartition(partitions, KEY) if partitions else keyed.repartition(KEY)
     grouped = spread.sortWithinPartitions(KEY, *ranks).drop(*ranks)
-    names, kept = grouped.columns, [field.name for field in own]
-    # Columns travel under numbers, since mapInArrow cannot take a name with a point in it.
-    return grouped.toDF(*(f"_{place}" for place in range(len(names)))).mapInArrow(
-        lambda batches: replay((batch.rename_columns(names) for batch in batches), kept), schema
-    )
+    return by_batch(grouped, partial(replay, own=[field.name for field in own]), schema)
 
 
-def _refuse_text(frame: DataFrame, models: list[str]) -> None:
+def _refuse_text(frame: DataFrame, models: Sequence[str]) -> None:
     """Spark reads a CSV file as text unless it is told otherwise."""
     kinds = dict(frame.dtypes)
     for name in (*models, "actual") if models[0] in kinds else ():

@@ -17,8 +17,8 @@ from pyspark.errors import PySparkException, PySparkRuntimeError
 
 from streamcp.backtesting import Progress
 from streamcp.errors import SettingsError, StreamcpError
-from streamcp_connectors.large.replaying import Findings, Replay
-from streamcp_connectors.large.spill import Parcel, Pile, scratch_folder, store
+from streamcp_connectors.large.replaying import Replay, Subtotal
+from streamcp_connectors.large.spill import Block, Bucket, scratch_folder, store
 from streamcp_connectors.large.workers import MOST_ROWS, Result, Spread
 
 _ON_THIS_MACHINE = re.compile(r"local\b.*|spark://(127\.0\.0\.1|localhost):\d+")
@@ -26,13 +26,13 @@ _OWN_ERROR = re.compile(r"streamcp error ([0-9a-f]+)")
 
 
 class Cluster:
-    """Tasks read the input and write the results themselves. The piles travel through Spark's shuffle."""
+    """Tasks read the input and write the results themselves. The buckets travel through Spark's shuffle."""
 
     def __init__(self, context: SparkContext, most_rows: int = MOST_ROWS) -> None:
         self._context = context
         self.count = context.defaultParallelism
         self.most_rows = most_rows
-        self.most_piles = max(4 * self.count, 256)  # Executors may still be joining.
+        self.most_buckets = max(4 * self.count, 256)  # Executors may still be joining.
 
     def folder(self, destination: Path) -> AbstractContextManager[Path]:
         return scratch_folder(destination.parent)
@@ -48,35 +48,35 @@ class Cluster:
             return self._context.parallelize(items, len(items)).map(partial(_guarded, work)).collect()
 
     def replay(
-        self, chunks: Sequence[Any], spread: Spread, piles: int, replay: Replay, progress: Progress
-    ) -> Findings:
-        def send(chunk: Any) -> list[tuple[int, Parcel | Findings]]:
-            parcels, unread = _guarded(spread, chunk)
-            return [*parcels.items(), (min(parcels, default=0), unread)]
+        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Replay, progress: Progress
+    ) -> Subtotal:
+        def send(chunk: Any) -> list[tuple[int, Block | Subtotal]]:
+            blocks, unread = _guarded(spread, chunk)
+            return [*blocks.items(), (min(blocks, default=0), unread)]
 
-        def receive(items: Iterable[tuple[int, Parcel | Findings]]) -> list[Findings]:
+        def receive(items: Iterable[tuple[int, Block | Subtotal]]) -> list[Subtotal]:
             return [_guarded(partial(_replay_received, replay), (item for _, item in items))]
 
         with _plain_errors():
             sent = self._context.parallelize(chunks, len(chunks)).flatMap(send)
-            findings = sent.partitionBy(piles, int).mapPartitions(receive).fold(Findings(), Findings.add)
-        for warning in findings.warnings:
+            subtotal = sent.partitionBy(buckets, int).mapPartitions(receive).fold(Subtotal(), Subtotal.add)
+        for warning in subtotal.warnings:
             warnings.warn(warning, stacklevel=2)
-        return findings
+        return subtotal
 
 
-def _replay_received(replay: Replay, items: Iterable[Parcel | Findings]) -> Findings:
-    findings, pile = Findings(), Pile()
+def _replay_received(replay: Replay, items: Iterable[Block | Subtotal]) -> Subtotal:
+    subtotal, bucket = Subtotal(), Bucket()
     with scratch_folder() as folder, warnings.catch_warnings(record=True) as caught:
         for item in items:
-            if isinstance(item, Findings):
-                findings.add(item)
+            if isinstance(item, Subtotal):
+                subtotal.add(item)
             else:
-                pile.pieces += store({0: item}, folder).values()
-        if pile.pieces:
-            findings.add(replay(pile))
-    findings.warnings += [item.message for item in caught[:1] if isinstance(item.message, Warning)]
-    return findings
+                bucket.blocks += store({0: item}, folder).values()
+        if bucket.blocks:
+            subtotal.add(replay(bucket))
+    subtotal.warnings += [item.message for item in caught[:1] if isinstance(item.message, Warning)]
+    return subtotal
 
 
 def _guarded(work: Callable[[Any], Result], item: Any) -> Result:

@@ -1,18 +1,17 @@
 """What a Spark task does with its partition: Arrow batches to the engine, many series to a call."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 
-from streamcp import Engine
-from streamcp.backtesting import Trial, trained_spans
+from streamcp.backtesting import Comparison, Trial
 from streamcp.errors import ClashError, TableError
-from streamcp.settings import Settings
-from streamcp.tables import PLACED, Refusals, instants, is_input, read_moments, to_polars
-from streamcp_connectors.files.combining import IDENTITY
+from streamcp.tables import as_partition, of_series, to_polars
 from streamcp_connectors.large.series import MOST_SERIES
 
 KEY = "_streamcp_key"
@@ -23,8 +22,7 @@ BATCH_ROWS = 50_000
 
 @dataclass(frozen=True)
 class PartitionReplay:
-    by_method: dict[str, Settings]
-    models: list[str]
+    comparison: Comparison
     is_ordered: bool  # whether the rows of a series come in an order that the user gave
 
     def __call__(self, batches: Iterable[pa.RecordBatch], own: list[str]) -> Iterator[pa.RecordBatch]:
@@ -35,59 +33,17 @@ class PartitionReplay:
 
     def added_columns(self, arrow: pa.Table) -> Iterator[pa.Table]:
         """For each forecast column and method."""
-        table = self._inputs(arrow)
-        if not self.is_ordered:
-            self._refuse_order_dependence(table)
-        if "time" in table.columns and not table["time"].count() and table.height:
-            # These rows lack their times, which is not the same as a table that has none.
-            table = table.with_columns(pl.lit(None, pl.Float64).alias(PLACED["time"]))
-        trained = trained_spans(self.by_method.values())
-        for model in self.models:
-            for settings in self.by_method.values():
-                try:
-                    trial = Trial.of_table(model, Engine.from_settings(settings), table, threads=1)
-                except ClashError as error:
-                    clash = ClashError(error.rows, error.args[1], 1)
-                    raise TableError(
-                        f"two rows{_of_series(table, error.rows[0] - 1)} {clash.cause}"
-                    ) from None
-                yield _as_arrow(self._added(trial.leave_out(trained)))
-
-    def _inputs(self, arrow: pa.Table) -> pl.DataFrame:
-        """Spark labels instants with the session's time zone, which must have no say."""
-        fields = [
-            field.with_type(pa.timestamp("us", "UTC")) if getattr(field.type, "tz", None) else field
-            for field in arrow.schema
-            if is_input(field.name) or field.name in self.models
-        ]
-        schema = pa.schema(fields)
-        return to_polars(arrow.select(schema.names).cast(schema) if fields else arrow, also=self.models)
-
-    def _refuse_order_dependence(self, table: pl.DataFrame) -> None:
-        settings, remedy = next(iter(self.by_method.values())), "name a column that orders them with order_by"
-        for name in PLACED:
-            if settings.timezone and name in table.columns and table[name].count():
-                moments = read_moments(table[name], settings, Refusals())
-                twice = np.any(moments.naive) and np.less(*instants(moments, settings.timezone))
-                for row in np.flatnonzero(twice)[:1].tolist():
-                    raise TableError(
-                        f"{name} {table[name][row]} occurs twice in {settings.timezone}, and only the "
-                        f"order of the rows{_of_series(table, row)} tells which is meant; {remedy}"
-                    )
-        values = [name for name in table.columns if name in (*IDENTITY, *self.models, "actual")]
-        if (
-            len(values) < table.width
-            and (repeats := table.filter(table.select(values).is_duplicated())).height
-        ):
-            first = repeats.unique()
-            for row in first.select(values).is_duplicated().arg_true()[:1]:
-                raise TableError(
-                    f"rows{_of_series(first, row)} repeat a forecast with other inputs, and the first would "
-                    f"count; {remedy}"
-                )
+        settings, models = self.comparison.settings, self.comparison.models
+        table = as_partition(to_polars(arrow, also=models), settings, models, self.is_ordered)
+        try:
+            for trial in self.comparison.trials(table, threads=1):
+                yield _as_arrow(self._added(trial))
+        except ClashError as error:
+            clash = ClashError(error.rows, error.args[1], 1)
+            raise TableError(f"two rows{of_series(table, error.rows[0] - 1)} {clash.cause}") from None
 
     def _added(self, trial: Trial) -> pl.DataFrame:
-        added, refusals = trial.added_columns(self.models), trial.replayed.refusals
+        added, refusals = trial.added_columns(), trial.replayed.refusals
         if "model" in added.columns and trial.model == "forecast" and not trial.is_sets:
             added = added.insert_column(0, trial.replayed.rows["forecast"])  # as for its rivals
         causes = pl.Series("refusal", dtype=pl.String).clear(added.height)
@@ -98,6 +54,18 @@ class PartitionReplay:
         hits = [trial.rows[f"hit_{name}"] for name in trial.engine.settings.level_names if trial.is_sets]
         actual = pl.when("scored").then(trial.replayed.rows["actual"]).alias(SCORED_ACTUAL)
         return added.with_columns(*hits, actual, causes)
+
+
+def by_batch(
+    frame: DataFrame,
+    work: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]],
+    schema: StructType | str,
+) -> DataFrame:
+    """`mapInArrow`, which itself cannot take a column with a point in its name."""
+    names = frame.columns
+    return frame.toDF(*(f"_{place}" for place in range(len(names)))).mapInArrow(
+        lambda batches: work(batch.rename_columns(names) for batch in batches), schema
+    )
 
 
 def whole_series(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -118,10 +86,6 @@ def whole_series(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         rows += len(batch) - taken
     if held:
         yield pa.Table.from_batches(held)
-
-
-def _of_series(table: pl.DataFrame, row: int) -> str:
-    return f" of series {table['series'][row]!r}" if "series" in table.columns else ""
 
 
 def _as_arrow(frame: pl.DataFrame) -> pa.Table:

@@ -1,25 +1,27 @@
 """A backtest's summary as a Spark aggregation."""
 
+import pickle
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
-import narwhals as nw
-from pyspark.sql import Column, DataFrame
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, LongType, StructField, StructType
 
-from streamcp.backtesting import Totals, terms
+from streamcp.backtesting import Totals, summary_frame, totals_of
 from streamcp.errors import TableError
 from streamcp.settings import tidy_level
-from streamcp_connectors.spark.partition import SCORED_ACTUAL
+from streamcp.tables import distinct
+from streamcp_connectors.spark.partition import SCORED_ACTUAL, by_batch
 
 _BOUND = re.compile(r"(lower|upper|set)_[0-9.]+")
-_COUNTS = ("hits", "bounded", "with_winkler")
-_SUMS = ("width", "winkler")
 
 
 def summary(bounds: DataFrame, by: Sequence[str] | str = ()) -> DataFrame:
@@ -28,76 +30,53 @@ def summary(bounds: DataFrame, by: Sequence[str] | str = ()) -> DataFrame:
     `bounds` is what `backtest` returned, or any of its rows. This runs the aggregation. Only its sums reach
     the driver, a few for each row of the result.
     """
-    sets, levels = _levels(bounds)
+    answers = _answers(bounds)
+    levels = sorted({tidy_level(float(name.split("_")[1])) for name in answers if _BOUND.fullmatch(name)})
     names = [*([by] if isinstance(by, str) else by), *(n for n in ("model", "method") if n in bounds.columns)]
     names = list(dict.fromkeys(names))
     rows = bounds.select(
         F.struct(*names).alias("names"),
-        "scored",
-        "status",
+        F.to_json(F.struct(*names)).alias("key"),
         F.col(SCORED_ACTUAL).alias("actual"),
-        *(column for place, level in enumerate(levels) for column in _answers(level, place, sets)),
+        *(f"`{name}`" for name in answers),
     )
-    added = {
-        f"{name}_{place}": term
-        for place, level in enumerate(levels)
-        for name, term in terms(level, str(place), sets).items()
-    }
-    rows = nw.from_native(rows).select("names", "scored", **added).to_native()
-    each_level = [
-        F.struct(
-            F.lit(place).alias("place"),
-            *(F.when(F.col("scored"), F.col(f"{name}_{place}")).alias(name) for name in (*_COUNTS, *_SUMS)),
-        )
-        for place in range(len(levels))
-    ]
-    sums = (
-        rows.select("names", "scored", F.inline(F.array(*each_level)))
-        .withColumns({f"{name}_shift": _shift(F.col(name)) for name in _SUMS})
-        .groupBy("names", "place", *(f"{name}_shift" for name in _SUMS))
-        .agg(
-            *(F.count_if(name).alias(name) for name in ("scored", *_COUNTS)),
-            *(F.sum(_shifted(F.col(name), F.col(f"{name}_shift"))).alias(name) for name in _SUMS),
-        )
-    )
+    groups: dict[str, tuple[Any, ...]] = {}
+    totals: defaultdict[tuple[str, float], Totals] = defaultdict(Totals)
+    for (content,) in by_batch(rows, partial(_add_up, levels), "sums binary").collect():
+        own_groups, own_totals = pickle.loads(content)
+        groups |= own_groups
+        for key, more in own_totals.items():
+            totals[key] += more
 
-    totals: defaultdict[tuple[Any, int], Totals] = defaultdict(Totals)
-    for row in sums.collect():
-        exact = {name: int(row[name] or 0) / Fraction(2) ** row[f"{name}_shift"] for name in _SUMS}
-        totals[row["names"], row["place"]] += Totals(
-            **{name: row[name] for name in ("scored", *_COUNTS)} | exact
-        )
-    means = [(*key, float(levels[place]), *total.means().values()) for (key, place), total in totals.items()]
-    figures = [
-        StructField(name, LongType() if name == "scored" else DoubleType())
-        for name in ("level", *Totals().means())
+    figures = summary_frame(({}, level, total) for (_, level), total in totals.items())
+    figures = figures.cast({"level": pl.Float64})
+    means = [(*groups[key], *row) for (key, _), row in zip(totals, figures.rows(), strict=True)]
+    kinds = [
+        StructField(name, LongType() if kind == pl.Int64 else DoubleType())
+        for name, kind in figures.schema.items()
     ]
-    schema = StructType([*bounds.select(*names).schema, *figures])
+    schema = StructType([*bounds.select(*names).schema, *kinds])
     return bounds.sparkSession.createDataFrame(means, schema).orderBy(*names, "level")
 
 
-def _levels(bounds: DataFrame) -> tuple[bool, list[float]]:
-    """Whether the answers are label sets, and their levels. Their columns stand right before `n`."""
+def _add_up(levels: list[float], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """One partition's groups and their totals, as one cell."""
+    groups: dict[str, tuple[Any, ...]] = {}
+    totals: defaultdict[tuple[str, float], Totals] = defaultdict(Totals)
+    for batch in filter(len, batches):
+        rows = pl.DataFrame(batch.drop_columns("names"))
+        codes, keys = distinct(rows["key"])
+        first = batch["names"].take(np.unique(codes, return_index=True)[1]).to_pylist()
+        for key, names, by_level in zip(keys, first, totals_of(rows, levels, codes), strict=True):
+            groups[key] = tuple(names.values())
+            for level, more in by_level.items():
+                totals[key, level] += more
+    yield pa.record_batch({"sums": [pickle.dumps((groups, totals))]})
+
+
+def _answers(bounds: DataFrame) -> list[str]:
+    """The columns that the backtest added: the bounds or sets, which stand right before `n`, and the rest."""
     if not {"n", "scored", SCORED_ACTUAL} <= set(bounds.columns):
         raise TableError("summary takes the frame that backtest returned, with all the columns that it added")
-    answers = takewhile(_BOUND.fullmatch, reversed(bounds.columns[: bounds.columns.index("n")]))
-    found = [name.split("_") for name in answers]
-    return found[0][0] == "set", sorted({tidy_level(float(level)) for _, level in found})
-
-
-def _answers(level: float, place: int, sets: bool) -> list[Column]:
-    """A level's columns, renamed since Spark reads the point in lower_97.5 as a path."""
-    if sets:
-        size = F.size(f"`set_{level}`").cast("double")
-        return [F.col(f"`hit_{level}`").alias(f"hit_{place}"), size.alias(f"size_{place}")]
-    return [F.col(f"`{side}_{level}`").alias(f"{side}_{place}") for side in ("lower", "upper")]
-
-
-def _shift(value: Column) -> Column:
-    """A power of two that makes the value a whole number below 2^63. Those add up exactly, in any order."""
-    return F.coalesce(54 - 8 * F.floor(F.log2(F.abs(value)) / 8), F.lit(0))
-
-
-def _shifted(value: Column, shift: Column) -> Column:
-    half = F.pow(F.lit(2.0), shift / 2)  # The whole power could overflow.
-    return (value * half * half).cast("long").cast("decimal(19,0)")
+    middle, end = bounds.columns.index("n"), bounds.columns.index(SCORED_ACTUAL)
+    return [*takewhile(_BOUND.fullmatch, reversed(bounds.columns[:middle])), *bounds.columns[middle:end]]

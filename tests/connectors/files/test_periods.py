@@ -3,6 +3,12 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
+from streamcp_connectors.files.backtesting import backtest_loaded
+
+
+def replayed(loaded):
+    return backtest_loaded(loaded, ["split"]).trials[0].rows
+
 
 def table(header, *rows):
     return f"{header},forecast,actual\n" + "".join(f"{row},1,2\n" for row in rows)
@@ -38,19 +44,19 @@ def test_market_periods_run_through_the_day_when_the_clocks_go_back(read, count,
 @pytest.mark.parametrize("lead", ["30h", "+30 hours", "1 days 06:00:00", "P1DT6H", "1800min"])
 def test_a_duration_as_the_horizon_gives_the_issue_time(read, lead):
     loaded = read(table("time,lead", f"2024-03-31 12:00,{lead}"), timezone="Europe/Paris")
-    assert loaded.frame["issued"].to_list() == [datetime(2024, 3, 30, 4, tzinfo=UTC)]
+    assert replayed(loaded)["issued"].to_list() == [datetime(2024, 3, 30, 4, tzinfo=UTC)]
 
 
-def test_a_duration_in_parquet(read, tmp_path):
-    row = {"time": [datetime(2024, 3, 2)], "horizon": [timedelta(hours=24)], "forecast": [1], "actual": [2]}
-    pl.DataFrame(row).write_parquet(tmp_path / "a.parquet")
-    frame = read((tmp_path / "a.parquet").read_bytes()).frame
-    assert frame.select("issued", "horizon").row(0) == (datetime(2024, 3, 1), "1d")
+@pytest.mark.parametrize(("lead", "label"), [(timedelta(hours=24), "1d"), (timedelta(minutes=30), "30min")])
+def test_a_duration_in_parquet(read, tmp_path, lead, label):
+    time = datetime(2024, 3, 2, tzinfo=UTC)
+    pl.DataFrame({"time": [time], "horizon": lead, "forecast": 1, "actual": 2}).write_parquet(tmp_path / "a")
+    assert replayed(read((tmp_path / "a").read_bytes()))["issued", "horizon"].row(0) == (time - lead, label)
 
 
-@pytest.mark.parametrize("lead", ["24", "short", "3M", "P3M"])
+@pytest.mark.parametrize("lead", ["short", "3M", "P3M"])
 def test_other_horizons_stay_labels(read, lead):
-    assert "issued" not in read(table("time,lead", f"2024-03-31 12:00,{lead}")).frame.columns
+    assert "issued" not in replayed(read(table("time,lead", f"2024-03-31 12:00,{lead}"))).columns
 
 
 def test_a_horizon_in_words_does_not_hide_that_a_forecast_is_day_ahead(read):

@@ -182,12 +182,12 @@ def test_text_output_is_that_in_memory(out, command):
 def test_the_saved_state_is_that_in_memory(command):
     with_horizons(fleet(6, 80)).write_parquet("in.parquet")
     command("in.parquet", "--state", "whole")
-    command("in.parquet", "--state", "piled", most_rows=200)
-    whole, piled = map(streamcp.Engine.load, ("whole", "piled"))
-    assert sorted(piled.series) == sorted(whole.series)
-    assert piled.counts == whole.counts
+    command("in.parquet", "--state", "spilled", most_rows=200)
+    whole, spilled = map(streamcp.Engine.load, ("whole", "spilled"))
+    assert sorted(spilled.series) == sorted(whole.series)
+    assert spilled.counts == whole.counts
     later = with_horizons(fleet(6, 120)).filter(pl.col("time") > fleet(1, 80)["time"].max())
-    assert piled.process(later).equals(whole.process(later))
+    assert spilled.process(later).equals(whole.process(later))
 
 
 @pytest.mark.parametrize(

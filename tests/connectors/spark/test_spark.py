@@ -17,6 +17,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import streamcp
+from streamcp.backtesting import Comparison
 from streamcp.errors import SettingsError, TableError
 from streamcp_connectors import spark
 from streamcp_connectors.cli.main import main
@@ -150,9 +151,7 @@ def test_wrong_columns_and_settings_fail_before_any_job(on_spark):
 )
 def test_rows_that_contradict_each_other_are_refused(change, message):
     rows = fleet(1, 5).with_columns(x_a=0.0)
-    replay = partition.PartitionReplay(
-        {"aci": streamcp.Engine("aci").settings}, ["forecast"], is_ordered=False
-    )
+    replay = partition.PartitionReplay(Comparison.of("aci", "forecast"), is_ordered=False)
     with pytest.raises(TableError, match=message):
         next(replay.added_columns(pl.concat([rows, rows[0].with_columns(**change)]).to_arrow()))
 
