@@ -1,6 +1,8 @@
 """How often the monitor raises a flag on real streams, and how soon it notices a change.
 
-python benchmarks/drift.py STREAMS_DIR [--method NAME] [--threshold C]
+python benchmarks/drift.py STREAMS_DIR... [--method NAME] [--threshold C]
+
+Exits with 1 if the alarm misses a target.
 """
 
 import argparse
@@ -14,8 +16,11 @@ import streamcp
 
 WIND, WIND_CHANGE = "wind_spain_dayahead", datetime(2018, 2, 13)
 AROUND = 500  # Outcomes on each side of an alarm's cause, to say how the errors changed.
-LEAD_UP = 200
-CHANGES_AT, PATIENCE, FACTORS = (3000, 5500, 8000), 1000, (2, 3, 5, 10)
+LEAD_UP = 100
+SOON = 200
+LEAST_CAUGHT_SOON = {2: 0.4, 3: 0.8}
+MOST_ALARMS_A_YEAR = 0.5
+CHANGES_AT, PATIENCE, FACTORS = (3000, 5500, 8000), 1000, (1 / 3, 2, 3, 10)
 
 
 def monitored(frame: pl.DataFrame, **settings) -> pl.DataFrame:
@@ -36,7 +41,7 @@ def error_ratios(series: pl.DataFrame) -> list[float]:
     ]
 
 
-def print_real(streams: dict[str, pl.DataFrame], **settings) -> None:
+def print_real(streams: dict[str, pl.DataFrame], **settings) -> bool:
     print("| Stream | Outcomes | Series-years | Anomalies | Drift alarms | Error ratio at each alarm |")
     print("| --- | ---: | ---: | ---: | ---: | --- |")
     totals, notes = np.zeros(4), []
@@ -58,6 +63,7 @@ def print_real(streams: dict[str, pl.DataFrame], **settings) -> None:
             ] or ["The wind change raised no alarm."]
     print_counts("All", totals, "")
     print("", *notes, sep="\n")
+    return totals[3] / totals[1] <= MOST_ALARMS_A_YEAR
 
 
 def print_counts(name: str, counts: np.ndarray, ratios: str) -> None:
@@ -77,18 +83,22 @@ def delay_after_change(series: pl.DataFrame, start: int, factor: float, **settin
     return rows[0] + 1 if len(rows) else np.nan
 
 
-def print_injected(streams: dict[str, pl.DataFrame], **settings) -> None:
+def print_injected(streams: dict[str, pl.DataFrame], **settings) -> bool:
     parts = [part for frame in streams.values() for part in frame.drop_nulls("actual").partition_by("series")]
     long = [part for part in parts if part.height >= max(CHANGES_AT) + PATIENCE]
-    print(f"\n| Errors multiplied by | Alarm within {PATIENCE:,} outcomes | Median delay, outcomes |")
-    print("| ---: | ---: | ---: |")
+    print(f"\n| Errors multiplied by | Alarm within {SOON} outcomes | Within {PATIENCE:,} | Median delay |")
+    print("| ---: | ---: | ---: | ---: |")
+    met = True
     for factor in FACTORS:
         delays = [
             delay_after_change(part, start, factor, **settings) for part in long for start in CHANGES_AT
         ]
         caught = [delay for delay in delays if not np.isnan(delay)]
         median = f"{np.median(caught):.0f}" if caught else ""
-        print(f"| {factor} | {len(caught)} of {len(delays)} | {median} |")
+        soon = sum(delay <= SOON for delay in caught)
+        print(f"| {factor:.2g} | {soon} of {len(delays)} | {len(caught)} | {median} |")
+        met &= soon >= LEAST_CAUGHT_SOON.get(factor, 0) * len(delays)
+    return met
 
 
 def print_calm(series_count: int = 200, length: int = 5000, **settings) -> None:
@@ -106,17 +116,22 @@ def print_calm(series_count: int = 200, length: int = 5000, **settings) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("streams", type=Path)
-    parser.add_argument("--method", default="auto")
+    parser.add_argument("streams", type=Path, nargs="+")
+    parser.add_argument("--method", default="split")
     parser.add_argument("--threshold", type=float)
     arguments = parser.parse_args()
     settings = {"method": arguments.method, "drift_threshold": arguments.threshold}
-    streams = {path.stem: pl.read_parquet(path) for path in sorted(arguments.streams.glob("*.parquet"))}
+    streams = {
+        path.stem: pl.read_parquet(path).select(pl.col("^(series|time|issued|forecast|actual)$"))
+        for folder in arguments.streams
+        for path in sorted(folder.glob("*.parquet"))
+    }
     if not streams:
-        parser.error(f"no Parquet files in {arguments.streams}")
-    print_real(streams, **settings)
-    print_injected(streams, **settings)
+        parser.error(f"no Parquet files in {arguments.streams[0]}")
+    met = [print_real(streams, **settings), print_injected(streams, **settings)]
     print_calm(**settings)
+    if not all(met):
+        raise SystemExit("The alarm missed a target.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from streamcp.jit.nodes import child, ensure
 from streamcp.kernels.p_values import plain_p_value
 from streamcp.kernels.window import window_push
 from streamcp.methods.base.interface import Call, Verdict
-from streamcp.monitor.drift import BANDS, DRIFT_WORDS, has_drifted
+from streamcp.monitor.drift import DRIFT_LINKS, DRIFT_WORDS, has_drifted
 
 _SCORES, _DRIFT, _LINKS = range(3)
 _LEAST_WINDOW = 1000  # A short calibration window must not rule out small p-values.
@@ -25,5 +25,5 @@ def watch(verdict: Verdict) -> None:
         verdict.p_value = plain_p_value(child(node, _SCORES), call.score)
         window_push(node, _SCORES, max(call.window, _LEAST_WINDOW), call.score)
     verdict.anomaly = verdict.p_value <= verdict.anomaly_rate
-    drift = ensure(node, _DRIFT, DRIFT_WORDS, BANDS)
+    drift = ensure(node, _DRIFT, DRIFT_WORDS, DRIFT_LINKS)
     verdict.drift = has_drifted(drift, call, bool(verdict.is_set), verdict.drift_threshold)

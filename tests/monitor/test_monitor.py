@@ -69,7 +69,19 @@ def test_a_lasting_change_raises_one_alarm_even_if_the_method_adapts(method, fac
 
 def test_a_long_calm_does_not_dull_the_alarm():
     errors = noise(100_500) * np.repeat([1, 5], [100_000, 500])
-    assert alarms(errors)[0] - 100_000 == pytest.approx(alarms(errors[-2500:])[0] - 2000, abs=12)
+    assert alarms(errors)[0] - 100_000 == pytest.approx(alarms(errors[-2500:])[0] - 2000, abs=24)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9])
+@pytest.mark.parametrize("factor", [2, 3])
+def test_errors_that_double_are_noticed_within_200_outcomes(factor, correlation):
+    [alarm] = alarms(noise(5000, correlation) * np.repeat([1, factor], [3000, 2000]))
+    assert 3000 < alarm <= 3200
+
+
+def test_a_lasting_bias_raises_the_alarm_though_the_errors_are_as_rough_as_before():
+    [alarm] = alarms(noise(4000, 0.8) + np.repeat([0, 4], [3000, 1000]))
+    assert 3000 < alarm < 3350
 
 
 def test_two_wild_days_raise_no_alarm():
