@@ -14,6 +14,7 @@ WEATHER = {"rain": 0.5, "sun": 0.3, "snow": 0.2}
 OPTIONS = [
     {},
     {"score": "aps"},
+    {"score": "margin"},
     {"per_class": True},
     {"score": "aps", "per_class": True, "never_empty": True},
 ]
@@ -68,6 +69,16 @@ def test_aps_ranks_by_probability_and_then_by_label(count):
     probabilities = np.random.default_rng(count).integers(1, 9, count) / (8 * count)
     order = np.argsort(-probabilities, kind="stable")
     assert scores_of(probabilities, 1.0)[order] == pytest.approx(probabilities[order].cumsum())
+
+
+def test_the_margin_set_holds_the_labels_that_are_close_to_the_likeliest():
+    engine = streamcp.Engine("split", 80, score="margin")
+    engine.feed([{"probabilities": {"rain": 0.375, "sun": 0.625}, "actual": "rain"}] * 9)
+    assert engine.predict(probabilities=WEATHER).sets == {80: ["rain", "sun"]}
+    assert engine.predict(probabilities={"rain": 0.4, "sun": 0.3, "snow": 0.2, "fog": 0.1}).sets == {
+        80: ["rain", "sun", "snow"]
+    }
+    assert engine.predict(probabilities={"rain": 0.02, "sun": 0.01}).sets == {80: ["rain", "sun"]}
 
 
 def test_the_set_holds_the_labels_up_to_the_threshold():

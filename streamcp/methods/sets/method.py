@@ -1,7 +1,8 @@
 """Prediction sets for classification.
 
 A set holds each label whose score is at most the conformal quantile of the true labels' scores. The
-score is 1 − p (`lac`), or the probability of all likelier labels plus a random share of its own (`aps`).
+score is 1 − p (`lac`), the top probability less p (`margin`), or the probability of all likelier labels
+plus a random share of its own (`aps`).
 `per_class` ranks each label among its own past scores. Under `aci` and `auto` the miss rate is steered.
 
 If the examples are exchangeable, `split`'s set holds the true label with probability at least 1 − α,
@@ -48,13 +49,20 @@ from streamcp.methods.sets.pools import (
     pool_withdraw,
     set_thresholds,
 )
-from streamcp.methods.sets.scores import UNLISTED_SCORE, likeliest, score_complement, score_cumulative
+from streamcp.methods.sets.scores import (
+    UNLISTED_SCORE,
+    likeliest,
+    score_complement,
+    score_cumulative,
+    score_margin,
+)
 
-SCORES = ("lac", "aps")
+SCORES = ("lac", "aps", "margin")
+_APS, _MARGIN = SCORES.index("aps"), SCORES.index("margin")
 
 
 class _Options(Struct):
-    cumulative: float
+    score: float  # Its place in SCORES.
     randomized: float
     per_class: float
     never_empty: float
@@ -81,9 +89,11 @@ def _admit(call: Call, label: Label) -> int:
 def issue(call: Call) -> None:
     options, memo = _Options(call.parameters), _Memo(call.memo)
     labels, count, draws = new_labels(call), item_count(call), ints(call.shared)
-    if options.cumulative:
+    if options.score == _APS:
         score_cumulative(call, labels, uniform(draws[0]) if options.randomized else 1.0)
         draws[0] += call.kept
+    elif options.score == _MARGIN:
+        score_margin(call, labels)
     else:
         score_complement(call, labels)
 
@@ -176,7 +186,7 @@ def plan(request: Request) -> Plan:
         learn,
         revise,
         score,
-        parameters=(options["score"] == "aps", *switches),
+        parameters=(SCORES.index(options["score"]), *switches),
         memo_words=_Memo.WORDS,
         has_notes=True,
         cell_words=1,

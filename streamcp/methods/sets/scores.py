@@ -31,6 +31,14 @@ def score_complement(call: Call, labels: Pointer) -> None:
         label_at(labels, index).score = 1 - item_value(call, index)
 
 
+@inlined
+def score_margin(call: Call, labels: Pointer) -> None:
+    """The top probability less the label's, so the likeliest label scores 0."""
+    best = likeliest(call)
+    for index in range(item_count(call)):
+        label_at(labels, index).score = item_value(call, best) - item_value(call, index)
+
+
 @kernel
 def score_cumulative(call: Call, labels: Pointer, share: float) -> None:
     """APS: the probability of all likelier labels, plus `share` of the label's own."""
