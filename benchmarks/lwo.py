@@ -21,6 +21,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from streamcp.lwo import LeaveWindowOut, lag_features
 from streamcp.lwo.refit import refit_residuals
+from streamcp.lwo.window import Window
 
 DOMAINS = {
     "traffic": ("traffic_i94_volume", "traffic_la_speed_panel"),
@@ -97,7 +98,9 @@ def speed_table(streams: Path) -> None:
                 gap = LeaveWindowOut(regressor).fit(X, y).gap_
                 seconds.append(time.process_time() - started)
             started = time.process_time()
-            refit_residuals(regressor, X, y, np.arange(len(y)), gap, n_jobs=1, verbose=0, progress=None)
+            refit_residuals(
+                regressor, X, y, np.arange(len(y)), Window(0, gap), n_jobs=1, verbose=0, progress=None
+            )
             fast, slow = min(seconds), time.process_time() - started
             print(
                 f"| {stream} | {name} | {1000 * fast:.0f} ms | {1000 * slow:,.0f} ms | {slow / fast:.0f}× |"

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamcp.errors import SettingsError, TableError
-from streamcp.lwo.lags import Floats, lag_reach
+from streamcp.lwo.lags import Floats, lag_shifts
 from streamcp.lwo.neighbours import neighbour_residuals
 from streamcp.lwo.refit import Progress, fresh_copy, refit_residuals
 from streamcp.lwo.ridge import ridge_residuals
+from streamcp.lwo.window import Window
 
-PARAMETERS = ("regressor", "gap", "n_jobs", "progress", "verbose", "random_state")
+PARAMETERS = ("regressor", "gap", "horizon", "n_jobs", "progress", "verbose", "random_state")
 LEAST_DEFAULT_GAP = 5
 # Shorter jobs finish before worker processes have started.
 PARALLEL_SECONDS = 3.0
@@ -22,10 +23,11 @@ PARALLEL_SECONDS = 3.0
 class LeaveWindowOut:
     """Prediction intervals for time-ordered rows that spend none of them on calibration.
 
-    Row k is scored by a model fitted without rows k..k+gap, so the model has not seen the rows that follow
-    it, as a real forecast has not. The region is the ball around the full model's prediction whose radius is
-    the conformal quantile of those scores. Coverage is approximate: it needs a stationary series, a model
-    that changes little when a window is removed, and a gap beyond the range of dependence.
+    Row k is scored by a model fitted without rows k − horizon + 1 to k + gap. Like a real forecast, it has
+    seen neither the rows that follow nor the targets that were still unknown when row k was forecast. The
+    region is the ball around the full model's prediction whose radius is the conformal quantile of those
+    scores. Coverage is approximate: it needs a stationary series, a model that changes little when a window
+    is removed, and a gap beyond the range of dependence.
 
     Jiang, Barber, Pananjady and Xie (2026), arXiv:2605.30292.
 
@@ -36,6 +38,8 @@ class LeaveWindowOut:
     gap
         How many following rows are left out with each row; 0 is the jackknife. By default
         max(5, lags + horizon), read from the columns of X that repeat earlier targets.
+    horizon
+        How many rows ahead the target lies. By default the shortest lag among those columns, or 1.
     n_jobs
         Processes for the refits. By default every core, unless they would take only a few seconds.
     progress
@@ -49,8 +53,8 @@ class LeaveWindowOut:
     ----------
     regressor_
         The copy fitted on all rows.
-    gap_
-        The gap that was used.
+    gap_, horizon_
+        The gap and the horizon that were used.
     residuals_, scores_
         Each row's left-out residual, shaped like y, and its Euclidean norm.
     n_refits_
@@ -64,11 +68,14 @@ class LeaveWindowOut:
     1.5
     """
 
+    horizon: int | None = None  # Estimators pickled by 0.1.0 have none of their own.
+
     def __init__(
         self,
         regressor: Any,
         gap: int | None = None,
         *,
+        horizon: int | None = None,
         n_jobs: int | None = None,
         progress: Progress | None = None,
         verbose: int = 0,
@@ -76,6 +83,7 @@ class LeaveWindowOut:
     ) -> None:
         self.regressor = regressor
         self.gap = gap
+        self.horizon = horizon
         self.n_jobs = n_jobs
         self.progress = progress
         self.verbose = verbose
@@ -95,8 +103,8 @@ class LeaveWindowOut:
         fitted.fit(features, targets)
         seconds = time.perf_counter() - started
 
-        gap = self._checked_gap(features, columns)
-        residuals = _closed_form(fitted, features, columns, gap)
+        window = self._window(features, columns)
+        residuals = _closed_form(fitted, features, columns, window)
         rows = np.flatnonzero(np.isnan(residuals).any(axis=1))
         if len(rows):
             n_jobs = self.n_jobs or (-1 if seconds * len(rows) > PARALLEL_SECONDS else 1)
@@ -105,7 +113,7 @@ class LeaveWindowOut:
                 features,
                 targets,
                 rows,
-                gap,
+                window,
                 n_jobs=n_jobs,
                 verbose=self.verbose,
                 progress=self.progress,
@@ -114,7 +122,8 @@ class LeaveWindowOut:
             row = np.argwhere(~np.isfinite(residuals))[0, 0]
             raise TableError(f"the regressor's prediction for row {row} is not finite")
 
-        self.regressor_, self.gap_, self.n_refits_ = fitted, gap, len(rows)
+        self.regressor_, self.n_refits_ = fitted, len(rows)
+        self.gap_, self.horizon_ = window.after, window.before + 1
         self.residuals_: Floats = residuals.reshape(targets.shape)
         self.scores_: Floats = np.linalg.norm(residuals, axis=1)
         return self
@@ -195,30 +204,38 @@ class LeaveWindowOut:
             raise NotFittedError("this LeaveWindowOut is not fitted yet; call fit first")
         raise SettingsError("this LeaveWindowOut is not fitted yet; call fit first")
 
-    def _checked_gap(self, features: Any, targets: Floats) -> int:
-        gap = self.gap
+    def _window(self, features: Any, targets: Floats) -> Window:
+        gap, horizon, count = self.gap, self.horizon, len(targets)
+        shifts = lag_shifts(_numeric_columns(features), targets) if gap is None or horizon is None else []
         if gap is None:
-            gap = max(LEAST_DEFAULT_GAP, lag_reach(_numeric_columns(features), targets) + 1)
+            gap = max(LEAST_DEFAULT_GAP, max(shifts, default=0) + 1)
         if not isinstance(gap, Integral) or int(gap) < 0:
             raise SettingsError(f"gap must be a whole number of rows, 0 or more, not {gap!r}")
-        if gap > len(targets) - 2:
+        if horizon is None:
+            # The shortest lag may be a season and not the horizon, so it may take only half the other rows.
+            horizon = max(1, min(min(shifts, default=1), (count - gap) // 2)) if gap else 1
+        if not isinstance(horizon, Integral) or int(horizon) < 1:
+            raise SettingsError(f"horizon must be a whole number of rows, 1 or more, not {horizon!r}")
+        window = Window(int(horizon) - 1, int(gap))
+        if window.rows >= count:
             raise SettingsError(
-                f"a gap of {gap} needs {gap + 2} rows, but n_samples={len(targets)}; lower gap or add rows"
+                f"a gap of {gap} at horizon {horizon} needs {window.rows + 1} rows, but n_samples={count}; "
+                "lower gap or add rows"
             )
-        return int(gap)
+        return window
 
 
-def _closed_form(fitted: Any, features: Any, targets: Floats, gap: int) -> Floats:
+def _closed_form(fitted: Any, features: Any, targets: Floats, window: Window) -> Floats:
     """The left-out residuals that need no refit, and NaN for the others. A subclass may fit differently."""
     kind = type(fitted).__name__ if type(fitted).__module__.startswith("sklearn.") else None
     if kind == "KNeighborsRegressor" and not hasattr(features, "tocsr"):
-        return neighbour_residuals(fitted, np.asarray(features, dtype=np.float64), targets, gap)
+        return neighbour_residuals(fitted, np.asarray(features, dtype=np.float64), targets, window)
     if kind == "Ridge" and fitted.solver_ in ("cholesky", "svd") and not hasattr(features, "tocsr"):
         matrix, penalties = np.asarray(features, dtype=np.float64), np.ravel(fitted.alpha)
         # Ridge takes one penalty for all targets, or one for each.
         parts = zip(np.split(targets, len(penalties), axis=1), penalties, strict=True)
         return np.hstack(
-            [ridge_residuals(matrix, part, gap, penalty, fitted.fit_intercept) for part, penalty in parts]
+            [ridge_residuals(matrix, part, window, penalty, fitted.fit_intercept) for part, penalty in parts]
         )
     return np.full_like(targets, np.nan)
 

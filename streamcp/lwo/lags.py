@@ -51,9 +51,18 @@ def latest_lags(values: ArrayLike, lags: int | Iterable[int]) -> Floats:
     return _lagged(history, np.array([len(history)]), offsets)
 
 
-def lag_reach(features: Floats, targets: Floats) -> int:
-    """The most rows by which a feature column trails a target column, or 0 if none repeats a target."""
-    return max((_shift(column, targets) for column in features.T), default=0)
+def lag_shifts(features: Floats, targets: Floats) -> list[int]:
+    """For each feature column that repeats a target column, in any unit: by how many rows it trails it."""
+    shapes = _shape(targets)
+    return [shift for column in features.T if (shift := _shift(_shape(column), shapes))]
+
+
+def _shape(values: Floats) -> Floats:
+    """Each step as a share of itself and the step before, which scaling and shifting leave as it is."""
+    with np.errstate(all="ignore"):
+        steps = np.diff(values, axis=0)
+        shares: Floats = np.nan_to_num(steps[1:] / (np.abs(steps[1:]) + np.abs(steps[:-1])))
+    return shares.round(3)
 
 
 def _shift(column: Floats, targets: Floats) -> int:

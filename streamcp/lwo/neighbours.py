@@ -6,25 +6,26 @@ import numpy as np
 
 from streamcp.errors import SettingsError
 from streamcp.lwo.lags import Floats
+from streamcp.lwo.window import Window
 
 CHUNK_NEIGHBOURS = 1_000_000
 
 
-def neighbour_residuals(fitted: Any, features: Floats, targets: Floats, gap: int) -> Floats:
-    """Row k's residual from its nearest rows outside k..k+gap. Equally near rows are taken by index."""
+def neighbour_residuals(fitted: Any, features: Floats, targets: Floats, window: Window) -> Floats:
+    """Row k's residual from its nearest rows outside its window. Equally near rows are taken by index."""
     from sklearn.neighbors import NearestNeighbors
 
     count, wanted = len(features), fitted.n_neighbors
-    if wanted > count - gap - 1:
+    if wanted > count - window.rows:
         raise SettingsError(
-            f"n_neighbors is {wanted}, but {count} rows leave only {count - gap - 1} outside a window; "
+            f"n_neighbors is {wanted}, but {count} rows leave only {count - window.rows} outside a window; "
             "lower n_neighbors or gap"
         )
     options = {name: value for name, value in fitted.get_params().items() if name != "weights"}
     index = NearestNeighbors(**options).fit(features)
     # Equal rows (a solar series has one every night) have the same neighbours and the longest ties.
     distinct, which = np.unique(features, axis=0, return_inverse=True)
-    needed = wanted + gap + 1
+    needed = wanted + window.rows
     nearest = np.empty((len(distinct), needed), dtype=np.int64)
     distances = np.empty(nearest.shape)
     unsettled, asked = np.arange(len(distinct)), min(count, needed + 1)
@@ -41,7 +42,9 @@ def neighbour_residuals(fitted: Any, features: Floats, targets: Floats, gap: int
 
     nearest, distances = nearest[which], distances[which]
     ahead = nearest - np.arange(count)[:, None]
-    outside = np.argsort((ahead >= 0) & (ahead <= gap), axis=1, kind="stable")[:, :wanted]
+    outside = np.argsort((ahead >= -window.before) & (ahead <= window.after), axis=1, kind="stable")[
+        :, :wanted
+    ]
     weights = _weights(fitted.weights, np.take_along_axis(distances, outside, axis=1))
     votes = targets[np.take_along_axis(nearest, outside, axis=1)]
     residuals = targets - np.einsum("kn,knt->kt", weights, votes) / weights.sum(axis=1, keepdims=True)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.lwo.lags import Floats
+from streamcp.lwo.window import Window
 
 Progress = Callable[[int, int], object]
 
@@ -30,16 +31,16 @@ def refit_residuals(
     features: Any,
     targets: Floats,
     rows: NDArray[np.int64],
-    gap: int,
+    window: Window,
     *,
     n_jobs: int,
     verbose: int,
     progress: Progress | None,
 ) -> Floats:
-    """For each k in `rows`, its residual under a fit without rows k..k+gap."""
+    """For each k in `rows`, its residual under a fit without its window."""
     from joblib import Parallel, delayed
 
-    jobs = (delayed(_residual)(regressor, features, targets, row, gap) for row in rows.tolist())
+    jobs = (delayed(_residual)(regressor, features, targets, row, window) for row in rows.tolist())
     residuals = []
     for residual in Parallel(n_jobs=n_jobs, verbose=verbose, return_as="generator")(jobs):
         residuals.append(residual)
@@ -48,8 +49,8 @@ def refit_residuals(
     return np.array(residuals)
 
 
-def _residual(regressor: Any, features: Any, targets: Floats, row: int, gap: int) -> Floats:
-    kept = np.delete(np.arange(len(targets)), slice(row, row + gap + 1))
+def _residual(regressor: Any, features: Any, targets: Floats, row: int, window: Window) -> Floats:
+    kept = np.delete(np.arange(len(targets)), slice(max(row - window.before, 0), row + window.after + 1))
     model = fresh_copy(regressor)
     model.fit(_take(features, kept), targets[kept])
     residual: Floats = np.ravel(targets[row]) - np.ravel(model.predict(_take(features, np.array([row]))))

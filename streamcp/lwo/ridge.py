@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamcp.lwo.lags import Floats
+from streamcp.lwo.window import Window
 
 CHUNK_FLOATS = 2_000_000
 # Keeps a singular window solvable, so that it shows as a huge amplification.
@@ -11,8 +12,10 @@ JITTER = 1e-15
 MAX_AMPLIFICATION = 1e6
 
 
-def ridge_residuals(features: Floats, targets: Floats, gap: int, penalty: float, intercept: bool) -> Floats:
-    """Row k's residual under the fit without rows k..k+gap: the first row of (I − H_BB)⁻¹ E_B.
+def ridge_residuals(
+    features: Floats, targets: Floats, window: Window, penalty: float, intercept: bool
+) -> Floats:
+    """Row k's residual under the fit without its window B: its row of (I − H_BB)⁻¹ E_B.
 
     A row is NaN where the formula would lose too many digits, as when a window holds the only rows that
     determine an unpenalised coefficient. The caller refits those.
@@ -21,15 +24,16 @@ def ridge_residuals(features: Floats, targets: Floats, gap: int, penalty: float,
     if intercept:
         targets = targets - targets.mean(axis=0)
     errors = targets - root @ (root.T @ targets)
-    # Rows of zeros leave the result as it is, and give the last windows the shape of the others.
+    # Rows of zeros leave the result as it is, and give the first and last windows the shape of the others.
     root_windows, error_windows = (
-        sliding_window_view(np.pad(matrix, ((0, gap), (0, 0))), gap + 1, axis=0) for matrix in (root, errors)
+        sliding_window_view(np.pad(matrix, (window, (0, 0))), window.rows, axis=0)
+        for matrix in (root, errors)
     )
     residuals = np.empty_like(errors)
-    chunk = max(1, CHUNK_FLOATS // ((gap + 1) * (root.shape[1] + errors.shape[1])))
+    chunk = max(1, CHUNK_FLOATS // (window.rows * (root.shape[1] + errors.shape[1])))
     for start in range(0, len(errors), chunk):
         rows = slice(start, start + chunk)
-        weights = _first_row_of_inverse(np.ascontiguousarray(root_windows[rows]))
+        weights = _row_of_inverse(np.ascontiguousarray(root_windows[rows]), window.before)
         weights[np.abs(weights).max(axis=1) > MAX_AMPLIFICATION] = np.nan
         residuals[rows] = np.einsum("ktw,kw->kt", error_windows[rows], weights)
     return residuals
@@ -44,14 +48,14 @@ def _hat_root(features: Floats, penalty: float, intercept: bool) -> Floats:
     return np.column_stack([root, np.full(len(root), len(root) ** -0.5)]) if intercept else root
 
 
-def _first_row_of_inverse(blocks: Floats) -> Floats:
-    """The first row of (I − BᵀB)⁻¹ for each B of shape (rank, window), solved in the smaller dimension."""
+def _row_of_inverse(blocks: Floats, row: int) -> Floats:
+    """One row of (I − BᵀB)⁻¹ for each B of shape (rank, window), solved in the smaller dimension."""
     _, rank, window = blocks.shape
-    first = np.eye(window, 1)
+    unit = np.eye(window, 1, -row)
     transposed = blocks.transpose(0, 2, 1)
     if window <= rank:
-        solved = np.linalg.solve(np.eye(window) * (1 + JITTER) - transposed @ blocks, first)
+        solved = np.linalg.solve(np.eye(window) * (1 + JITTER) - transposed @ blocks, unit)
     else:
         inner = np.eye(rank) * (1 + JITTER) - blocks @ transposed
-        solved = first + transposed @ np.linalg.solve(inner, blocks[:, :, :1])
+        solved = unit + transposed @ np.linalg.solve(inner, blocks[:, :, row : row + 1])
     return np.asarray(solved[:, :, 0], dtype=np.float64)

@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy.signal import lfilter
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
@@ -23,10 +24,10 @@ from streamcp.errors import SettingsError, TableError
 from streamcp.lwo import LeaveWindowOut
 
 
-def refitted(regressor, X, y, gap):
+def refitted(regressor, X, y, gap, horizon=1):
     residuals = []
     for k in range(len(y)):
-        kept = [i for i in range(len(y)) if not k <= i <= k + gap]
+        kept = [i for i in range(len(y)) if not k - horizon < i <= k + gap]
         residuals.append(y[k] - clone(regressor).fit(X[kept], y[kept]).predict(X[k : k + 1])[0])
     return np.array(residuals)
 
@@ -93,6 +94,26 @@ def test_neighbours_match_refitting(options, targets):
     model = LeaveWindowOut(regressor, 4).fit(X, y)
     assert model.n_refits_ == 0
     np.testing.assert_allclose(model.residuals_, refitted(regressor, X, y, 4), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("features", [3, 60])
+@pytest.mark.parametrize("regressor", [Ridge(), KNeighborsRegressor(), make_pipeline(Ridge())])
+def test_targets_that_a_forecast_cannot_know_yet_are_left_out_too(regressor, features):
+    X, y = rows(features=features)
+    model = LeaveWindowOut(regressor, 3, horizon=6).fit(X, y)
+    np.testing.assert_allclose(model.residuals_, refitted(regressor, X, y, 3, 6), rtol=0, atol=1e-8)
+
+
+@threadpool_limits.wrap(1)
+def test_forecasts_six_steps_ahead_are_covered_at_the_level():
+    noise = np.random.default_rng(0).standard_normal((500, 270))
+    series = lfilter([1], [1, -0.9], noise)[:, 50:]
+    hits = []
+    for values in series:
+        X, y = streamcp.lag_features(values, lags=5, horizon=6)
+        model = LeaveWindowOut(KNeighborsRegressor()).fit(X[:200], y[:200])
+        hits.append(np.abs(y[205:] - model.predict(X[205:])) <= model.radius(90))
+    assert np.mean(hits) == pytest.approx(0.9, abs=0.015)
 
 
 def test_equally_near_neighbours_are_taken_by_index():
@@ -169,7 +190,7 @@ def test_moving_average_the_jackknife_under_covers_and_the_window_mends_it():
         misfit = np.linalg.norm(Y[100:] - ridge.fit(X[:100], Y[:100]).predict(X[100:]), axis=1)
         results = [(misfit[-1], np.sort(misfit[:-1])[90])]
         for gap in (0, 5):
-            model = LeaveWindowOut(ridge, gap).fit(X[:200], Y[:200])
+            model = LeaveWindowOut(ridge, gap, horizon=1).fit(X[:200], Y[:200])
             results.append((np.linalg.norm(Y[200] - model.predict(X[200:])), model.radius(90)))
         trials.append(results)
     errors, radii = np.transpose(trials)
@@ -183,6 +204,8 @@ def test_moving_average_the_jackknife_under_covers_and_the_window_mends_it():
         (LeaveWindowOut(Ridge(), 39), "needs 41 rows"),
         (LeaveWindowOut(Ridge(), -1), "0 or more"),
         (LeaveWindowOut(Ridge(), 2.5), "whole number"),
+        (LeaveWindowOut(Ridge(), horizon=0), "1 or more"),
+        (LeaveWindowOut(Ridge(), 20, horizon=20), "needs 41 rows"),
         (LeaveWindowOut(Ridge), "object with fit and predict"),
         (LeaveWindowOut(KNeighborsRegressor(36), 4), "lower n_neighbors or gap"),
     ],

@@ -41,7 +41,7 @@ def test_too_short_a_history_names_the_remedy():
 
 @pytest.mark.parametrize(("lags", "horizon", "gap"), [(2, 1, 5), (24, 1, 25), (6, 12, 18), ((1, 48), 2, 50)])
 @pytest.mark.parametrize("kind", ["noise", "counts", "nights", "holes", "vector"])
-def test_the_default_gap_is_lags_plus_horizon(kind, lags, horizon, gap):
+def test_the_default_gap_and_horizon_are_read_from_the_lags_in_any_unit(kind, lags, horizon, gap):
     rng, steps = np.random.default_rng(0), np.arange(600)
     noise = rng.normal(size=600)
     values = {
@@ -51,7 +51,10 @@ def test_the_default_gap_is_lags_plus_horizon(kind, lags, horizon, gap):
         "holes": np.where(np.isin(steps, (100, 420)), np.nan, noise),
         "vector": rng.normal(size=(600, 3)),
     }[kind]
-    assert default_gap(*lag_features(values, lags, horizon)) == gap
+    X, y = lag_features(values, lags, horizon)
+    for features in (X, ((X - X.mean(axis=0)) / X.std(axis=0)).astype(np.float32)):
+        model = LeaveWindowOut(Ridge()).fit(features, y)
+        assert (model.gap_, model.horizon_) == (gap, horizon)
 
 
 def test_unrelated_features_leave_the_least_gap():
