@@ -3,11 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamcp.errors import EventError, ExpiryWarning, SettingsError, StateError, StreamcpError, TableError
+from streamcp.errors import (
+    BusyError,
+    EventError,
+    ExpiryWarning,
+    SettingsError,
+    StateError,
+    StreamcpError,
+    TableError,
+)
 
 if TYPE_CHECKING:
     from streamcp.backtesting import BacktestResult, backtest
     from streamcp.engine.engine import Engine
+    from streamcp.events.distribution import Distribution
     from streamcp.events.records import Batch, Counts, Interval
     from streamcp.lwo import LeaveWindowOut, lag_features, latest_lags
     from streamcp.settings.settings import Settings
@@ -16,7 +25,9 @@ if TYPE_CHECKING:
 __all__ = [
     "BacktestResult",
     "Batch",
+    "BusyError",
     "Counts",
+    "Distribution",
     "Engine",
     "EventError",
     "ExpiryWarning",
@@ -42,6 +53,7 @@ _HOMES = {
     "Batch": "events.records",
     "Counts": "events.records",
     "Interval": "events.records",
+    "Distribution": "events.distribution",
     "Settings": "settings.settings",
     "LeaveWindowOut": "lwo",
     "lag_features": "lwo",

@@ -46,5 +46,15 @@ class StateError(StreamcpError, ValueError):
     """Saved state or a model is damaged, too new, or was made with other settings."""
 
 
+class BusyError(StreamcpError, RuntimeError):
+    """An engine was used in the middle of one of its own calls. The engine is unharmed."""
+
+    def __str__(self) -> str:
+        return (
+            "the engine is in the middle of another call; use it once that call has returned, not from a "
+            "callback, a warning or signal handler, or a process that was forked meanwhile"
+        )
+
+
 class ExpiryWarning(UserWarning):
     """Open forecasts or waiting outcomes were dropped to keep memory bounded."""

@@ -1,16 +1,21 @@
 """The engine as users see it."""
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self, TypeVar
 
-from streamcp.errors import EventError
+from streamcp.engine.turns import Turns
+from streamcp.errors import BusyError, EventError
+from streamcp.events.distribution import Distribution
 from streamcp.events.encoding import NO_ACTUAL
+from streamcp.events.fields import CONTEXT_FIELDS
+from streamcp.events.names import GivenNames, Names
 from streamcp.events.records import REFUSED, Batch, Counts, Interval, Record
+from streamcp.events.renaming import Renamer
 from streamcp.fleet.feeder import Feeder
 from streamcp.fleet.fleet import Fleet, saved_settings
+from streamcp.fleet.previews import preview
 from streamcp.fleet.ranking import p_value
 from streamcp.fleet.retirement import Retirement
 from streamcp.ledger.labels import label_text
@@ -21,6 +26,17 @@ from streamcp.state.format import decode_state, read_state_file
 
 Frame = TypeVar("Frame")
 Path = str | os.PathLike[str]
+
+
+def _context(keywords: dict[str, Any]) -> dict[str, Any]:
+    """A forecast's further keywords, with flat entries such as `x_promo` gathered."""
+    if CONTEXT_FIELDS.issuperset(keywords):
+        return keywords
+    flat = [name for name in keywords if name not in CONTEXT_FIELDS]
+    entries = Names().match(flat).entries
+    if unknown := set(flat).difference(*(names.values() for names in entries.values())):
+        raise TypeError(f"unexpected keywords: {', '.join(sorted(unknown))}")
+    return Renamer().rename(keywords)
 
 
 class Engine:
@@ -53,7 +69,8 @@ class Engine:
         self.settings = Settings.of(method=method, levels=levels, **more)
         self._fleet = Fleet(self.settings)
         self._feeder = Feeder(self._fleet)
-        self._lock = threading.RLock()
+        self._turns = Turns()
+        self._answers_more = self.settings.monitor or bool(self.settings.quantiles)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -71,33 +88,58 @@ class Engine:
     ) -> Interval:
         """The interval for one forecast.
 
-        `fields` are the event's `horizon`, `group`, `x`, `scale`, `lower`, `upper`, `weight` and
-        `probabilities`. With `explain`, a retrieval method also names its `neighbors`.
+        `fields` are the event's other fields, such as `horizon`, `x` or `threshold`. With `explain`, a
+        retrieval method also names its `neighbors`.
         """
-        self._lock.acquire()  # Here and in `observe`, `with` would add a twentieth to the call's time.
+        turns = self._turns
+        turns.lock.acquire()  # Here and in `observe`, `with turns` would add a fifth to the call's time.
+        if turns.busy:
+            turns.lock.release()
+            raise BusyError
         try:
-            if fields or explain or self.settings.monitor:
-                return self._feeder.interval(series, time, issued, forecast, fields, explain)
+            turns.busy = True
+            if fields or explain or self._answers_more:
+                return self._feeder.interval(series, time, issued, forecast, _context(fields), explain)
             self._feeder.one(series, time, issued, forecast, NO_ACTUAL, None)
             return Interval(self.settings.levels, self._feeder.answer())
         finally:
-            self._lock.release()
+            turns.busy = False
+            turns.lock.release()
 
     def observe(self, actual: Any, *, series: object = None, time: object = None) -> list[Record] | None:
         """Take one outcome. An engine that monitors returns a record for each forecast that it settles."""
-        self._lock.acquire()
+        turns = self._turns
+        turns.lock.acquire()
+        if turns.busy:
+            turns.lock.release()
+            raise BusyError
         try:
+            turns.busy = True
             self._feeder.one(series, time, None, None, actual, None)
             if self.settings.monitor:
                 return self._feeder.settlements([{"series": series, "time": time, "actual": actual}])
             return None
         finally:
-            self._lock.release()
+            turns.busy = False
+            turns.lock.release()
 
-    def feed(self, events: Sequence[Any]) -> Batch:
-        """Apply a list of events in one compiled call. Bad events are listed, not raised."""
-        with self._lock:
-            return self._feeder.many(events)
+    def preview(
+        self,
+        forecast: float | None = None,
+        *,
+        series: object = None,
+        time: object = None,
+        issued: object = None,
+        **fields: Any,
+    ) -> Distribution:
+        """The whole distribution that `predict` would draw its answer from. The engine is left as it was."""
+        with self._turns:
+            return preview(self._fleet, series, time, issued, forecast, _context(fields))
+
+    def feed(self, events: Sequence[Any], *, names: GivenNames | None = None) -> Batch:
+        """Apply a list of events. Bad ones are listed, not raised. `names` stand in for the engine's."""
+        with self._turns:
+            return self._feeder.many(events, None if names is None else Renamer(names))
 
     def run(
         self,
@@ -137,7 +179,7 @@ class Engine:
         from streamcp.tables.frames import attach, to_polars
         from streamcp.tables.process import process_table
 
-        with self._lock:
+        with self._turns:
             result = process_table(self._fleet, to_polars(frame), on_error, progress, threads)
             if self._feeder.retires:
                 self._fleet.retire()
@@ -148,30 +190,31 @@ class Engine:
         self, scores: Iterable[float], *, series: object = None, horizon: object = None, group: object = None
     ) -> None:
         """Put absolute errors, oldest first, in a window, so that a new series starts calibrated."""
-        with self._lock:
-            self._feeder.seed(list(scores), series, {"horizon": horizon, "group": group})
+        scores = list(scores)
+        with self._turns:
+            self._feeder.seed(scores, series, {"horizon": horizon, "group": group})
 
     def p_value(
         self, score: float, *, series: object = None, horizon: object = None, group: object = None
     ) -> float:
         """The share of a window's absolute errors, with this one, that are as large. Nothing is learned."""
-        with self._lock:
+        with self._turns:
             return p_value(self._fleet, score, series, horizon, group)
 
     @property
     def counts(self) -> Counts:
-        with self._lock:
+        with self._turns:
             return self._fleet.counts()
 
     def count_refusal(self) -> None:
         """Count an event that was refused before it reached the engine, such as a line that is not JSON."""
-        with self._lock:
+        with self._turns:
             self._fleet.tally[REFUSED] += 1
 
     @property
     def series(self) -> list[str]:
         """The names of the series held. The one without a name is ""."""
-        with self._lock:
+        with self._turns:
             return list(self._fleet.store.indices)
 
     @property
@@ -181,12 +224,13 @@ class Engine:
 
     def drop(self, series: Iterable[object]) -> None:
         """Forget these series, counts included."""
-        with self._lock:
-            self._fleet.store.drop([label_text("series", name) for name in series])
+        names = [label_text("series", name) for name in series]
+        with self._turns:
+            self._fleet.drop(names)
 
     def retire(self) -> list[str]:
         """Forget the series that have been quiet for longer than `retire_after`, and name them."""
-        with self._lock:
+        with self._turns:
             return self._fleet.retire()
 
     def retire_only_on_request(self) -> None:
@@ -204,9 +248,9 @@ class Engine:
 
     def replay_retirement(self, series: Iterable[str]) -> None:
         """Redo a `retire` that named `series`, once `retirement` is set to what that call left."""
-        with self._lock:
+        with self._turns:
             self._fleet.retirement.mark_heard(self._fleet.store)
-            self.drop(series)
+            self._fleet.drop(list(series))
 
     @property
     def bookmark(self) -> dict[str, Any]:
@@ -215,17 +259,18 @@ class Engine:
 
     def snapshot(self, series: Iterable[object] | None = None) -> bytes:
         """The saved form of the whole engine, or of some of its series."""
-        with self._lock:
-            return b"".join(self._fleet.pieces(series))
+        wanted = None if series is None else list(series)
+        with self._turns:
+            return b"".join(self._fleet.pieces(wanted))
 
     def restore(self, snapshot: bytes) -> None:
         """Add the series in a snapshot, replacing any of the same name."""
-        with self._lock:
+        with self._turns:
             self._fleet.restore(*decode_state(snapshot))
 
     def save(self, path: Path) -> None:
         """Write the whole state. The file is replaced atomically."""
-        with self._lock:
+        with self._turns:
             replace_file(path, self._fleet.pieces(None))
 
     @classmethod

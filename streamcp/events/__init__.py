@@ -1,7 +1,23 @@
-"""Events in and records out: fields, times and encoding."""
+"""Events in and records out: fields and their names, times and encoding."""
 
-from streamcp.events.encoding import MAX_VALUE, read_number
+from streamcp.events.fields import ENTRIES, FIELDS, MAX_VALUE, read_number
+from streamcp.events.names import ALIASES, SERIES_WORDS, Names
 from streamcp.events.records import Counts, Interval, Record
+from streamcp.events.renaming import Renamer
 from streamcp.events.times import EARLIEST, LATEST
 
-__all__ = ["EARLIEST", "LATEST", "MAX_VALUE", "Counts", "Interval", "Record", "read_number"]
+__all__ = [
+    "ALIASES",
+    "EARLIEST",
+    "ENTRIES",
+    "FIELDS",
+    "LATEST",
+    "MAX_VALUE",
+    "SERIES_WORDS",
+    "Counts",
+    "Interval",
+    "Names",
+    "Record",
+    "Renamer",
+    "read_number",
+]

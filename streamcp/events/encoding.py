@@ -1,16 +1,32 @@
 """Checks an event and packs it into the words that the compiled ledger reads."""
 
 import math
-import re
 import struct
 from collections.abc import Mapping
-from decimal import Decimal
-from numbers import Real
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import orjson
 
 from streamcp.errors import EventError
+from streamcp.events.fields import (
+    CONTEXT_FIELDS,
+    CONTEXT_NUMBERS,
+    ENTRIES,
+    MAX_PROBABILITY_SUM,
+    MAX_VALUE,
+    MIXED_CLOCKS,
+    clock_objection,
+    entry_keys,
+    is_null,
+    is_quoted_number,
+    median_of,
+    needs_objection,
+    no_distribution,
+    read_number,
+    sum_objection,
+)
 from streamcp.events.times import Clock
 from streamcp.ledger.binding import Methods
 from streamcp.ledger.labels import class_key, label_text
@@ -22,6 +38,7 @@ from streamcp.ledger.layout import (
     HAS_OUTCOME,
     MAX_CELLS,
     MAX_FORECASTS_PER_TIME,
+    MIXED_ZONES,
     NOT_A_NUMBER,
     PROBABILITIES,
     TEXT_LABEL,
@@ -36,20 +53,8 @@ from streamcp.methods.base.keys import text_key
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import MAX_TICK
 
-MAX_VALUE = 1e100
-MAX_ITEMS = 4096
-MAX_PROBABILITY_SUM = 1.05  # Room for rounding, but not for percentages or raw scores.
 NO_ACTUAL: Any = object()
 """Stands for an event without the `actual` key, since a null one closes its forecast."""
-
-CONTEXT_FIELDS = frozenset(("horizon", "group", "x", "scale", "lower", "upper", "weight", "probabilities"))
-LOWEST_VALUES = {
-    "scale": 1 / MAX_VALUE,
-    "lower": -MAX_VALUE,
-    "upper": -MAX_VALUE,
-    "weight": 0.0,
-    "threshold": -MAX_VALUE,
-}
 
 LEDGER_REFUSALS = {
     WRONG_CLOCK: "the series mixes dates and plain numbers as times; for epoch numbers, set the time unit",
@@ -57,76 +62,39 @@ LEDGER_REFUSALS = {
     NOT_A_NUMBER: "actual must be a number or null; for class labels, send probabilities first or set score",
     TOO_MANY_CELLS: f"the series has more than {MAX_CELLS:,} pairs of horizon and group",
     TOO_MANY_FORECASTS: f"the series has more than {MAX_FORECASTS_PER_TIME:,} forecasts for this time",
+    MIXED_ZONES: "the series mixes times that have no zone with times that have an offset from UTC; "
+    "say what the former are with --timezone, such as --timezone Europe/Paris or --timezone UTC",
 }
+NOTHING_TO_APPLY = (
+    "the event has no forecast and no actual; if they go by other names, give --forecast or --actual"
+)
 
 _NAN, _LOWEST = math.nan, -MAX_VALUE
-_NUMBER = re.compile(r" *[+-]?\d+(\.\d+)?([eE][+-]?\d\d?)? *", re.ASCII)
 _pack_event = struct.Struct(f"{EVENT_WORDS}d").pack
-
-
-def clock_objection(settings: Settings) -> dict[bool, str]:
-    """Why dated (True) or tick (False) times do not fit the settings, if they do not."""
-    objections = {}
-    for name in ("delay", "retire_after"):
-        span = getattr(settings, name)
-        if isinstance(span, str):
-            objections[False] = f"{name} {span} is a duration, but times are plain numbers; set the time unit"
-        elif span:
-            objections[True] = f"{name} {span:g} has no unit, but times are dates; write it like {span:g}h"
-    return objections
-
-
-def read_number(name: str, value: object, lowest: float = -MAX_VALUE, highest: float = MAX_VALUE) -> float:
-    if isinstance(value, bool) or not (isinstance(value, Real | Decimal) or _is_quoted_number(value)):
-        shown = repr(value[:60]) if isinstance(value, str) else type(value).__name__
-        raise EventError(f"{name} must be a number, not {shown}")
-    number = _to_float(value)
-    if not lowest <= number <= highest:
-        raise EventError(range_objection(name, number, lowest, highest))
-    return number
-
-
-def range_objection(name: str, number: float, lowest: float, highest: float) -> str:
-    if not math.isfinite(number):
-        return f"{name} must be finite, not {number}"
-    return f"{name} must lie between {lowest:g} and {highest:g}, not {number:g}"
-
-
-def _is_quoted_number(value: object) -> bool:
-    """Many producers write decimals as text, to keep their digits."""
-    return isinstance(value, str) and len(value) < 400 and bool(_NUMBER.fullmatch(value))
-
-
-def _to_float(value: Any) -> float:
-    try:
-        return float(value)
-    except OverflowError:
-        return 10 * MAX_VALUE
-
-
-def _is_null(value: object) -> bool:
-    if isinstance(value, float | np.floating):
-        return math.isnan(value)
-    return value is None or type(value).__name__ == "NAType"  # pandas' own null.
 
 
 class Encoder:
     def __init__(self, settings: Settings, methods: Methods, store: Store) -> None:
-        self.clock = Clock(settings.timezone, settings.time_unit)
-        self._settings, self._methods, self._store = settings, methods, store
+        self.clock = Clock(settings.timezone, settings.time_unit, settings.utc)
+        self.store = store
+        self._settings, self._methods = settings, methods
         self.clock_objections = clock_objection(settings)
         self._takes_ticks = not (settings.time_unit or False in self.clock_objections)
         plan = methods.plan
-        self._is_local = bool(settings.timezone) and "utc_offset" in plan.reads
-        self.always_context = bool(plan.needs or settings.by or self._is_local or "series_key" in plan.reads)
+        self.is_local = bool(settings.timezone) and "utc_offset" in plan.reads
+        self.by_lead = bool(settings.by)
+        self.always_context = bool(plan.needs or settings.by or self.is_local or "series_key" in plan.reads)
         self._numbers = [
-            (name, name in plan.needs, name in plan.needs + plan.reads) for name in LOWEST_VALUES
+            (place, name, allowed)
+            for place, (name, allowed) in enumerate(CONTEXT_NUMBERS.items())
+            if name in (*plan.needs, *plan.reads, "threshold")
         ]
+        self._entry_fields = [name for name in ENTRIES if name in plan.reads]
 
-    def encode_event(self, event: Any) -> bytes:
-        if type(event) is not dict and not isinstance(event, Mapping):
-            raise EventError(f"an event must be an object, not {type(event).__name__}")
+    def encode_event(self, event: Mapping[str, Any]) -> bytes:
         get = event.get
+        if "id" in event:
+            check_echo(event["id"])
         return self.encode(
             get("series"),
             get("time"),
@@ -143,11 +111,13 @@ class Encoder:
         flags = HAS_FORECAST
         if forecast is None and more is None:
             forecast, flags = _NAN, 0
-        elif not ((type(forecast) is float or type(forecast) is int) and _LOWEST <= forecast <= MAX_VALUE):
-            forecast, flags = self._read_forecast(forecast, more)
+        elif more or not (
+            (type(forecast) is float or type(forecast) is int) and _LOWEST <= forecast <= MAX_VALUE
+        ):
+            forecast, flags = self.read_forecast(forecast, more or {})
         if actual is NO_ACTUAL:
             if not flags:
-                raise EventError("the event has no forecast and no actual")
+                raise EventError(NOTHING_TO_APPLY)
             actual = _NAN
         elif (type(actual) is float or type(actual) is int) and _LOWEST <= actual <= MAX_VALUE:
             flags |= HAS_OUTCOME
@@ -155,56 +125,55 @@ class Encoder:
             actual, flag = self._read_actual(actual)
             flags |= HAS_OUTCOME | flag
 
-        dated = None
+        kind = None
         if time is None:
             time = _NAN
         elif type(time) is int and self._takes_ticks and abs(time) <= MAX_TICK:
-            dated = False
+            kind = 0
         else:
-            time, dated = self.clock.read("time", time)
-            if dated in self.clock_objections:
-                raise EventError(self.clock_objections[dated])
-            if dated:
-                flags |= DATED
+            time, kind = self.clock.read("time", time)
+            if (kind > 0) in self.clock_objections:
+                raise EventError(self.clock_objections[kind > 0])
+            flags |= kind
         if issued is None or not flags & HAS_FORECAST:
             issued = _NAN
         else:
-            issued, issued_dated = self.clock.read("issued", issued)
-            if dated is not None and dated != issued_dated:
-                raise EventError("time and issued must both be dates or both be plain numbers")
+            issued, issued_kind = self.clock.read("issued", issued)
+            if kind is not None:
+                if (kind ^ issued_kind) & DATED:
+                    raise EventError(MIXED_CLOCKS)
+                flags |= issued_kind
 
         context = b""
         if flags & HAS_FORECAST and (more is not None or self.always_context):
             context = self.encode_context(series, more or {}, flags, time, issued)
             flags |= HAS_CONTEXT
-        index = self._store.indices.get(series or "") if type(series) is str or series is None else None
+        index = self.store.indices.get(series or "") if type(series) is str or series is None else None
         if index is None:
-            index = self._store.index(series)
+            index = self.store.index(series)
         return _pack_event(index, flags, time, issued, forecast, actual) + context
 
-    def _read_forecast(self, forecast: Any, more: Mapping[str, Any] | None) -> tuple[float, int]:
-        if more and more.get("probabilities") is not None:
+    def read_forecast(self, forecast: Any, more: Mapping[str, Any]) -> tuple[float, int]:
+        """The forecast, or what stands in for it, and its flags."""
+        if more.get("probabilities") is not None:
             if forecast is not None:
                 raise EventError("give a forecast or probabilities, not both")
             return 0.0, HAS_FORECAST | PROBABILITIES
         if forecast is not None:
             return read_number("forecast", forecast), HAS_FORECAST
-        if (
-            more
-            and "lower" in self._methods.plan.needs
-            and any(more.get(side) is not None for side in ("lower", "upper"))
-        ):
-            if more.get("lower") is None or more.get("upper") is None:
+        if more.get("quantiles") is not None and (items := _read_entries("quantiles", more["quantiles"])):
+            return median_of(items[::2], items[1::2]), HAS_FORECAST
+        sides = [side for side in ("lower", "upper") if more.get(side) is not None]
+        if sides and "lower" in self._methods.plan.needs:
+            if len(sides) < 2:
                 raise EventError(f"method {self._settings.method} needs both lower and upper")
-            return (
-                read_number("lower", more["lower"]) + read_number("upper", more["upper"])
-            ) / 2, HAS_FORECAST
+            return sum(read_number(side, more[side]) for side in sides) / 2, HAS_FORECAST
         return _NAN, 0
 
     def _read_actual(self, actual: Any) -> tuple[float, int]:
-        if _is_null(actual) or (isinstance(actual, float | np.floating) and math.isinf(actual)):
+        if is_null(actual) or (isinstance(actual, float | np.floating) and math.isinf(actual)):
             return _NAN, 0
-        if _is_quoted_number(actual) and abs(float(actual)) < MAX_TICK:
+        if is_quoted_number(actual) and abs(float(actual)) < MAX_TICK:
             return float(actual), 0  # As a class label it has the same key.
         if isinstance(actual, str | bool | np.bool_):
             return class_key(label_text("actual", actual)), TEXT_LABEL
@@ -213,48 +182,34 @@ class Encoder:
     def encode_context(
         self, series: object, more: Mapping[str, Any], flags: int, time: float, issued: float
     ) -> bytes:
-        numbers, items = [_NAN] * len(LOWEST_VALUES), []
+        plan, numbers, items = self._methods.plan, [_NAN] * len(CONTEXT_NUMBERS), []
         if flags & PROBABILITIES:
-            items = self._read_probabilities(more["probabilities"])
-        elif more.get("probabilities") is not None:
-            raise EventError("give a forecast or probabilities, not both")
+            self.require_sets()
+            items = _read_entries("probabilities", more["probabilities"])
+            if sum(items[1::2]) > MAX_PROBABILITY_SUM:
+                raise EventError(sum_objection(sum(items[1::2])))
         else:
-            for place, (name, needed, used) in enumerate(self._numbers):
-                if used and not _is_null(more.get(name)):
-                    numbers[place] = read_number(name, more[name], LOWEST_VALUES[name])
-                elif needed and flags & HAS_FORECAST:
-                    raise EventError(f"method {self._settings.method} needs {name} with each forecast")
-            if more.get("x") is not None and "x" in self._methods.plan.reads:
-                for name, value in _sorted_items("x", more["x"]):
-                    number = float(value) if isinstance(value, bool | np.bool_) else value
-                    items += text_key(name), read_number(f"x.{name}", number)
+            for place, name, allowed in self._numbers:
+                if name in more and not is_null(more[name]):
+                    numbers[place] = read_number(name, more[name], allowed)
+                    if name == "threshold" and not plan.quantiles:
+                        raise EventError(no_distribution(self._settings, "a threshold"))
+                elif name in plan.needs and flags & HAS_FORECAST:
+                    raise EventError(needs_objection(self._settings, name))
+            for name in self._entry_fields:
+                if more.get(name) is not None:
+                    items += _read_entries(name, more[name])
         lead = time - issued
-        by_lead = self._settings.by and not math.isnan(lead)
+        by_lead = self.by_lead and not math.isnan(lead)
         if by_lead:
             label_text("horizon", more.get("horizon"))  # Unused, but the record repeats it.
-        keys = self._store.labels.keys(None if by_lead else more.get("horizon"), more.get("group"))
-        offset = self.clock.utc_offset(time) if self._is_local and flags & DATED else 0.0
+        keys = self.store.labels.keys(None if by_lead else more.get("horizon"), more.get("group"))
+        offset = self.clock.utc_offset(time) if self.is_local and flags & DATED else 0.0
         head = keys.labels, lead if by_lead else -math.inf, keys.group, keys.horizon, offset
-        series_key = (
-            text_key(label_text("series", series)) if "series_key" in self._methods.plan.reads else _NAN
-        )
+        series_key = text_key(label_text("series", series)) if "series_key" in plan.reads else _NAN
         return struct.pack(
             f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, len(items) // 2, *items
         )
-
-    def _read_probabilities(self, probabilities: Any) -> list[float]:
-        self.require_sets()
-        items: list[float] = []
-        for label, value in _sorted_items("probabilities", probabilities):
-            items += (
-                class_key(label),
-                read_number(f"the probability of {label!r}", value, 0.0, MAX_PROBABILITY_SUM),
-            )
-        if sum(items[1::2]) > MAX_PROBABILITY_SUM:
-            raise EventError(f"the probabilities add up to {sum(items[1::2]):g}, not 1")
-        if 2 * len(set(items[::2])) < len(items):
-            raise EventError("the probabilities name one label twice")
-        return items
 
     def require_sets(self) -> None:
         if not self._methods.has_sets:
@@ -265,10 +220,32 @@ class Encoder:
             self._methods.bind_sets()
 
 
-def _sorted_items(name: str, mapping: Any) -> list[tuple[str, Any]]:
-    if not isinstance(mapping, Mapping):
-        raise EventError(f"{name} must be an object of numbers, not {type(mapping).__name__}")
-    if len(mapping) > MAX_ITEMS:
-        raise EventError(f"{name} has more than {MAX_ITEMS:,} entries")
-    named = [(label_text(f"a name in {name}", key), value) for key, value in mapping.items()]
-    return sorted((item for item in named if not _is_null(item[1])), key=lambda item: item[0])
+def check_echo(sent: object) -> None:
+    """An `id` may be anything that a record can carry back."""
+    try:
+        orjson.dumps([{"id": sent}], default=str, option=orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError as error:
+        raise EventError(f"id cannot be written back as JSON: {error}") from None
+
+
+def _read_entries(field: str, entries: Any) -> list[float]:
+    """Each entry's key and value, in the order of their names. Nulls are left out."""
+    if type(entries) is not dict and not isinstance(entries, Mapping):
+        raise EventError(f"{field} must be an object of numbers, not {type(entries).__name__}")
+    allowed = ENTRIES[field].values
+    items: list[float] = []
+    for name, shown, key in _keyed_names(field, tuple(entries)):
+        value = entries[name]
+        if not is_null(value):
+            is_switch = field == "x" and isinstance(value, bool | np.bool_)
+            items += key, read_number(shown, float(value) if is_switch else value, allowed)
+    return items
+
+
+@lru_cache(maxsize=128)
+def _keyed_names(field: str, names: tuple[Any, ...]) -> list[tuple[Any, str, float]]:
+    """Each name as it was given, as a message shows it, and as a key."""
+    texts = [label_text(f"a name in {field}", name) for name in names]
+    keyed = sorted(zip(texts, entry_keys(field, texts), names, strict=True), key=lambda entry: entry[0])
+    form = "the probability of {!r}" if field == "probabilities" else field + ".{}"
+    return [(name, form.format(text), key) for text, key, name in keyed]

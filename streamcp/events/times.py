@@ -1,8 +1,9 @@
 """Times as floats: microseconds since 1970 for dates, and plain numbers for ticks."""
 
 import math
-from collections.abc import Iterable
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Collection
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from functools import lru_cache, partial
 from itertools import repeat
 from numbers import Integral, Real
 from operator import attrgetter, sub
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError
+from streamcp.ledger.layout import DATED, NAIVE_TIME, OFFSET_TIME
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -47,14 +49,24 @@ def micros_of(moment: datetime) -> float:
 
 
 class Clock:
-    """Reads the times of events under one engine's `timezone` and `time_unit`."""
+    """Reads the times of events under one engine's `timezone`, `time_unit` and `utc`.
 
-    def __init__(self, timezone: str | None, time_unit: str | None) -> None:
-        self._zone = ZoneInfo(timezone) if timezone else None
+    A time's kind is its event flags: 0 for a tick, else `DATED` and any flag that says how it was zoned.
+    """
+
+    def __init__(self, timezone: str | None, time_unit: str | None, utc: bool = False) -> None:
+        self._zone = ZoneInfo(timezone) if timezone and not utc else None
         self._time_unit = time_unit
+        is_settled = bool(timezone) or utc
+        self.naive_kind = DATED if is_settled else DATED | NAIVE_TIME
+        self.offset_kind = DATED if is_settled else DATED | OFFSET_TIME
+        # Many series ask about the same few times.
+        self.utc_offset = lru_cache(maxsize=4096)(
+            partial(_utc_offset, ZoneInfo(timezone) if timezone else UTC)
+        )
 
-    def read(self, name: str, value: object) -> tuple[float, bool]:
-        """The time, and whether it is a date rather than a tick."""
+    def read(self, name: str, value: object) -> tuple[float, int]:
+        """The time and its kind."""
         if type(value) is str:
             try:
                 moment = datetime.fromisoformat(value)
@@ -64,39 +76,63 @@ class Clock:
             moment = value
         elif type(value) is int or type(value) is float:
             if self._time_unit is None and abs(value) <= MAX_TICK:
-                return value, False
-            return self._read_epoch(name, value), True
+                return value, 0
+            return self._read_epoch(name, value), DATED
         else:
             return self.read(name, _plain(name, value))
         if moment.tzinfo is not None:
             micros = (moment - _EPOCH) / _MICROSECOND
+            kind = self.offset_kind if moment.tzinfo is not UTC and moment.utcoffset() else DATED
         else:
-            micros = (moment - _NAIVE_EPOCH) / _MICROSECOND
+            micros, kind = (moment - _NAIVE_EPOCH) / _MICROSECOND, self.naive_kind
             if self._zone:
                 micros -= self._only_offset(name, moment, self._zone)
         if not EARLIEST <= micros <= LATEST:
             raise EventError(f"{name} {value} is out of range")
-        return micros, True
+        return micros, kind
 
-    def read_many(self, name: str, values: list[Any]) -> tuple[NDArray[np.float64], set[bool]]:
-        """`read` for a list, with NaN for None. The set says whether it has dates, and whether ticks."""
+    def read_many(self, name: str, values: list[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """`read` for a list of text and numbers. None gives NaN, of kind 0."""
         given = dict.fromkeys(values)
         given.pop(None, None)
-        times, kinds = _read_zoned_texts(given), {True}
-        if times is None:
-            readings = [self.read(name, value) for value in given]
-            times, kinds = (
-                np.array([time for time, _ in readings], np.float64),
-                {dated for _, dated in readings},
-            )
-        if len(given) < len(values):
-            known = dict(zip(given, times.tolist(), strict=True))
-            times = np.fromiter(map(known.get, values, repeat(math.nan)), np.float64, len(values))
-        return times, kinds
+        times, kinds = self._read_alike(given) or self._read_each(name, given)
+        if len(given) == len(values):
+            return times, kinds
+        places = dict(zip(given, range(len(given)), strict=True))
+        order = np.fromiter(map(places.get, values, repeat(-1)), np.int64, len(values))
+        return np.append(times, math.nan)[order], np.append(kinds, 0)[order]
 
-    def utc_offset(self, micros: float) -> float:
-        offset = to_datetime(micros).astimezone(self._zone or UTC).utcoffset()
-        return offset / _MICROSECOND if offset else 0.0
+    def _read_each(self, name: str, values: Collection[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        readings = [self.read(name, value) for value in values]
+        times = np.array([time for time, _ in readings], np.float64)
+        return times, np.array([kind for _, kind in readings], np.int64)
+
+    def _read_alike(self, values: Collection[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]] | None:
+        """Times of one usual spelling, read with no Python call for each. None for any others."""
+        if self._time_unit is None and set(map(type, values)) == {int}:
+            if min(values) < -MAX_TICK or max(values) > MAX_TICK:
+                return None
+            return np.fromiter(values, np.float64, len(values)), np.zeros(len(values), np.int64)
+        try:
+            moments = list(map(datetime.fromisoformat, values))
+        except (TypeError, ValueError):
+            return None
+        zones = set(map(attrgetter("tzinfo"), moments))
+        if zones == {None} and not self._zone:
+            epoch, kind = _NAIVE_EPOCH, self.naive_kind
+        elif zones == {UTC} or (zones and zones.isdisjoint((None, UTC))):
+            epoch, kind = _EPOCH, DATED if UTC in zones else self.offset_kind
+        else:
+            return None
+        spans = list(map(sub, moments, repeat(epoch)))
+        days, seconds, micros = (
+            np.fromiter(map(attrgetter(unit), spans), np.int64, len(spans))
+            for unit in ("days", "seconds", "microseconds")
+        )
+        times = ((days * 86_400 + seconds) * 10**6 + micros).astype(np.float64)
+        return (
+            (times, np.full(len(times), kind)) if times.min() >= EARLIEST and times.max() <= LATEST else None
+        )
 
     def _read_epoch(self, name: str, value: float) -> float:
         if self._time_unit is None:
@@ -118,18 +154,9 @@ class Clock:
         return second / _MICROSECOND
 
 
-def _read_zoned_texts(texts: Iterable[Any]) -> NDArray[np.float64] | None:
-    """The usual spelling of times, read with no Python call for each. None unless all are so spelled."""
-    try:
-        spans = list(map(sub, map(datetime.fromisoformat, texts), repeat(_EPOCH)))
-    except (TypeError, ValueError):
-        return None
-    days, seconds, micros = (
-        np.fromiter(map(attrgetter(unit), spans), np.int64, len(spans))
-        for unit in ("days", "seconds", "microseconds")
-    )
-    times = ((days * 86_400 + seconds) * 10**6 + micros).astype(np.float64)
-    return times if spans and times.min() >= EARLIEST and times.max() <= LATEST else None
+def _utc_offset(zone: tzinfo, micros: float) -> float:
+    offset = to_datetime(micros).astimezone(zone).utcoffset()
+    return offset / _MICROSECOND if offset else 0.0
 
 
 def _plain(name: str, value: object) -> str | float | datetime:

@@ -1,16 +1,19 @@
 """What every way into an engine shares: the series, the compiled methods, the counts and their saving."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcp.errors import ExpiryWarning, StateError
+from streamcp.errors import ExpiryWarning, SettingsError, StateError
+from streamcp.events.decoding import Decoder
 from streamcp.events.encoding import Encoder
-from streamcp.events.records import REFUSED, ByLevel, Counts, Decoder, total_counts
+from streamcp.events.fields import no_distribution
+from streamcp.events.names import Names
+from streamcp.events.records import REFUSED, ByLevel, Counts, total_counts
 from streamcp.fleet.retirement import Retirement
 from streamcp.ledger.binding import Methods, Runner
 from streamcp.ledger.labels import label_text
@@ -27,6 +30,8 @@ def saved_settings(header: dict[str, Any], **changes: Any) -> Settings:
     method = saved.get("method")
     if changes.get("method", method) != method:
         raise _other_settings([f"method was {method!r} and is now {changes['method']!r}"])
+    if isinstance(changes.get("names"), Mapping):
+        changes["names"] = {**(saved.get("names") or {}), **changes["names"]}
     return Settings.of(**{**saved, **changes})
 
 
@@ -39,10 +44,15 @@ class Fleet:
         """`plan` stands in for the method's own, as when training replays history to record its contexts."""
         self.settings = settings
         self.methods = Methods(settings, plan or settings.plan())
+        if settings.quantiles and (settings.sets_only or not self.methods.plan.quantiles):
+            raise SettingsError(no_distribution(settings, "quantiles"))
         self.store = Store(settings.max_series, len(settings.levels))
         self.encoder = Encoder(settings, self.methods, self.store)
-        self.decoder = Decoder(settings, self.store.labels)
         self.paths = PathBook(settings, self.store) if settings.paths else None
+        self.decoder = Decoder(settings, self.encoder)
+        self.names = Names(settings.names)
+        self.first_values: dict[str, str] = {}
+        """Of the unread fields that are named like a series, in events that have none."""
         self.retirement = Retirement()
         self.bookmark: dict[str, Any] = {}
         # Refusals and the counts of retired series. All other counts live in their series.
@@ -65,13 +75,18 @@ class Fleet:
         hits = ByLevel(zip(self.settings.levels, totals[REFUSED + 1 :], strict=True))
         return Counts(*totals[: REFUSED + 1], hits=hits)  # type: ignore[misc]
 
+    def drop(self, names: list[str]) -> None:
+        self.store.drop(names)
+        if "" in names:
+            self.first_values = {}
+
     def retire(self) -> list[str]:
         if self.settings.retire_after is None:
             return []
         quiet = self.retirement.quiet_series(self.store, span_length(self.settings.retire_after))
         if quiet:
             self.tally += total_counts(self.store.heads()[[self.store.indices[name] for name in quiet]])
-            self.store.drop(quiet)
+            self.drop(quiet)
             self.store.labels.keep(self.store.label_keys(self.store.indices))
         return quiet
 
@@ -90,6 +105,8 @@ class Fleet:
             "series": names,
             "labels": [self.store.labels.spellings[key] for key in sorted(self.store.label_keys(names))],
         }
+        if self.first_values and "" in names:
+            header["first_values"] = self.first_values
         if series is None:
             header |= {
                 "tally": self.tally.tolist(),
@@ -112,6 +129,8 @@ class Fleet:
             for name, dump in zip(header["series"], dumps, strict=True):
                 if not self.store.load(name, dump):
                     raise StateError(f"the state of series {name!r} is damaged")
+            if "" in header["series"]:
+                self.first_values = dict(header.get("first_values", {}))
             if "tally" in header:
                 self.tally[:], self.retirement = header["tally"], Retirement(**header["retirement"])
                 self.bookmark = header["bookmark"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamcp.errors import SettingsError
-from streamcp.events.encoding import read_number
+from streamcp.events.fields import NOT_NEGATIVE, read_number
 from streamcp.fleet.fleet import Fleet
 from streamcp.jit.compiler import entry_point
 from streamcp.jit.nodes import child, exists
@@ -29,7 +29,7 @@ def _rank(root: int, index: int, context_address: int, score: float) -> float:
 def p_value(fleet: Fleet, score: float, series: object, horizon: object, group: object) -> float:
     if fleet.settings.method not in ("split", "aci") or not fleet.methods.plan.seedable:
         raise SettingsError("only split and aci on absolute errors can rank a score")
-    value = read_number("a score", score, 0.0)
+    value = read_number("a score", score, NOT_NEGATIVE)
     index = fleet.store.indices.get(label_text("series", series))
     if index is None:
         return 1.0

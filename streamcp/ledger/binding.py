@@ -80,9 +80,7 @@ class Runner:
     ) -> None:
         """`percents`, in ascending order, stand in for the settings' quantiles."""
         self._store = store
-        self._probabilities = (
-            np.array(getattr(settings, "quantiles", ()) if percents is None else percents) / 100
-        )
+        self._probabilities = np.array(settings.quantiles if percents is None else percents) / 100
         self._values = np.zeros(len(self._probabilities) + 2)
         self.answer_width = 3 + 2 * len(settings.levels) + len(self._probabilities)
         self._alphas = np.array(settings.alphas)

@@ -2,11 +2,15 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
 
 from streamcp.errors import SettingsError
 from streamcp.methods.base.interface import Plan, Request
@@ -14,6 +18,7 @@ from streamcp.methods.registry import DEFAULT_METHOD, find_method, label_set_met
 from streamcp.settings.spans import MICROS_PER_UNIT, tidy_span
 
 MAX_LEVELS = 50
+MAX_QUANTILES = 999
 MAX_WINDOW = 10_000_000
 SET_OPTIONS = ("score", "per_class", "randomized", "never_empty")
 
@@ -28,6 +33,8 @@ _FREE = {
     "anomaly_rate",
     "drift_threshold",
     "model",
+    "names",
+    "quantiles",
 }
 
 
@@ -52,6 +59,9 @@ class Settings:
     paths: bool = False
     anomaly_rate: float = 0.01
     drift_threshold: float = 100.0
+    quantiles: tuple[float, ...] = ()
+    utc: bool = False
+    names: Mapping[str, str | list[str]] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -73,6 +83,7 @@ class Settings:
             raise SettingsError("retire_after must be more than zero")
         own.update(levels=_levels(own["levels"]), limits=_limits(own["limits"]), monitor=bool(own["monitor"]))
         own["paths"] = bool(own["paths"])
+        own.update(quantiles=_quantiles(own["quantiles"]), utc=bool(own["utc"]), names=_names(own["names"]))
         _check_timezone(own["timezone"])
         return cls(**own, options=_options(own["method"], given))
 
@@ -94,6 +105,11 @@ class Settings:
     def level_names(self) -> tuple[str, ...]:
         """The levels as they appear in `lower_90` and `upper_97.5`."""
         return tuple(map(str, self.levels))
+
+    @property
+    def quantile_names(self) -> tuple[str, ...]:
+        """The fields and columns of the quantiles, such as `quantile_5` and `quantile_97.5`."""
+        return tuple(f"quantile_{percent}" for percent in self.quantiles)
 
     @property
     def alphas(self) -> tuple[float, ...]:
@@ -175,6 +191,55 @@ def _levels(given: Any) -> tuple[float, ...]:
     if not 1 <= len(levels) <= MAX_LEVELS:
         raise SettingsError(f"give from 1 to {MAX_LEVELS} levels")
     return tuple(levels)
+
+
+def as_percents(name: str, values: Iterable[Any]) -> list[float]:
+    """Quantiles' places as percentages, and as `int` where whole. If all lie below 1, they are fractions."""
+    # By way of text, a float32 keeps the digits that its author wrote.
+    numbers = [
+        _number(name, float(str(value)) if isinstance(value, np.floating) else value, 0, 100)
+        for value in values
+    ]
+    scale = 100 if all(number < 1 for number in numbers) else 1
+    percents = [round(number * scale, 6) for number in numbers]
+    for number, percent in zip(numbers, percents, strict=True):
+        if not 0 < percent < 100:
+            raise SettingsError(f"{name} must lie between 0 and 100 percent, not {number:g}")
+    return [int(percent) if percent.is_integer() else percent for percent in percents]
+
+
+def _quantiles(given: Any) -> tuple[float, ...]:
+    if isinstance(given, str):
+        given = [number for part in given.split(",") for number in _spelled_quantiles(part)]
+    many = list(islice(given, 100 * MAX_QUANTILES)) if isinstance(given, Iterable) else [given]
+    percents = sorted(set(as_percents("each of quantiles", many)))
+    if len(percents) > MAX_QUANTILES:
+        raise SettingsError(f"give at most {MAX_QUANTILES} quantiles")
+    return tuple(percents)
+
+
+def _spelled_quantiles(text: str) -> Iterable[float]:
+    if run := re.fullmatch(r"\s*(\d{1,3})\s*\.\.\s*(\d{1,3})\s*", text):
+        first, last = sorted(map(int, run.groups()))
+        return range(first, last + 1)
+    try:
+        return [float(text.strip(" %"))]
+    except ValueError:
+        raise SettingsError(f"quantiles takes percentages such as 5,50,95 or 1..99, not {text!r}") from None
+
+
+def _names(given: Any) -> dict[str, str | list[str]] | None:
+    """`streamcp.events.Names` says which fields there are."""
+    if given is not None and not isinstance(given, Mapping):
+        raise SettingsError(f"names must map fields to your names, such as {{'time': 'ts'}}, not {given!r}")
+    names: dict[str, str | list[str]] = {}
+    for role, chosen in (given or {}).items():
+        parts = list(chosen) if isinstance(chosen, tuple | list) else [] if chosen is None else [chosen]
+        if not all(isinstance(part, str) and part for part in parts):
+            raise SettingsError(f"the name for {role} must be text, not {chosen!r}")
+        if parts:
+            names[role] = parts if parts[1:] else parts[0]
+    return names or None
 
 
 def _limits(given: Any) -> tuple[float | None, float | None]:

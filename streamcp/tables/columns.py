@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError, TableError
-from streamcp.events.encoding import MAX_VALUE, range_objection
+from streamcp.events.fields import MAX_VALUE, Range
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -40,7 +40,7 @@ def refuse_outside(
         return True
     refusals.add(
         (values < lowest) | (values > highest),
-        lambda row: range_objection(name, values[row], lowest, highest),
+        lambda row: Range(lowest, highest).objection(name, values[row]),
     )
     return False
 

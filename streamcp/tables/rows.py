@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import EventError, TableError
-from streamcp.events.encoding import LOWEST_VALUES, MAX_ITEMS, MAX_PROBABILITY_SUM, MAX_VALUE, clock_objection
+from streamcp.events.fields import CONTEXT_NUMBERS, ENTRIES, MAX_PROBABILITY_SUM, MAX_VALUE, clock_objection
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import CellKeys, class_key, label_text
 from streamcp.ledger.layout import DATED, HAS_CONTEXT, HAS_FORECAST, HAS_OUTCOME, PROBABILITIES, TABLE_ROW
@@ -102,10 +102,10 @@ def _read_series(rows: Rows, column: pl.Series) -> None:
 
 def _read_numbers(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
     plan, fields = fleet.methods.plan, rows.fields
-    for name in LOWEST_VALUES:
+    for name in CONTEXT_NUMBERS:
         if name in table.columns and name in plan.needs + plan.reads:
             fields[name] = floats(table[name])
-            refuse_outside(name, fields[name], rows.refusals, LOWEST_VALUES[name])
+            refuse_outside(name, fields[name], rows.refusals, CONTEXT_NUMBERS[name].lowest)
         elif name in plan.needs:
             raise TableError(f"method {fleet.settings.method} needs a column {name!r}")
     if "forecast" in table.columns:
@@ -136,8 +136,8 @@ def _read_numbers(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
 
 def _prefixed(table: pl.DataFrame, prefix: str) -> dict[str, Floats]:
     names = sorted(name for name in table.columns if name.startswith(prefix))
-    if len(names) > MAX_ITEMS:
-        raise TableError(f"the table has more than {MAX_ITEMS:,} {prefix}* columns")
+    if len(names) > ENTRIES["x"].most:
+        raise TableError(f"the table has more than {ENTRIES['x'].most:,} {prefix}* columns")
     return {name.removeprefix(prefix): floats(table[name]) for name in names}
 
 

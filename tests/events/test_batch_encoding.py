@@ -39,7 +39,7 @@ batches = plain_events(st.sampled_from([None, *DATES])) | plain_events(st.none()
 @given(batches)
 def test_plain_events_get_the_words_that_they_get_one_by_one(events):
     fleet = streamcp.Engine("aci")._fleet
-    assert encode_plain(fleet.encoder, fleet.store, events) == b"".join(
+    assert encode_plain(fleet.encoder, events, set().union(*events)) == b"".join(
         map(fleet.encoder.encode_event, events)
     )
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamcp
-from streamcp.events.encoding import CONTEXT_FIELDS
+from streamcp.events.fields import CONTEXT_FIELDS
 from tests.made_events import after, pairs
 
 
