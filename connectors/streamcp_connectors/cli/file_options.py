@@ -37,12 +37,18 @@ class FileFlags:
     horizon: Annotated[str | None, _column("Steps ahead, or another label for the lead.")] = None
     group: Annotated[str | None, _column("A label to calibrate on its own.")] = None
     context: Annotated[list[str] | None, _column("A number known in advance. May be repeated.")] = None
+    rival: Annotated[list[str] | None, _column("Another forecast to draw on. May be repeated.")] = None
+    threshold: Annotated[str | None, _column("A limit, for the chance that the actual exceeds it.")] = None
     scale: Annotated[str | None, _column("The expected size of the error, for normalized.")] = None
     lower: Annotated[str | None, _column("The lower quantile forecast, for cqr.")] = None
     upper: Annotated[str | None, _column("The upper quantile forecast, for cqr.")] = None
     weight: Annotated[str | None, _column("The likelihood ratio, for weighted.")] = None
     day_first: Annotated[
         bool | None, _format("--day-first/--month-first", help="How to read 01/02/2024.")
+    ] = None
+    utc: Annotated[
+        bool | None,
+        _format("--utc", help="Times without a zone are UTC, and --timezone gives the local day."),
     ] = None
     decimal: Annotated[str | None, _format(help="The decimal mark, '.' or ','.", metavar="MARK")] = None
     separator: Annotated[

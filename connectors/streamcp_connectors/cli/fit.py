@@ -103,6 +103,7 @@ def fit(
     for note in (*_timing(loaded, flags), *loaded.notes):
         say(note)
 
+    loaded.refusals()  # It stops if they are most of the rows.
     loaded = _earliest(loaded, share)
     refused, shown = list(loaded.bad_rows), 0
     with progress_bar("Training", 100) as advance:

@@ -1,14 +1,15 @@
 """A backtest of loaded files, whose refusals and notes speak of those files."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from streamcp.backtesting import BacktestResult, Progress, backtest
-from streamcp.errors import ClashError, EventError, TableError
+from streamcp.errors import ClashError, TableError
 from streamcp.settings import Settings
 from streamcp_connectors.files.columns import METHOD_INPUTS
 from streamcp_connectors.files.loading import Loaded
@@ -24,6 +25,15 @@ class FileResult(BacktestResult):
     issued_at: str | None = None
     """The rule that gave the issue times, such as "10:00 day before"."""
     issued_at_is_assumed: bool = False
+    issue_times_differ: bool = False
+    """Whether the forecast columns were issued at different times."""
+
+    @cached_property
+    def intervals(self) -> Any:
+        rows = BacktestResult(self.trials, self.source).intervals
+        if not self.issue_times_differ:
+            return rows
+        return rows.with_columns(pl.concat(trial.replayed.rows["issued"] for trial in self.trials))
 
 
 def method_inputs(settings: Iterable[Settings]) -> set[str]:
@@ -37,30 +47,25 @@ def backtest_loaded(
 ) -> FileResult:
     """`streamcp.backtest`, with the time zone and the delay that the files imply unless others are given."""
     try:
-        result = backtest(
-            loaded.data,
-            methods,
-            forecasts=loaded.forecasts or ("forecast",),
-            progress=progress,
-            **implied_settings(loaded) | settings,
+        result, *others = (
+            backtest(
+                data, methods, forecasts=forecasts, progress=progress, **implied_settings(loaded) | settings
+            )
+            for data, forecasts in _by_issue_rule(loaded)
         )
     except ClashError as error:
         raise located(error, loaded.where) from None
-    rows = [
-        *loaded.bad_rows,
-        *(loaded.bad_row((error.position or 1) - 1, error.cause) for error in result.refusals),
-    ]
-    files = {sheet.name: index for index, sheet in enumerate(loaded.sheets)}
-    rows.sort(key=lambda row: (files[row.file], row.position))
-    refusals = [EventError(row.cause, row.position, unit=f"{row.file} {row.unit}") for row in rows]
-    if all(trial.replayed.answers["status"].is_null().all() for trial in result.trials):
-        first = f": {refusals[0]}" if rows else ""
+    trials = [trial for one in (result, *others) for trial in one.trials]
+    by_row = {error.position: error for one in (result, *others) for error in one.refusals}
+    refusals = loaded.refusals(by_row.values())
+    if all(trial.replayed.answers["status"].is_null().all() for trial in trials):
+        first = f": {refusals[0]}" if refusals else ""
         raise TableError(f"no forecast could be used{first}")
-    notes = [*_timing_before(loaded), *result.notes, *_advice(loaded, result), *loaded.notes]
+    notes = [*issue_notes(loaded), *result.notes, *_advice(loaded, result), *loaded.notes]
     if not isinstance(loaded.data, list):
         notes += gap_notes(loaded.data.height, gaps_of(loaded.data, loaded.forecasts))
     return FileResult(
-        result.trials,
+        sorted(trials, key=lambda trial: (*loaded.forecasts, trial.model).index(trial.model)),
         result.source,
         notes,
         refusals,
@@ -68,7 +73,18 @@ def backtest_loaded(
         arguments=loaded.arguments,
         issued_at=loaded.issued_at,
         issued_at_is_assumed=loaded.issued_at_is_assumed,
+        issue_times_differ=bool(others),
     )
+
+
+def _by_issue_rule(loaded: Loaded) -> Iterator[tuple[Any, tuple[str, ...]]]:
+    """The data, with the forecasts that were issued at its times."""
+    yield (
+        loaded.data,
+        tuple(name for name in loaded.forecasts if name not in loaded.other_rules) or ("forecast",),
+    )
+    for name, (_, issued) in loaded.other_rules.items():
+        yield loaded.frame.with_columns(issued), (name,)
 
 
 def implied_settings(loaded: Loaded) -> dict[str, Any]:
@@ -88,14 +104,15 @@ def _title(loaded: Loaded) -> str:
     return " · ".join([files, *(name for name in headers[:1] if name.lower() not in ("actual", "y"))])
 
 
-def _timing_before(loaded: Loaded) -> list[str]:
+def issue_notes(loaded: Loaded) -> list[str]:
     if loaded.issued_at is None:
         return []
     if not loaded.issued_at_is_assumed:
         return [f"Forecasts count as issued {loaded.issued_at}."]
+    own = "".join(f", and {quoted(name)} {rule}" for name, (rule, _) in loaded.other_rules.items())
     return [
-        "Assumed delay: the forecast is called day-ahead but has no issue times, so it counts as issued"
-        f" {loaded.issued_at}. If that is wrong, give --issued-at or --delay."
+        "Assumed delay: there are no issue times, but a header says how far ahead the forecast is. It counts"
+        f" as issued {loaded.issued_at}{own}. If that is wrong, give --issued-at or --delay."
     ]
 
 

@@ -1,6 +1,6 @@
 """A sheet's cells as the engine's columns, without the rows that cannot be read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import polars as pl
@@ -9,13 +9,15 @@ from streamcp.errors import TableError
 from streamcp.tables import leads_of
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import METHOD_INPUTS, ROLES, Columns
+from streamcp_connectors.files.columns import IDENTITY, METHOD_INPUTS, PREFIXES, ROLES, Columns
+from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.numbers import decimal_mark, is_missing, parse_numbers
 from streamcp_connectors.files.sheet import Sheet, quoted
 from streamcp_connectors.files.times import TimeColumns, is_zoned, read_times
 
 # Columns that travel with the rows to say where each came from. No header can have these names.
 FILE, POSITION = "\n file", "\n position"
+OFFSET = "\n offset"  # from UTC, as the time was written
 
 
 @dataclass
@@ -31,22 +33,37 @@ class Part:
     zone: str | None
     span: timedelta | None
     chosen: list[tuple[str, str]]
+    cells: pl.DataFrame
+    columns: Columns
+    habits: Habits
 
 
 def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, timezone: str | None) -> Part:
+    sheet = _filled_down(sheet, columns)
     cells = sheet.cells
     forecasts = _forecast_names(columns["forecast"])
     numeric = dict(zip(forecasts, columns["forecast"], strict=True))
-    numeric |= {role: columns[role][0] for role in METHOD_INPUTS if columns[role]}
-    numeric |= {_context_name(header): header for header in columns["context"]}
+    numeric |= {names.quantile_name(header) or header: header for header in columns["quantiles"]}
+    if not forecasts and "forecast_p50" in numeric:
+        forecasts, numeric["forecast"] = ("forecast",), numeric["forecast_p50"]
+    numeric |= {role: columns[role][0] for role in (*METHOD_INPUTS, "threshold") if columns[role]}
+    numeric |= {
+        _prefixed(prefix, header): header for role, prefix in PREFIXES.items() for header in columns[role]
+    }
     numeric |= {header: header for header in columns["probabilities"] if header != "probabilities"}
     if columns["actual"] and not columns["probabilities"]:
         numeric["actual"] = columns["actual"][0]
     others = [column for column in cells if column.name not in numeric.values()]
     used = [cells[header] for header in numeric.values()]
-    mark = choices.decimal or decimal_mark(used, others, sheet.point_is_decimal)
+    found_mark = choices.decimal or decimal_mark(used, others, sheet.point_is_decimal, choices.habits.decimal)
+    mark = found_mark or "."
 
-    times = read_times(sheet, columns, choices.day_first, timezone, mark)
+    lanes = pl.DataFrame(
+        [files.alias(FILE), *(cells[h] for r in IDENTITY if r != "time" for h in columns[r])]
+    )
+    if len(columns["time"]) > 1 and used:  # Empty rows do not show how a short day is numbered.
+        lanes = lanes.with_columns(pl.all_horizontal(map(is_missing, used)).alias(POSITION))
+    times = read_times(sheet, columns, choices, timezone, mark, lanes)
     result = _labels(sheet, columns) | times.values
     causes = pl.repeat(None, cells.height, dtype=pl.String, eager=True)
     for role, values in times.values.items():
@@ -65,24 +82,24 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
             column = column.str.to_lowercase().replace({"true": "1", "false": "0"})
         result[name], unread = parse_numbers(column, mark)
         causes = _refuse(causes, column, unread, "is not a finite number")
-        if name in (*forecasts, "actual") and result[name].null_count() == cells.height:
-            kind = "actuals" if name == "actual" else "forecasts"
-            raise TableError(f"it has no {kind}: the column {quoted(header)} is empty")
     if "probabilities" in columns["probabilities"]:
         result["probabilities"] = cells["probabilities"]
 
     if "horizon" in result and result["horizon"].dtype == pl.Duration:  # No text format holds a duration.
         result["horizon"] = result["horizon"].dt.to_string("polars").str.replace(r"^(\d+)m$", "${1}min")
 
+    if times.offsets is not None and times.zone is None:
+        result[OFFSET] = times.offsets
     frame = pl.DataFrame(result | {FILE: files, POSITION: sheet.positions})
     skipped = _in_skipped_hour(frame, times.zone)
-    if skipped.any():
-        causes = causes.fill_null(
-            causes.set(skipped, f"the clocks of {times.zone} skip this time; is the zone right?")
-        )
-        # Some exports list the skipped hour, with nothing in it.
-        empty = frame.select(pl.all_horizontal(pl.col(name).is_null() for name in numeric)).to_series()
-        frame, causes = frame.filter(~(skipped & empty)), causes.filter(~(skipped & empty))
+    causes = causes.fill_null(
+        causes.set(skipped, f"the clocks of {times.zone} skip this time; is the zone right?")
+    )
+    if numeric and (skipped.any() or any(times.slot_minutes.values())):
+        # Some exports list the skipped hour, or a 25th on every day, with nothing in it.
+        empty = pl.select(pl.all_horizontal(map(is_missing, used))).to_series()
+        padding = empty & skipped if skipped.any() else empty
+        frame, causes = frame.filter(~padding), causes.filter(~padding)
     refused = frame.select(FILE, POSITION, cause=causes).drop_nulls("cause")
     frame = in_order(frame.filter(causes.is_null()), forecasts)
     topic = " ".join(sorted(names.subject((columns["actual"] or columns["forecast"] or ("",))[0]) - {"y"}))
@@ -99,7 +116,26 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
         times.zone,
         times.span,
         _describe(columns, times, mark),
+        cells,
+        columns,
+        Habits(
+            columns={role: [list(headers)] for role, headers in columns.roles.items() if role in ROLES},
+            day_first=times.day_first,
+            decimal=found_mark,
+            slot_minutes=times.slot_minutes,
+        ),
     )
+
+
+def _filled_down(sheet: Sheet, columns: Columns) -> Sheet:
+    """A date or a name that is written once for a block of rows, as merged cells are saved."""
+    keys = [sheet.cells[header] for role in IDENTITY for header in columns[role]]
+    if sheet.verbatim or all(2 * key.null_count() >= len(key) for key in keys):
+        return sheet
+    blocks = [key for key in keys if 2 * key.null_count() >= len(key) and key[0] is not None]
+    # Where a name stands in consecutive rows, an empty cell means that there is none.
+    blocks = [key for key in blocks if not (key == key.shift()).any()]
+    return replace(sheet, cells=sheet.cells.with_columns(key.forward_fill() for key in blocks))
 
 
 def has_leads(frame: pl.DataFrame) -> bool:
@@ -119,7 +155,7 @@ def in_order(frame: pl.DataFrame, forecasts: tuple[str, ...]) -> pl.DataFrame:
 def _in_skipped_hour(frame: pl.DataFrame, zone: str | None) -> pl.Series:
     time = frame.get_column("time", default=pl.Series())
     if zone is None or time.dtype != pl.Datetime or is_zoned(time):
-        return pl.Series(dtype=pl.Boolean)
+        return pl.repeat(False, frame.height, eager=True)
     return (
         time.is_not_null()
         & time.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null").is_null()
@@ -157,14 +193,16 @@ def _forecast_names(headers: tuple[str, ...]) -> tuple[str, ...]:
     reserved = set(ROLES) - {"forecast"}
     return tuple(
         f"forecast {header}"
-        if header in reserved or header.startswith(("x_", "p_", "^", "*", "\n"))
+        if header in reserved
+        or names.quantile_name(header)
+        or header.startswith((*PREFIXES.values(), "p_", "^", "*", "\n"))
         else header
         for header in headers
     )
 
 
-def _context_name(header: str) -> str:
-    return "x_" + (header[2:] if header.lower().startswith("x_") else header)
+def _prefixed(prefix: str, header: str) -> str:
+    return prefix + (header[len(prefix) :] if header.lower().startswith(prefix) else header)
 
 
 def _labels(sheet: Sheet, columns: Columns) -> dict[str, pl.Series]:

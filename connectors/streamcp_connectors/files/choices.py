@@ -1,13 +1,17 @@
 """What the user says about their files. Whatever is left unsaid is worked out from the files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from streamcp.errors import SettingsError
+from streamcp_connectors.files.habits import Habits
+
+FORMAT_FLAGS = ("day_first", "utc", "decimal", "separator", "encoding", "sheet")
 
 
 @dataclass(frozen=True)
 class Choices:
-    """Each field is a command-line flag. For an optional column, the name "none" means that there is none."""
+    """Each field but `habits` is a flag. For an optional column, the name "none" means that there is none."""
 
     time: tuple[str, ...] = ()  # one column, a date and a time of day, or a year, a month and so on
     issued: str | None = None
@@ -17,16 +21,20 @@ class Choices:
     forecast: tuple[str, ...] = ()
     actual: str | None = None
     context: tuple[str, ...] = ()
+    rival: tuple[str, ...] = ()
+    threshold: str | None = None
     scale: str | None = None
     lower: str | None = None
     upper: str | None = None
     weight: str | None = None
     issued_at: str | None = None
     day_first: bool | None = None
+    utc: bool | None = None  # times without a zone are UTC, whatever the time zone
     decimal: str | None = None
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    habits: Habits = field(default_factory=Habits, compare=False)
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -44,13 +52,30 @@ class Choices:
     def flags(self) -> list[str]:
         """These choices as the words of a command line."""
         words = [] if self.day_first is None else ["--day-first" if self.day_first else "--month-first"]
+        words += ["--utc"] if self.utc else []
         for name in vars(self):
-            if name != "day_first":
+            if name not in ("day_first", "utc", "habits"):
                 for value in self.named(name):
                     words += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else value]
         return words
 
+    def lasting(self) -> dict[str, Any]:
+        """The flags that hold for later files too: the format's, and the roles that are turned off."""
+        declined = {name: "none" for name, value in vars(self).items() if value in ("none", ("none",))}
+        declined.pop("issued_at", None)
+        return declined | {name: value for name in FORMAT_FLAGS if (value := getattr(self, name)) is not None}
+
+    def following(self, habits: Habits) -> "Choices":
+        """These choices for files that follow others. A flag that is given again replaces the earlier one."""
+        again: dict[str, Any] = {
+            name: (value,) if getattr(self, name) == () else value
+            for name, value in habits.flags.items()
+            if getattr(self, name) in (None, ())
+        }
+        return replace(self, habits=replace(habits, flags={}), **again)
+
     @property
     def headers(self) -> tuple[str, ...]:
         """Named columns that help to tell the header from a title."""
-        return (*self.time, *self.series, *self.forecast, *self.named("actual"))
+        usual = self.habits.headers("time", "series", "forecast", "actual")
+        return (*self.time, *self.series, *self.forecast, *self.named("actual"), *usual)

@@ -1,8 +1,9 @@
 """Which of a table's columns plays which role."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -11,22 +12,25 @@ from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.dates import looks_like_dates
 from streamcp_connectors.files.numbers import is_missing, is_numeric
-from streamcp_connectors.files.periods import calendar_columns, period_length
-from streamcp_connectors.files.sheet import listed, quoted
+from streamcp_connectors.files.periods import calendar_columns
+from streamcp_connectors.files.sheet import DoubtError, listed, quoted
+from streamcp_connectors.files.slots import slot_minutes
 
 METHOD_INPUTS = ("scale", "lower", "upper", "weight")
-ROLES = ("series", "time", "issued", "horizon", "group", "forecast", "actual", "context", *METHOD_INPUTS)
+IDENTITY = ("series", "time", "issued", "horizon", "group")
+ROLES = (*IDENTITY, "forecast", "actual", "rival", "threshold", "context", *METHOD_INPUTS)
 NEEDED = ("forecast", "actual")
+PREFIXES = {"context": "x_", "rival": "rival_"}
 ROW_NUMBERS = {"", "index", "unnamed0", "fold", "window", "split"}
 
 
-class MissingColumnError(TableError):
+class MissingColumnError(DoubtError):
     """A table lacks its forecasts or its actuals, which another file may have."""
 
 
 @dataclass(frozen=True)
 class Columns:
-    """For each role that is filled, the table's columns. "probabilities" is a role too."""
+    """For each role that is filled, the table's columns. "quantiles" and "probabilities" are roles too."""
 
     roles: dict[str, tuple[str, ...]]
     declined: tuple[str, ...] = ()  # roles that the user set to "none"
@@ -34,8 +38,12 @@ class Columns:
     def __getitem__(self, role: str) -> tuple[str, ...]:
         return self.roles.get(role, ())
 
+    @property
+    def has_only_actuals(self) -> bool:
+        return not any(self[role] for role in ("forecast", "quantiles", "probabilities", "lower"))
+
     def describe(self) -> list[tuple[str, str]]:
-        order = (*ROLES, "probabilities")
+        order = (*ROLES, "quantiles", "probabilities")
         return [(role, listed(self[role])) for role in order if self[role]]
 
 
@@ -48,30 +56,53 @@ def recognise(
     another file has that column.
     """
     search = _Search(cells)
-    for role in ROLES:
-        if role == without or (without == "forecast" and role not in ("series", "time", "actual")):
-            search.roles[role] = ()
-        else:
-            search.take_named(role, choices.named(role))
+    unwanted = {without} if without else set()
+    if without == "forecast":
+        unwanted = {*ROLES, "quantiles", "probabilities"} - {"series", "time", "actual"}
+    wanted = [role for role in ROLES if role not in unwanted]
+    search.roles = dict.fromkeys(unwanted, ())
+    for role in wanted:
+        search.take_named(role, choices.named(role))
+    for role in wanted:
+        search.take_usual(role, choices.habits.columns.get(role, ()))
+    settled = set(search.roles)
     search.take_prefixed()
-    for role in ("issued", "time", "series", "horizon", "group"):
+    for role in ("issued", "time", "series", "horizon", "group", "threshold"):
         search.take_best(role, names.USUAL)
     search.take_times()
     for role in METHOD_INPUTS:
         if role in inputs:
             search.take_best(role, names.POSSIBLE)
     search.take_values()
-    search.take_series()
+    if search.unfound:
+        raise TableError(search.unfound[0])
+    # A constant column names the one series, unless earlier files have left it without a name.
+    search.take_series(even_constant=bool(choices.habits.headers("series") or not choices.habits.columns))
+    for role in set(NEEDED) - settled:
+        _check_same_subject(role, search.roles.get(role, ()), choices.habits.headers(*NEEDED))
     return Columns(
         {role: found for role, found in search.roles.items() if found},
         tuple(role for role in ROLES if choices.named(role) == ("none",)),
     )
 
 
+def _check_same_subject(role: str, headers: Iterable[str], earlier: list[str]) -> None:
+    """Another zone's export, or another quantity's, must not continue a series unasked."""
+    for header in headers:
+        ours, known = names.subject(header) - {"y"}, [names.subject(other) - {"y"} for other in earlier]
+        if known and not any(ours <= theirs or theirs <= ours for theirs in known):
+            raise DoubtError(
+                f"{quoted(header)} is about something else than {quoted(earlier[0])}, which was read before;"
+                f" if it continues the same series, give --{role} {shlex.quote(header)}",
+                _guess(role, [header]),
+            )
+
+
 class _Search:
     def __init__(self, cells: pl.DataFrame) -> None:
         self.cells = cells
         self.roles: dict[str, tuple[str, ...]] = {}
+        self.unfound: list[str] = []  # They matter only if the table has the values that are sought.
 
     @property
     def free(self) -> list[str]:
@@ -82,35 +113,43 @@ class _Search:
         if asked == ("none",) and role not in NEEDED and "none" not in self.cells.columns:
             self.roles[role] = ()
         elif asked:
-            found = tuple(dict.fromkeys(self._find(role, name) for name in asked))
+            found = tuple(dict.fromkeys(header for name in asked for header in self._find(role, name)))
             for other, taken in self.roles.items():
                 if role in NEEDED and (shared := set(found) & set(taken)):
                     raise TableError(f"{quoted(shared.pop())} cannot be both --{other} and --{role}")
-            self.roles[role] = found
+            if found:
+                self.roles[role] = found
 
-    def _find(self, role: str, name: str) -> str:
-        """A column by its name, in any case, or by a part of its name that no other column has."""
-        headers, folded = self.cells.columns, names.fold(name)
-        if name in headers:
-            return name
-        found = [header for header in headers if names.fold(header) == folded]
-        found = found or [header for header in headers if names.words(header) == names.words(name) != ()]
-        found = found or [header for header in headers if len(folded) > 2 and folded in names.fold(header)]
-        if len(found) == 1:
-            return found[0]
-        problem = f"it fits {listed(found)}" if found else f"no such column. There are {listed(headers, 30)}"
-        kind = MissingColumnError if role in NEEDED and not found else TableError
-        raise kind(f"--{role} {quoted(name)}: {problem}")
+    def _find(self, role: str, name: str) -> list[str]:
+        found = names.matching(name, self.cells.columns)
+        if len(found) > 1:
+            raise DoubtError(f"--{role} {quoted(name)}: it fits {listed(found)}", _guess(role, found[:1]))
+        if not found:
+            problem = f"--{role} {quoted(name)}: no such column. There are {listed(self.cells.columns, 30)}"
+            if role in NEEDED:
+                raise MissingColumnError(problem)
+            self.unfound.append(problem)
+        return found
+
+    def take_usual(self, role: str, earlier: Iterable[list[str]]) -> None:
+        """The columns that played the role in earlier files. Of optional inputs, any may be absent."""
+        free = {names.fold(header): header for header in self.free}
+        for headers in earlier:
+            found = tuple(free[name] for name in map(names.fold, headers) if name in free)
+            if role not in self.roles and found and (len(found) == len(headers) or role in PREFIXES):
+                self.roles[role] = found
 
     def take_prefixed(self) -> None:
-        context = [header for header in self.free if header.lower().startswith("x_")]
-        context = [h for h in context if self.cells[h].dtype == pl.Boolean or _is_context(self.cells[h])]
-        if self.roles.get("context") != ():
-            self.roles["context"] = (*self.roles.get("context", ()), *context)
+        for role, prefix in PREFIXES.items():
+            found = [header for header in self.free if header.lower().startswith(prefix)]
+            found = [h for h in found if self.cells[h].dtype == pl.Boolean or _is_context(self.cells[h])]
+            if self.roles.get(role) != ():
+                self.roles[role] = (*self.roles.get(role, ()), *found)
+        self.roles.setdefault("quantiles", tuple(filter(names.quantile_name, self.free)))
         chances = [header for header in self.free if header.startswith("p_") or header == "probabilities"]
         # p_10 and p_90 beside a forecast are quantiles, not the chances of classes.
         # A prediction in words is only the likeliest class.
-        forecasts = [h for h in self._candidates("forecast", names.POSSIBLE) if not _is_words(self.cells[h])]
+        forecasts = [h for h in self._candidates("forecast", names.POSSIBLE) if not is_words(self.cells[h])]
         if "forecast" not in self.roles and not forecasts:
             self.roles["probabilities"] = (
                 tuple(chances) if len(chances) > 1 or "probabilities" in chances else ()
@@ -138,9 +177,8 @@ class _Search:
             self.roles["time"] = parts
         if "time" not in self.roles:
             named = [header for header in self.free if names.strength("time", header)]
-            found = (
-                [h for h in named if h in dated] or dated or [h for h in named if is_numeric(self.cells[h])]
-            )
+            found = [h for h in dated if h in named or names.is_utc(h)] or dated
+            found = found or [header for header in named if is_numeric(self.cells[header])]
             # Dates that cannot be read are reported as such, not passed over.
             found = found or [header for header in named if set(names.words(header)) & names.TIME_WORDS]
             found = [h for h in found if not names.strength("issued", h)] or found
@@ -148,9 +186,9 @@ class _Search:
                 counts = {h: self.cells[h].n_unique() for h in found}
                 most = max(counts.values())
                 found = [h for h in found if 2 * counts[h] > most or not _is_whole_days(self.cells[h])]
-            found = [h for h in found if not set(names.words(h)) & names.END_WORDS] or found
             # The same instants twice, in UTC and in local time.
-            found = [h for h in found if {"utc", "gmt"} & set(names.words(h.replace("(", " ")))] or found
+            found = list(filter(names.is_utc, found)) or found
+            found = [header for header in found if not names.is_end(header)] or found
             self._settle("time", found)
         if len(time := self.roles.get("time", ())) == 1:
             self._complete_time(time[0], dated)
@@ -162,18 +200,16 @@ class _Search:
         if _is_clock(self.cells[time]):
             days = [h for h in dated if h in self.free and not names.strength("issued", h)]
             if len(days) > 1:
-                raise _ambiguous("time", days, f"--time {shlex.quote(days[0])} --time {shlex.quote(time)}")
+                raise _ambiguous("time", days, [days[0], time])
             self.roles["time"] = (*days, time)
         elif _is_whole_days(self.cells[time]):
             clocks = [h for h in self.free if _is_clock(self.cells[h]) and not names.strength("issued", h)]
-            clocks = [h for h in clocks if not set(names.words(h)) & names.END_WORDS] or clocks
+            clocks = [header for header in clocks if not names.is_end(header)] or clocks
             clocks = clocks or [h for h in self.free if names.joined(h) in names.HOUR_NAMES]
             numbered = (h for h in self.free if names.joined(h) in names.MARKET_PERIOD_NAMES)
-            clocks = clocks or [h for h in numbered if period_length(self.cells[h])]
+            clocks = clocks or [header for header in numbered if slot_minutes(self.cells[header])]
             if len(clocks) > 1:
-                raise _ambiguous(
-                    "time", clocks, f"--time {shlex.quote(time)} --time {shlex.quote(clocks[0])}"
-                )
+                raise _ambiguous("time", clocks, [time, clocks[0]])
             self.roles["time"] = (time, *clocks)
 
     def take_values(self) -> None:
@@ -193,41 +229,54 @@ class _Search:
         nixtla = actual.lower() == "y" and "ds" in map(str.lower, self.roles.get("time", ()))
         if nixtla and not any(names.strength("forecast", header) >= names.USUAL for header in forecasts):
             forecasts = [header for header in rest if _could_be_model(header)]
-        if not forecasts and self.roles.get("lower") and self.roles.get("upper"):
+        if not forecasts and not actual and self.roles.get("issued"):  # as forecast hubs publish them
+            forecasts = [header for header in rest if names.joined(header) == "value"]
+        if not forecasts and (
+            self.roles["quantiles"] or (self.roles.get("lower") and self.roles.get("upper"))
+        ):
             return  # quantile forecasts need no point forecast
         if not forecasts:
-            raise _absent("forecast", "no column is named like a forecast", rest)
+            raise _absent(["forecast"], "no column is named like a forecast", rest)
         # Where a file has several quantities, only forecasts of the actual's own can be compared with it.
         topic = names.subject(actual)
-        self.roles["forecast"] = tuple(
-            [h for h in forecasts if topic and topic <= names.subject(h)] or forecasts
-        )
+        same = [header for header in forecasts if topic and topic <= names.subject(header)]
+        self.roles["forecast"] = tuple(same or _likest(actual, forecasts) or forecasts)
 
     def _take_actual(self, forecasts: list[str], numeric: list[str]) -> None:
         topics = {names.subject(header) for header in forecasts} - {frozenset()}
         rest = [header for header in self.free if header not in forecasts]
         found = [header for header in self._candidates("actual", names.POSSIBLE) if header in rest]
         found = [header for header in found if header in numeric] or found
+        paired = {header for forecast in forecasts for header in _likest(forecast, found)}
         # "load" beside "load_forecast"
         twins = [h for h in rest if h in numeric and names.subject(h) in topics]
-        found = [header for header in found if header in twins] or found or twins
-        if not found and (forecasts or "forecast" in self.roles or self.roles.get("probabilities")):
-            found = [header for header in rest if names.joined(header) in names.TARGET_NAMES]
+        found = [header for header in found if header in paired] or found or twins
+        is_labels = bool(self.roles.get("probabilities"))
+        if not found and (forecasts or "forecast" in self.roles or self.roles["quantiles"] or is_labels):
+            targets = [header for header in rest if names.joined(header) in names.TARGET_NAMES]
+            found = [header for header in targets if is_labels or not is_words(self.cells[header])]
         if not found and forecasts and all(map(names.names_no_quantity, forecasts)):
             found = [h for h in rest if h in numeric and names.joined(h) in names.QUANTITY_NAMES]
         if not found:
             problem = "it has no actuals (what really happened), or no column is named like them"
-            raise _absent(
-                "actual", problem, [header for header in numeric if header in rest], bool(forecasts)
+            lacking = (
+                ["actual"] if forecasts or "forecast" in self.roles or self.roles["quantiles"] else NEEDED
+            )
+            raise _absent(lacking, problem, [header for header in numeric if header in rest])
+        if len(paired) > 1:
+            raise DoubtError(
+                f"it has forecasts and actuals of {len(found)} quantities, so the actual could be any of"
+                f" {listed(found)}; choose, as in --actual {shlex.quote(found[0])}",
+                {"actual": found[0]},
             )
         self._settle("actual", found)
 
-    def take_series(self) -> None:
+    def take_series(self, even_constant: bool) -> None:
         """A column such as "station" names the series if its values repeat, unlike a row's own id."""
         if "series" in self.roles:
             return
         named = [header for header in self.free if names.strength("series", header)]
-        counts = {h: self.cells[h].drop_nulls().n_unique() for h in named if _is_label(self.cells[h])}
+        counts = {h: self.cells[h].drop_nulls().n_unique() for h in named if is_label(self.cells[h])}
         varying = [header for header, count in counts.items() if 1 < count <= self.cells.height / 2]
         if (
             len(varying) > 1
@@ -235,11 +284,18 @@ class _Search:
         ):
             varying = [finest]  # the others only describe it, as a region does a station
         if len(varying) > 1:
-            raise _ambiguous("series", varying, " ".join(f"--series {shlex.quote(h)}" for h in varying))
-        self._settle("series", varying or [header for header, count in counts.items() if count == 1][:1])
+            raise _ambiguous("series", varying, varying)
+        constant = [header for header, count in counts.items() if count == 1 and even_constant]
+        self._settle("series", varying or constant[:1])
 
 
-def _is_label(column: pl.Series) -> bool:
+def _likest(header: str, others: list[str]) -> list[str]:
+    """Those of the others that share most with the header's subject, if any shares something."""
+    best = max((names.likeness(header, other) for other in others), default=0)
+    return [other for other in others if best and names.likeness(header, other) == best]
+
+
+def is_label(column: pl.Series) -> bool:
     """Text or whole numbers. Measurements under a name such as "Zone A [MW]" do not name series."""
     if column.dtype.is_float() or column.dtype.is_nested():
         return False
@@ -248,7 +304,7 @@ def _is_label(column: pl.Series) -> bool:
     )
 
 
-def _is_words(column: pl.Series) -> bool:
+def is_words(column: pl.Series) -> bool:
     if column.dtype in (pl.Categorical, pl.Enum):
         return True
     return column.dtype == pl.String and not is_numeric(column) and not is_missing(column).all()
@@ -281,16 +337,25 @@ def _could_be_model(header: str) -> bool:
     return not derived and names.joined(header) not in ROW_NUMBERS and header != "column 1"
 
 
-def _ambiguous(role: str, candidates: list[str], example: str | None = None) -> TableError:
-    example = example or f"--{role} {shlex.quote(candidates[0])}"
-    return TableError(f"the {role} could be any of {listed(candidates)}; choose, as in {example}")
+def _guess(role: str, headers: list[str]) -> dict[str, Any]:
+    return {role: tuple(headers) if getattr(Choices(), role) == () else headers[0]}
 
 
-def _absent(role: str, problem: str, numeric: list[str], other_found: bool = True) -> TableError:
-    flags = f"--{role} COLUMN" if other_found else "--forecast COLUMN --actual COLUMN"
-    elsewhere = f", and add the file with the {role}s if that is another"
+def _ambiguous(role: str, candidates: list[str], example: list[str] | None = None) -> DoubtError:
+    example = example or candidates[:1]
+    flags = " ".join(f"--{role} {shlex.quote(header)}" for header in example)
+    message = f"the {role} could be any of {listed(candidates)}; choose, as in {flags}"
+    return DoubtError(message, _guess(role, example))
+
+
+def _absent(roles: Collection[str], problem: str, numeric: list[str]) -> MissingColumnError:
+    flags = " ".join(f"--{role} COLUMN" for role in roles)
+    elsewhere = f", and add the file with the {[*roles][-1]}s if that is another"
     if not numeric:
         return MissingColumnError(f"{problem}. Name a column of numbers with {flags}{elsewhere}")
+    guess: dict[str, Any] = {}
+    for role, header in zip(roles, reversed(numeric), strict=False):
+        guess |= _guess(role, [header])
     return MissingColumnError(
-        f"{problem}. Its columns of numbers are {listed(numeric)}. Name yours with {flags}{elsewhere}"
+        f"{problem}. Its columns of numbers are {listed(numeric)}. Name yours with {flags}{elsewhere}", guess
     )

@@ -6,22 +6,27 @@ from pathlib import Path
 import polars as pl
 
 from streamcp.errors import TableError
+from streamcp_connectors.files import names
 from streamcp_connectors.files.canonical import FILE, POSITION, Part, in_order
-from streamcp_connectors.files.sheet import Sheet, listed
+from streamcp_connectors.files.clashes import without_clashes
+from streamcp_connectors.files.columns import IDENTITY as IDENTITY
+from streamcp_connectors.files.habits import Habits
+from streamcp_connectors.files.sheet import Sheet, listed, quoted
 from streamcp_connectors.files.times import is_zoned
 
-IDENTITY = ("series", "time", "issued", "horizon", "group")
+FOUND = "\n found"
 
 
-def combine(parts: list[Part], sheets: list[Sheet]) -> Part:
-    with_forecasts = [part for part in parts if part.forecasts or "actual" not in part.frame.columns]
-    if with_forecasts and "actual" not in with_forecasts[0].frame.columns:
-        actuals = [part for part in parts if "actual" in part.frame.columns]
-        return _join(_stack(with_forecasts, sheets), _stack(actuals, sheets), sheets)
-    return _stack(parts, sheets)
+def combine(parts: list[Part], sheets: list[Sheet], habits: Habits, partial: bool = False) -> Part:
+    """If `partial`, actuals that no forecast here is for stay, as rows of their own."""
+    sides = [[part for part in parts if part.columns.has_only_actuals == side] for side in (False, True)]
+    stacks = [_stack(side, sheets, habits) for side in sides if side]
+    if len(stacks) == 1:
+        return without_clashes(stacks[0], sheets)
+    return _join(stacks[0], stacks[1], sheets, partial)
 
 
-def _stack(parts: list[Part], sheets: list[Sheet]) -> Part:
+def _stack(parts: list[Part], sheets: list[Sheet], habits: Habits) -> Part:
     first = parts[0]
     for part in parts[1:]:
         if set(part.forecasts) != set(first.forecasts):
@@ -34,8 +39,22 @@ def _stack(parts: list[Part], sheets: list[Sheet]) -> Part:
     if len(parts) > 1:
         frame = frame.sort(FILE, maintain_order=True)
     notes = [note for part in parts for note in part.notes]
-    if frame[FILE].n_unique() > 1:
-        frame = _name_series(frame, parts, sheets, notes)
+    topics = {
+        file: part.topic
+        for part in parts
+        if "series" not in part.frame.columns
+        for file in part.frame[FILE].unique()
+    }
+    if habits.columns:
+        named = {
+            file: _known_name(sheets[file], topic, habits) for file, topic in topics.items() if habits.topics
+        }
+    else:
+        named = _file_names(frame, first, topics, sheets)
+        notes += ["The files hold different series, so each is named after its file."] if named else []
+    if named:
+        own = pl.col("series").cast(pl.String) if "series" in frame.columns else None
+        frame = frame.with_columns(series=pl.coalesce(pl.col(FILE).replace_strict(named, default=None), own))
     zones = {part.zone for part in parts} - {None}
     return replace(
         first,
@@ -43,47 +62,77 @@ def _stack(parts: list[Part], sheets: list[Sheet]) -> Part:
         zone=zones.pop() if len(zones) == 1 else None,
         span=max((part.span for part in parts if part.span), default=None),
         notes=notes,
+        habits=Habits(topics={name: topics[file] for file, name in named.items()}),
     )
 
 
-def _join(forecasts: Part, actuals: Part, sheets: list[Sheet]) -> Part:
+def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], partial: bool) -> Part:
     """Each forecast with the actual for its series and time."""
     if not all("time" in part.frame.columns for part in (forecasts, actuals)):
         raise TableError(
             "forecasts and actuals in separate files need a time column each; name it with --time"
         )
     zone = forecasts.zone or actuals.zone
-    left, right = _on_one_clock(
-        [replace(part, zone=part.zone or zone) for part in (forecasts, actuals)], zone is not None
+    sides = [replace(part, zone=part.zone or zone) for part in (forecasts, actuals)]
+    frames = _with_like_series(_on_one_clock(sides, zone is not None))
+    forecasts, actuals = (
+        without_clashes(replace(part, frame=frame), sheets) for part, frame in zip(sides, frames, strict=True)
     )
-    keys = ["time"]
-    if "series" in left.columns and "series" in right.columns:
-        left, right = (frame.cast({"series": pl.String}) for frame in (left, right))
-        keys.append("series")
-    elif any("series" in frame.columns and frame["series"].n_unique() > 1 for frame in (left, right)):
-        raise TableError(
-            "only one of the forecasts and the actuals names its series, so they cannot be matched"
-        )
-    right = right.drop_nulls("actual").unique([*keys, "actual"], keep="first", maintain_order=True)
-    twice = right.filter(pl.struct(keys).is_duplicated()).sort(keys, maintain_order=True)
-    if twice.height:
-        one, other = (
-            sheets[file].where(position) for file, position in twice.select(FILE, POSITION).head(2).rows()
-        )
-        raise TableError(
-            f"{one} and {other} give different actuals for one time; is --series or --timezone missing?"
-        )
+    left, keys = forecasts.frame, [name for name in ("series", "time") if name in frames[0].columns]
+    right = actuals.frame.drop_nulls("actual").unique(keys, keep="first", maintain_order=True)
     frame = left.join(
-        right.select(*keys, "actual"), on=keys, how="left", nulls_equal=True, maintain_order="left"
+        right.select(*keys, pl.col("actual").alias(FOUND)),
+        on=keys,
+        how="left",
+        nulls_equal=True,
+        maintain_order="left",
     )
-    matched = frame.height - frame["actual"].null_count()
-    if not matched:
-        raise TableError("no forecast has an actual for the same series and time")
-    note = f"{matched:,} of {frame.height:,} forecasts found their actual in another file."
-    notes = [*forecasts.notes, *actuals.notes, note]
+    matched = frame[FOUND].count()
+    frame = frame.with_columns(
+        actual=pl.coalesce(FOUND, "actual" if "actual" in left.columns else None)
+    ).drop(FOUND)
+    notes = [*forecasts.notes, *actuals.notes]
+    if partial:
+        rest = right.join(left, on=keys, how="anti", nulls_equal=True, maintain_order="left")
+        frame = pl.concat([frame, rest], how="diagonal_relaxed")
+    elif matched or left.is_empty() or right.is_empty():
+        notes.append(f"{matched:,} of {frame.height:,} forecasts found their actual in another file.")
+    else:
+        one, other = (_example(side, keys, sheets) for side in (left, right))
+        raise TableError(f"no forecast has an actual for the same series and time: {one}, and {other}")
     return replace(
-        forecasts, frame=in_order(frame, forecasts.forecasts), zone=zone, span=actuals.span, notes=notes
+        forecasts,
+        frame=in_order(frame, forecasts.forecasts),
+        zone=zone,
+        span=actuals.span,
+        notes=notes,
+        habits=forecasts.habits.then(actuals.habits),
     )
+
+
+def _with_like_series(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Both with the series as text, if either has one."""
+    named = [frame["series"].cast(pl.String) for frame in frames if "series" in frame.columns]
+    if len(named) == 1 and named[0].n_unique() > 1:
+        which, other = ("forecasts", "actuals")[:: 1 if "series" in frames[0].columns else -1]
+        raise TableError(
+            f"the {which} are for several series, such as {quoted(named[0][0])}, but the {other} name none;"
+            " give them a column of series, or a column of values for each series"
+        )
+    if not named:
+        return frames
+    return [
+        frame.cast({"series": pl.String})
+        if "series" in frame.columns
+        else frame.with_columns(series=pl.lit(named[0].first(), pl.String))
+        for frame in frames
+    ]
+
+
+def _example(frame: pl.DataFrame, keys: list[str], sheets: list[Sheet]) -> str:
+    row = frame.sort(keys, maintain_order=True).row(0, named=True)
+    series = f"{quoted(row['series'])} at " if "series" in row else ""
+    return f"{sheets[row[FILE]].where(row[POSITION])} is for {series}{row['time']}"
 
 
 def _on_one_clock(parts: list[Part], in_utc: bool = False) -> list[pl.DataFrame]:
@@ -95,13 +144,13 @@ def _on_one_clock(parts: list[Part], in_utc: bool = False) -> list[pl.DataFrame]
         if len(temporal) > 1 or (role == "time" and len({role in frame.columns for frame in frames}) > 1):
             raise TableError(f"only some of the files have dates as their {role}; run them separately")
         if temporal == {True} and (in_utc or len(kinds) > 1 or len({part.zone for part in parts}) > 1):
-            frames = [_in_utc(frame, role, part.zone) for frame, part in zip(frames, parts, strict=True)]
+            frames = [as_instants(frame, role, part.zone) for frame, part in zip(frames, parts, strict=True)]
         elif len(kinds) > 1:
             frames = [frame.cast({role: pl.Float64}) if role in frame.columns else frame for frame in frames]
     return frames
 
 
-def _in_utc(frame: pl.DataFrame, role: str, zone: str | None) -> pl.DataFrame:
+def as_instants(frame: pl.DataFrame, role: str, zone: str | None) -> pl.DataFrame:
     if role not in frame.columns:
         return frame
     time = pl.col(role)
@@ -115,30 +164,49 @@ def _in_utc(frame: pl.DataFrame, role: str, zone: str | None) -> pl.DataFrame:
     return frame.with_columns(time.dt.convert_time_zone("UTC").dt.cast_time_unit("us"))
 
 
-def _name_series(
-    frame: pl.DataFrame, parts: list[Part], sheets: list[Sheet], notes: list[str]
-) -> pl.DataFrame:
+def _file_names(
+    frame: pl.DataFrame, first: Part, topics: dict[int, str], sheets: list[Sheet]
+) -> dict[int, str]:
     """Files without a series column continue one series, unless they are plainly about different things."""
-    unnamed = [part for part in parts if "series" not in part.frame.columns]
-    if not unnamed:
-        return frame
-    of_files = {file: part for part in unnamed for file in part.frame[FILE].unique()}
-    rows = frame.filter(pl.col(FILE).is_in(list(of_files)))
-    topics = {part.topic for part in unnamed}
-    topic = pl.col(FILE).replace_strict({file: part.topic for file, part in of_files.items()})
+    files = frame[FILE].n_unique()
+    if not topics or files == 1:
+        return {}
+    rows = frame.filter(pl.col(FILE).is_in(list(topics)))
+    topic = pl.col(FILE).replace_strict(topics)
     keys = [name for name in IDENTITY[1:] if name in frame.columns]
     # Exports of consecutive periods may share a few rows at their edges.
     shared = rows.select((pl.col(FILE).n_unique().over(topic, *keys) > 1).mean()).item() if keys else 1
-    values = pl.struct(parts[0].forecasts or ["actual"]).n_unique().over(topic, *keys)
+    compared = [name for name in (*first.forecasts, "actual") if name in frame.columns]
+    values = pl.struct(first.forecasts or compared or FILE).n_unique().over(topic, *keys)
     distinct = shared > 0.1 and (not keys or rows.select((values > 1).mean()).item() > shared / 2)
-    if not distinct and len(topics) == 1 and len(unnamed) == len(parts):
-        return frame
-    firsts = {part.topic: file for file, part in sorted(of_files.items(), reverse=True)}
-    owners = {file: file if distinct else firsts[part.topic] for file, part in of_files.items()}
-    stems = {file: Path(sheets[file].name).name.split(".")[0] for file in set(owners.values())}
+    if not distinct and len(set(topics.values())) == 1 and len(topics) == files:
+        return {}
+    firsts = {subject: file for file, subject in sorted(topics.items(), reverse=True)}
+    owners = {file: file if distinct else firsts[subject] for file, subject in topics.items()}
+    stems = {file: _stem(sheets[file]) for file in set(owners.values())}
     if len(set(stems.values())) < len(stems):
         stems = {file: sheets[file].name for file in stems}
-    name = pl.col(FILE).replace_strict({file: stems[owner] for file, owner in owners.items()}, default=None)
-    notes.append("The files hold different series, so each is named after its file.")
-    own = pl.col("series").cast(pl.String) if "series" in frame.columns else None
-    return frame.with_columns(series=pl.coalesce(name, own))
+    return {file: stems[owner] for file, owner in owners.items()}
+
+
+def _known_name(sheet: Sheet, topic: str, habits: Habits) -> str:
+    """The series of a later file, by its headers' subject or else by its name, whatever date that has."""
+
+    def letters(name: str) -> set[str]:
+        return {word for word in names.words(name) if not word.isdigit()}
+
+    alike = [name for name, subject in habits.topics.items() if subject == topic]
+    found = (
+        alike if len(alike) == 1 else [name for name in habits.topics if name in (_stem(sheet), sheet.name)]
+    )
+    found = found or [name for name in habits.topics if set() < letters(name) <= letters(_stem(sheet))]
+    if len(found) != 1:
+        raise TableError(
+            f"the series are named after their files, {listed(list(habits.topics))}, and {sheet.name} is not"
+            " plainly one of them; rename it, or add a series column"
+        )
+    return found[0]
+
+
+def _stem(sheet: Sheet) -> str:
+    return Path(sheet.name).name.split(".")[0]

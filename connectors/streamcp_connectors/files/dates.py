@@ -1,18 +1,29 @@
 """Dates and times as people write them. The order of day and month is decided from whole columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files.periods import spell_weeks_and_quarters
-from streamcp_connectors.files.sheet import quoted
+from streamcp_connectors.files.sheet import DoubtError, quoted
 
 # Abbreviations with one meaning. CST, IST and BST each have several.
 OFFSET_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2}
 OFFSET_HOURS |= {"EET": 2, "EEST": 3, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+OFFSET_HOURS |= {
+    "CDT": -5,
+    "AKST": -9,
+    "AKDT": -8,
+    "HST": -10,
+    "AEST": 10,
+    "AEDT": 11,
+    "NZST": 12,
+    "NZDT": 13,
+}
 
 DAY = (
     r"[0-9]{4}[-/.][0-9]{1,2}(?:[-/.][0-9]{1,2})?|[0-9]{8}"
@@ -39,7 +50,7 @@ class Times:
     values: pl.Series
     offsets: pl.Series | None = None
     span: timedelta | None = None  # the length of a time range, whose start is the value
-    order: str | None = None  # "day first" or "month first", where the spelling left a choice
+    day_first: bool | None = None  # where the spelling left a choice
 
 
 def looks_like_dates(column: pl.Series) -> bool:
@@ -50,8 +61,10 @@ def looks_like_dates(column: pl.Series) -> bool:
     return 2 * days.str.contains(r"[-/.].*[-/. ]|[A-Z].*[0-9]{4}|^[0-9]{4}-").sum() > len(sample)
 
 
-def parse_times(columns: Sequence[pl.Series], day_first: bool | None) -> list[Times]:
-    """Text columns of one file, which share one order of day and month."""
+def parse_times(
+    columns: Sequence[pl.Series], day_first: bool | None, usual: bool | None = None, zone: str | None = None
+) -> list[Times]:
+    """Text columns of one file, which share an order of day and month: the `usual` one, if both fit."""
     results = {index: times for index, column in enumerate(columns) if (times := _plain_iso(column))}
     rest = {index: column for index, column in enumerate(columns) if index not in results}
     # Panels repeat each time once per series, so only the distinct spellings are parsed.
@@ -61,12 +74,13 @@ def parse_times(columns: Sequence[pl.Series], day_first: bool | None) -> list[Ti
     days = pl.concat([pl.Series(dtype=pl.String), *(parts["day"] for parts in starts.values())]).drop_nulls()
     unclear = days.filter(days.str.contains(NUMERIC_DAY)).unique(maintain_order=True)
     if day_first is None:
-        day_first = _day_comes_first(unclear)
-    order = None if unclear.is_empty() else "day first" if day_first else "month first"
+        day_first = _day_comes_first(unclear, usual)
+    order = None if unclear.is_empty() else day_first
     for index, column in rest.items():
         _check_not_half_converted(starts[index]["day"], day_first)
-        values, offsets = _moments(starts[index], day_first)
-        span = _span(starts[index], values, ranges[index][1], day_first)
+        zones = _zone_minutes(starts[index], zone)
+        values, offsets = _moments(starts[index], day_first, zones)
+        span = _span(starts[index], values, ranges[index][1], day_first, zones)
         rows = column.replace_strict(distinct[index], pl.int_range(len(values), eager=True), default=None)
         rows = rows.cast(pl.UInt32)
         zoned = offsets.null_count() < len(offsets)
@@ -82,13 +96,19 @@ def _plain_iso(column: pl.Series) -> Times | None:
     for layout in ISO_LAYOUTS:
         if present.head(1).str.to_datetime(layout, strict=False, time_unit="us").null_count() == 0:
             values = column.str.to_datetime(layout, strict=False, time_unit="us").dt.replace_time_zone(None)
-            if values.null_count() == column.null_count():
-                return Times(values, values - values if layout[-1] in "Zz" else None)
+            if values.null_count() != column.null_count():
+                continue
+            if not layout.endswith("%:z"):
+                return Times(values, values - values if layout.endswith("Z") else None)
+            clock = column.str.head(-6).str.to_datetime(layout[:-3], strict=False, time_unit="us")
+            if clock.null_count() == column.null_count():
+                return Times(clock, clock - values)
     return None
 
 
 def _range(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     text = text.str.normalize("NFKC").str.to_uppercase().str.replace_all(r"\s+", " ").str.strip_chars()
+    text = text.str.replace_all(r"([0-9 ][AP])\. ?M\.?", "${1}M")
     text = spell_weeks_and_quarters(text).str.replace(r"^([0-9]{8})([0-9]{2,6})$", "${1} ${2}")
     # 00:00-01:00 is a range, not an offset from UTC, if some such "offset" is larger than any real one.
     if text.str.contains(r":[0-9]{2}-(1[3-9]|2[0-4]):[0-9]{2}$").any():
@@ -119,26 +139,30 @@ def _dates(days: pl.Series, day_first: bool) -> pl.Series:
     return days.replace_strict(distinct, dates, default=None).cast(pl.Date)
 
 
-def _day_comes_first(days: pl.Series) -> bool:
+def _day_comes_first(days: pl.Series, usual: bool | None) -> bool:
     by_day, by_month = _dates(days, True), _dates(days, False)
     only_day = days.filter(by_day.is_not_null() & by_month.is_null())
     only_month = days.filter(by_month.is_not_null() & by_day.is_null())
     if min(len(only_day), len(only_month)) * 10 > max(len(only_day), len(only_month)):
-        raise TableError(
+        raise DoubtError(
             f"some dates are day first ({quoted(only_day[0])}) and some month first"
             f" ({quoted(only_month[0])}); write them one way,"
-            " or keep one kind with --day-first or --month-first"
+            " or keep one kind with --day-first or --month-first",
+            {"day_first": True},
         )
     if len(only_day) != len(only_month):
         return len(only_day) > len(only_month)
+    if usual is not None:
+        return usual
     differing = (by_day != by_month).arg_true()
     # No country writes the month first with dots.
     if differing.is_empty() or days.str.contains(".", literal=True).all():
         return True
     row = differing[0]
-    raise TableError(
+    raise DoubtError(
         f"{quoted(days[row])} could be {by_day[row]} (--day-first) or {by_month[row]} (--month-first),"
-        " and no other date settles it"
+        " and no other date settles it",
+        {"day_first": True},
     )
 
 
@@ -156,7 +180,24 @@ def _check_not_half_converted(days: pl.Series, day_first: bool) -> None:
             )
 
 
-def _moments(parts: pl.DataFrame, day_first: bool) -> tuple[pl.Series, pl.Series]:
+def _zone_minutes(parts: pl.DataFrame, zone: str | None) -> dict[str, int]:
+    """Each abbreviation's offset. One with several meanings needs the time zone, or a sign in its column."""
+    written = set(parts.filter(pl.col("sign").is_null())["zone"].drop_nulls())
+    minutes = {name: 60 * hours for name, hours in OFFSET_HOURS.items()}
+    minutes |= {"CST": -360} if "CDT" in written or parts["half"].count() else {}
+    minutes |= {"BST": 60} if "GMT" in written else {}
+    for season in (datetime(2024, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7) if zone):
+        minutes[season.tzname() or ""] = (season.utcoffset() or timedelta()) // timedelta(minutes=1)
+    unknown = parts["zone"].filter(parts["sign"].is_null() & ~parts["zone"].is_in(list(minutes)))
+    if 2 * len(unknown) > parts.height:
+        raise DoubtError(
+            f"the times are in {quoted(unknown[0])}, which is not one definite zone; name the zone"
+            " with --timezone, such as America/Chicago or Asia/Kolkata"
+        )
+    return minutes
+
+
+def _moments(parts: pl.DataFrame, day_first: bool, zones: Mapping[str, int]) -> tuple[pl.Series, pl.Series]:
     hour, minute, second, hours, minutes = (
         pl.col(name).cast(pl.Int64).fill_null(0) for name in ("hour", "minute", "second", "hours", "minutes")
     )
@@ -164,7 +205,7 @@ def _moments(parts: pl.DataFrame, day_first: bool) -> tuple[pl.Series, pl.Series
     micros = pl.col("fraction").str.pad_end(6, "0").str.head(6).cast(pl.Int64).fill_null(0)
     on_dial = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "PM").cast(pl.Int64))
     seconds = (on_dial * 60 + minute) * 60 + second
-    named = zone.replace_strict(OFFSET_HOURS, default=None, return_dtype=pl.Int64) * 60
+    named = zone.replace_strict(zones, default=None, return_dtype=pl.Int64)
     written = pl.when(sign == "-").then(-1).when(sign == "+").then(1) * (hours * 60 + minutes)
     valid = (
         (minute < 60)
@@ -182,10 +223,12 @@ def _moments(parts: pl.DataFrame, day_first: bool) -> tuple[pl.Series, pl.Series
     return result["value"], result["offset"]
 
 
-def _span(starts: pl.DataFrame, values: pl.Series, ends: pl.Series, day_first: bool) -> timedelta | None:
+def _span(
+    starts: pl.DataFrame, values: pl.Series, ends: pl.Series, day_first: bool, zones: Mapping[str, int]
+) -> timedelta | None:
     """The usual length of the ranges. A median, since those across a clock change read an hour off."""
     if ends.null_count() == len(ends):
         return None
     dated = ends.zip_with(ends.str.contains(MOMENT).fill_null(True), starts["day"] + " " + ends)
-    span = (_moments(_split(dated), day_first)[0] - values).median()
+    span = (_moments(_split(dated), day_first, zones)[0] - values).median()
     return span if isinstance(span, timedelta) and span > timedelta(0) else None

@@ -12,7 +12,7 @@ from streamcp.errors import TableError
 from streamcp_connectors.files import layout, names
 from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.limits import MAX_ROWS_ABOVE_HEADER, MAX_SHEET_CELLS
-from streamcp_connectors.files.sheet import Sheet, check_width, listed, quoted
+from streamcp_connectors.files.sheet import DoubtError, Sheet, check_width, listed, quoted
 from streamcp_connectors.files.sources import ZIP_MAGIC
 
 if TYPE_CHECKING:
@@ -82,8 +82,9 @@ def _choose_sheet(name: str, book: "ExcelReader", choices: Choices) -> str:
     merits = {title: _merit(book, title, choices) for title in titles}
     best = [title for title in titles if merits[title] == max(merits.values())]
     if len(best) > 1:
-        raise TableError(
-            f"{name}: the table could be on any of the sheets {listed(best)}; choose with --sheet"
+        raise DoubtError(
+            f"{name}: the table could be on any of the sheets {listed(best)}; choose with --sheet",
+            {"sheet": best[0]},
         )
     return best[0]
 
@@ -94,6 +95,8 @@ def _merit(book: "ExcelReader", title: str, choices: Choices) -> int:
 
     def fills(role: str, cell: str) -> bool:
         asked = choices.named(role)
+        if cell in choices.habits.headers(role):
+            return True
         return names.fold(cell) in map(names.fold, asked) if asked else names.strength(role, cell) > 0
 
     rows = [[cell for cell in row if cell] for row in top.to_polars().rows()]

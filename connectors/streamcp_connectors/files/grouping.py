@@ -1,15 +1,18 @@
 """Files of one layout are read as one, so that formats and columns are decided from all of them."""
 
+import shlex
 from collections.abc import Collection, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
 from streamcp.errors import TableError
+from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import Columns, MissingColumnError, recognise
-from streamcp_connectors.files.sheet import Sheet
+from streamcp_connectors.files.columns import IDENTITY, Columns, MissingColumnError, recognise
+from streamcp_connectors.files.sheet import Sheet, quoted
 
 Group = tuple[Sheet, pl.Series]  # the files' rows as one sheet, and each row's file
 
@@ -17,6 +20,23 @@ Group = tuple[Sheet, pl.Series]  # the files' rows as one sheet, and each row's 
 def is_pair(files: Sized, choices: Choices) -> bool:
     """Whether one name was given for the forecasts of a first file and the actuals of a second."""
     return len(files) == 2 and choices.forecast == (choices.actual,)
+
+
+def with_usual_pair(sheets: list[Sheet], choices: Choices) -> Choices:
+    """One name that earlier files had for both forecasts and actuals means a pair of files again."""
+    both = set(choices.habits.headers("forecast")).intersection(
+        choices.habits.headers("actual"), *(sheet.cells.columns for sheet in sheets)
+    )
+    if not both or choices.forecast or choices.actual:
+        return choices
+    name = min(both)
+    if len(sheets) != 2:
+        typed = shlex.quote(name)
+        raise TableError(
+            f"{quoted(name)} has named both forecasts and actuals; give the forecasts' file and then the"
+            f" actuals', or say which these are with --forecast {typed} or --actual {typed}"
+        )
+    return replace(choices, forecast=(name,), actual=name)
 
 
 def group_alike(sheets: list[Sheet], apart: bool = False) -> list[Group]:
@@ -53,31 +73,49 @@ def group_alike(sheets: list[Sheet], apart: bool = False) -> list[Group]:
     return groups
 
 
-def recognise_groups(groups: list[Group], choices: Choices, inputs: Collection[str]) -> list[Columns]:
-    """Each group's columns. All have forecasts and actuals, or some have one and the rest the other."""
+def recognise_groups(
+    groups: list[Group], choices: Choices, inputs: Collection[str], partial: bool = False
+) -> list[Columns]:
+    """Each group's columns. Unless `partial`, forecasts in one need actuals in another, and the reverse."""
+    sheets = [sheet for sheet, _ in groups]
+    errors = []
 
     def attempt(sheet: Sheet, without: str | None = None) -> Columns:
         with naming(sheet.name):
-            return recognise(sheet.cells, choices, inputs, without)
+            return recognise(sheet.cells, _own_choices(sheet, sheets, choices), inputs, without)
 
-    def half(sheet: Sheet) -> Columns:
-        try:
-            return attempt(sheet, without="actual")
-        except MissingColumnError:
-            return attempt(sheet, without="forecast")
+    def as_much_as_it_has(sheet: Sheet) -> Columns:
+        own = []
+        for without in (None, "actual", "forecast"):
+            try:
+                return attempt(sheet, without)
+            except MissingColumnError as error:
+                own.append(error)
+                errors.append(error)
+        raise own[0]
 
     if is_pair(groups, choices):
-        return [attempt(groups[0][0], without="actual"), attempt(groups[1][0], without="forecast")]
-    try:
-        return [attempt(sheet) for sheet, _ in groups]
-    except MissingColumnError as error:
-        try:
-            halves = [half(sheet) for sheet, _ in groups]
-        except MissingColumnError:
-            raise error from None
-        if len({bool(columns["actual"]) for columns in halves}) == 1:
-            raise
-        return halves
+        return [attempt(sheets[0], without="actual"), attempt(sheets[1], without="forecast")]
+    found = list(map(as_much_as_it_has, sheets))
+    has_half = any(columns.has_only_actuals for columns in found)
+    is_whole = not all(c.has_only_actuals for c in found) if has_half else all(c["actual"] for c in found)
+    if not (partial or is_whole):
+        raise errors[0]
+    return found
+
+
+def _own_choices(sheet: Sheet, sheets: list[Sheet], choices: Choices) -> Choices:
+    """A flag that names a column of another file leaves this file's to be recognised."""
+
+    def is_elsewhere(name: str) -> bool:
+        has = [bool(names.matching(name, one.cells.columns)) for one in (sheet, *sheets)]
+        return any(has) and not has[0]
+
+    own: dict[str, Any] = {}
+    for role in IDENTITY:
+        kept = tuple(name for name in choices.named(role) if not is_elsewhere(name))
+        own[role] = kept if isinstance(getattr(choices, role), tuple) else next(iter(kept), None)
+    return replace(choices, **own)
 
 
 @contextmanager
@@ -86,4 +124,5 @@ def naming(name: str) -> Iterator[None]:
     try:
         yield
     except TableError as error:
-        raise type(error)(f"{name}: {error}") from None
+        error.args = (f"{name}: {error}",)
+        raise

@@ -18,7 +18,7 @@ from streamcp_connectors.jsonl import decode
 
 Event = dict[str, Any]
 BATCH_ROWS = 20_000
-NESTED = {"x": "x_", "probabilities": "p_"}
+NESTED = {"x": "x_", "probabilities": "p_", "quantiles": "forecast_p", "rivals": "rival_"}
 ARRAY = re.compile(rb"\s*\[\s*\{")
 COLUMNS = re.compile(rb'\s*\{\s*"(?!x"|probabilities")[^"]*":\s*\{\s*"0":')  # pandas' default layout
 OBJECT_LINE = re.compile(rb'^[ \t]*\{\s*"', re.MULTILINE)
@@ -67,7 +67,7 @@ def read_json(name: str, text: bytes) -> Sheet:
     shapes: set[frozenset[str]] = set()
     headers: set[str] = set()
     while batch := list(islice(events, BATCH_ROWS)):
-        rows = [_flatten(event) if "x" in event or "probabilities" in event else event for _, event in batch]
+        rows = [event if NESTED.keys().isdisjoint(event) else _flatten(event) for _, event in batch]
         orders = dict.fromkeys(map(tuple, rows))
         shapes.update(map(frozenset, orders))
         keys = dict.fromkeys(key for order in orders for key in order)
@@ -95,7 +95,7 @@ def read_json(name: str, text: bytes) -> Sheet:
 
 def is_log(sheet: Sheet, columns: Columns) -> bool:
     """Whether some objects are forecasts and others only outcomes."""
-    predictions = {*columns["forecast"], *columns["probabilities"]}
+    predictions = {*columns["forecast"], *columns["quantiles"], *columns["probabilities"]}
     outcomes = (shape for shape in sheet.shapes if shape.intersection(columns["actual"]))
     return bool(predictions) and any(shape.isdisjoint(predictions) for shape in outcomes)
 
@@ -104,7 +104,7 @@ def replay(sheet: Sheet, columns: Columns) -> tuple[list[int], list[Event]]:
     """A log's positions and events, with the engine's keys. Their values are left for it to judge."""
     renamed = {}
     for role, headers in columns.roles.items():
-        if role not in ("context", "probabilities") and headers != (role,):
+        if role not in ("context", "rival", "quantiles", "probabilities") and headers != (role,):
             if len(headers) > 1:
                 raise TableError(
                     f"a log has one {role} in each event; choose among {listed(headers)} with --{role}"

@@ -15,6 +15,11 @@ from streamcp_connectors.files.sheet import Sheet
 VALUE = re.compile(r"[-+]?\d[\d\s.,:/TZ+-]*")
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean|mittelwert)\s*:?", re.IGNORECASE)
 PROSE = re.compile(r"[^\W\d_]{2}[:,]? [^\W\d_]{2}")
+SLOT = re.compile(
+    r"(?:(?:he|hr?|hour(?: ?ending)?|stunde|hora|p|sp|period)[ _]?)?"
+    r"(?P<label>\d{1,3})(?:\.0)? ?(?P<mark>[a-z*]?)(?P<repeat> \(\d+\))?"
+)
+CLOCK = re.compile(r"(?:1899-12-3[01] )?(\d{1,2}:\d\d[\d: –-]*)(?: \(\d+\))?")
 UNIT = re.compile(r"\D{1,12}[23]?\W?")
 
 
@@ -28,6 +33,8 @@ def find_header(name: str, rows: Sequence[Sequence[str | None]], wanted: Sequenc
 
     def merit(index: int) -> tuple[bool, int, int]:
         row = filled[index]
+        if slot_columns(row)[1]:
+            return True, len(row), len(row)
         text = [cell for cell in row if not VALUE.fullmatch(cell)]
         known = sum(names.fold(cell) in asked or names.is_known(cell) for cell in text)
         values = len(row) - len(text)
@@ -39,6 +46,23 @@ def find_header(name: str, rows: Sequence[Sequence[str | None]], wanted: Sequenc
     if merit(best)[1] < 0 and named < 2:
         raise TableError(f"{name} has no header; add a first row such as time,forecast,actual")
     return best
+
+
+def slot_columns(headers: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """If there is a column for each slot of the day: a header for the slots, and each column's label."""
+    clocks = {header: found[1] for header in headers if (found := CLOCK.fullmatch(header))}
+    if len(clocks) >= 23:
+        last = [*clocks][-1]
+        return "Time", clocks | ({last: "24:00"} if not clocks[last].strip("0:") else {})
+    slots = {header: found for header in headers if (found := SLOT.fullmatch(header.lower()))}
+    numbers = [int(found["label"]) for found in slots.values()]
+    if not set(range(1, 24)) <= set(numbers) or numbers[0] > 1:
+        return "", {}
+    name = "Period" if max(numbers) > 25 else "Hour" if 0 in numbers else "Hour Ending"
+    return name, {
+        header: found["label"] + ("x" if found["repeat"] else found["mark"])
+        for header, found in slots.items()
+    }
 
 
 def column_names(header: Sequence[str | None]) -> list[str]:

@@ -1,25 +1,35 @@
 """The one way in: paths and the user's choices to what the engine takes."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import reduce
 from pathlib import Path
 
 import polars as pl
 
-from streamcp.errors import SettingsError, TableError
-from streamcp_connectors.files import names
-from streamcp_connectors.files.canonical import FILE, POSITION, convert, has_leads, series_notes
+from streamcp.errors import EventError, SettingsError, TableError
+from streamcp_connectors.files.canonical import FILE, OFFSET, POSITION, Part, convert, has_leads, series_notes
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import Columns
+from streamcp_connectors.files.columns import Columns, MissingColumnError
 from streamcp_connectors.files.combining import combine
 from streamcp_connectors.files.delimited import read_delimited
 from streamcp_connectors.files.excel import read_excel
-from streamcp_connectors.files.grouping import Group, group_alike, is_pair, naming, recognise_groups
-from streamcp_connectors.files.issue_rule import DAY_AHEAD, IssueRule
+from streamcp_connectors.files.grouping import (
+    Group,
+    group_alike,
+    is_pair,
+    naming,
+    recognise_groups,
+    with_usual_pair,
+)
+from streamcp_connectors.files.habits import Habits
+from streamcp_connectors.files.issue_rule import IssueRule
+from streamcp_connectors.files.issuing import assumed_rules, with_issue_times
 from streamcp_connectors.files.jsonlines import Event, is_json, is_log, read_json, replay
 from streamcp_connectors.files.parquet import read_parquet
-from streamcp_connectors.files.sheet import BadRow, Sheet, listed
+from streamcp_connectors.files.reshaping import reshape
+from streamcp_connectors.files.sheet import BadRow, DoubtError, Sheet, listed, quoted
 from streamcp_connectors.files.sources import Source, as_utf8, open_sources, with_line_feeds
 
 
@@ -40,6 +50,9 @@ class Loaded:
     issued_at_is_assumed: bool = False
     delay: timedelta | None = None  # the length of the time ranges: an actual is known when its range ends
     arguments: tuple[str, ...] = ()  # the paths and flags that read these files again, if that can be done
+    habits: Habits = field(default_factory=Habits)  # for reading the files that follow these
+    # The rule and the issue times of each forecast whose header states a shorter lead than `issued_at`.
+    other_rules: dict[str, tuple[str, pl.Series]] = field(default_factory=dict)
 
     @property
     def frame(self) -> pl.DataFrame:
@@ -49,6 +62,18 @@ class Loaded:
                 "forecasts and outcomes are on separate lines; a table with both in each row is needed"
             )
         return self.data
+
+    def refusals(self, by_engine: Iterable[EventError] = ()) -> list[EventError]:
+        """The reader's and the engine's, in the files' order. Raises if they are most of the rows."""
+        rows = [
+            *self.bad_rows,
+            *(self.bad_row((error.position or 1) - 1, error.cause) for error in by_engine),
+        ]
+        files = {sheet.name: index for index, sheet in enumerate(self.sheets)}
+        rows.sort(key=lambda row: (files[row.file], row.position))
+        if 2 * len(rows) > (height := len(self.data) + len(self.bad_rows)):
+            raise TableError(f"{len(rows):,} of {height:,} rows cannot be used, first {rows[0]}")
+        return [EventError(row.cause, row.position, unit=f"{row.file} {row.unit}") for row in rows]
 
     def where(self, row: int) -> str:
         """Where a row or event of `data` stands in the user's files, as in "load.csv line 12"."""
@@ -67,36 +92,67 @@ def load(
     time_unit: str | None = None,
     inputs: Collection[str] = (),
     assume_day_ahead: bool = True,
+    partial: bool = False,
 ) -> Loaded:
     """Read files, or "-" for standard input. Raises TableError where they have no one definite reading.
 
     `inputs` names the optional columns to look for, among "scale", "lower", "upper" and "weight". With
-    `assume_day_ahead`, forecasts whose header says day-ahead count as issued at 10:00 on the day before.
+    `assume_day_ahead`, forecasts count as issued as far ahead as their header says. If `partial`, the files
+    may have only forecasts or only actuals.
     """
     choices = choices or Choices()
     if rule := _given_rule(choices):
         IssueRule.parse(rule)
     named = list(dict.fromkeys(map(str, paths)))
-    sheets = [_read(source, choices) for path in named for source in open_sources(path)]
-    if not sheets:
+    sources = [source for path in named for source in open_sources(path)]
+    if not sources:
         raise TableError("no file was named")
-    loaded = load_sheets(
-        sheets,
-        choices,
-        timezone=timezone,
-        time_unit=time_unit,
-        inputs=inputs,
-        assume_day_ahead=assume_day_ahead,
-    )
+
+    def read(choices: Choices) -> Loaded:
+        sheets, choices = reshape([_read(source, choices) for source in sources], choices)
+        return load_sheets(
+            sheets,
+            choices,
+            timezone=timezone,
+            time_unit=time_unit,
+            inputs=inputs,
+            assume_day_ahead=assume_day_ahead,
+            partial=partial,
+        )
+
+    try:
+        loaded = read(choices)
+    except DoubtError as doubt:
+        raise _with_other_doubts(doubt, choices, read) from None
     loaded.arguments = arguments_for(named, choices, loaded)
     return loaded
+
+
+def _with_other_doubts(first: DoubtError, choices: Choices, read: Callable[[Choices], object]) -> TableError:
+    """Reads on under each doubt's guess, so that one message names every flag that is needed."""
+    doubts, guessed = [first], set[str]()
+    while doubts[-1].guess.keys() - guessed:
+        guessed |= doubts[-1].guess.keys()
+        choices = replace(choices, **doubts[-1].guess)
+        try:
+            read(choices)
+        except DoubtError as doubt:
+            # Where a guess itself fails, there is nothing to tell.
+            if guessed.isdisjoint(doubt.guess) and (doubt.guess or not isinstance(doubt, MissingColumnError)):
+                doubts.append(doubt)
+        except (TableError, SettingsError):
+            break
+    if len(doubts) == 1:
+        return first
+    return TableError("\n  ".join([f"{len(doubts)} things need settling:", *map(str, doubts)]))
 
 
 def arguments_for(paths: list[str], choices: Choices, loaded: Loaded) -> tuple[str, ...]:
     if not all(Path(path).is_file() or Path(path).is_dir() for path in paths):
         return ()
     # An assumed rule is spelled out, since --delay beside these flags would turn it off.
-    flags = replace(choices, issued_at=loaded.issued_at or choices.issued_at).flags()
+    rule = None if loaded.other_rules else loaded.issued_at
+    flags = replace(choices, issued_at=rule or choices.issued_at).flags()
     return (*(f"./{path}" if path.startswith("-") else path for path in paths), *flags)
 
 
@@ -112,11 +168,13 @@ def load_sheets(
     time_unit: str | None = None,
     inputs: Collection[str] = (),
     assume_day_ahead: bool = True,
+    partial: bool = False,
 ) -> Loaded:
     """`load`, for cells that have been read."""
-    rule = _given_rule(choices)
+    choices = with_usual_pair(sheets, choices)
+    rule, habits = _given_rule(choices), choices.habits
     groups = group_alike(sheets, apart=is_pair(sheets, choices))
-    columns = recognise_groups(groups, choices, inputs)
+    columns = recognise_groups(groups, choices, inputs, partial)
     if any(is_log(sheet, found) for (sheet, _), found in zip(groups, columns, strict=True)):
         if rule:
             raise SettingsError("--issued-at is for tables; a log is replayed in its own order")
@@ -129,41 +187,59 @@ def load_sheets(
     for part in parts:
         for file, position, cause in part.refused.rows():
             sheets[file].refuse(position, cause)
+    whole = combine(parts, sheets, habits, partial)
     bad_rows = [row for sheet in sheets for row in sorted(sheet.bad_rows, key=lambda row: row.position)]
-    whole = combine(parts, sheets)
-    chosen = {sheet.name: part.chosen for (sheet, _), part in zip(groups, parts, strict=True)}
-    headers = list(dict.fromkeys(header for found in columns for header in found["forecast"]))
-    other_leads = [header for header in headers if not names.looks_day_ahead(header)]
-    notes = [note for sheet in sheets for note in sheet.notes] + whole.notes
     frame = whole.frame
     if frame.is_empty():
         first = f": {bad_rows[0]}" if bad_rows else ""
         raise TableError(f"no row can be read{first}")
+    if not partial:
+        _check_not_empty(whole, parts, sheets)
+
+    has_forecasts, assumed = not whole.columns.has_only_actuals, {}
     dated = "time" in frame.columns and (frame["time"].dtype.is_temporal() or time_unit is not None)
-    if other_leads != headers and assume_day_ahead and not choices.issued_at and dated:
+    says_when = "issued" in frame.columns or has_leads(frame)
+    if dated and not choices.issued_at and not says_when:
         counts_steps = "horizon" in frame.columns and frame["horizon"].dtype.is_numeric()
-        rule = None if counts_steps or has_leads(frame) or "issued" in frame.columns else DAY_AHEAD
-        if rule and other_leads:
-            notes.append(
-                f"That issue time is also used for {listed(other_leads)}. Backtest a forecast that is made at"
-                " another time on its own, with --forecast and --issued-at."
-            )
-    if rule:
-        frame = IssueRule.parse(rule).apply(frame, whole.zone, time_unit)
+        if habits.issued_at:
+            rule = None if habits.issued_at == "none" else habits.issued_at
+        elif assume_day_ahead and not counts_steps:
+            rule, assumed = assumed_rules(whole.forecasts, [part.headers for part in parts])
+    if rule and has_forecasts:
+        frame = with_issue_times(frame, rule, whole.zone, time_unit)
+    lasting = Habits(
+        choices.lasting(), issued_at=(rule or "none") if has_forecasts or choices.issued_at else None
+    )
     return Loaded(
-        data=frame.drop(FILE, POSITION),
+        data=frame.drop(FILE, POSITION, OFFSET, strict=False),
         forecasts=whole.forecasts,
         timezone=whole.zone,
-        chosen=chosen,
+        chosen={sheet.name: part.chosen for (sheet, _), part in zip(groups, parts, strict=True)},
         columns={sheet.name: found.roles for (sheet, _), found in zip(groups, columns, strict=True)},
         sheets=[sheet.emptied() for sheet in sheets],
         origins=frame.select(FILE, POSITION),
         bad_rows=bad_rows,
-        notes=notes,
+        notes=[note for sheet in sheets for note in sheet.notes] + whole.notes,
         issued_at=rule,
-        issued_at_is_assumed=bool(rule) and not choices.issued_at,
-        delay=whole.span if "issued" in frame.columns or has_leads(frame) else None,
+        issued_at_is_assumed=bool(rule) and not choices.issued_at and not habits.issued_at,
+        delay=whole.span if says_when or rule or not has_forecasts else None,
+        habits=reduce(Habits.then, [*(part.habits for part in parts), whole.habits, lasting], habits),
+        other_rules={
+            name: (other, with_issue_times(whole.frame, other, whole.zone, time_unit)["issued"])
+            for name, other in assumed.items()
+        },
     )
+
+
+def _check_not_empty(whole: Part, parts: list[Part], sheets: list[Sheet]) -> None:
+    for name in (*whole.forecasts, "actual"):
+        if not whole.frame[name].count():
+            role = "actual" if name == "actual" else "forecast"
+            part = next(part for part in parts if name in part.frame.columns)
+            headers = part.columns[role] or part.columns["quantiles"]
+            header = headers[part.forecasts.index(name)] if name in part.forecasts else headers[0]
+            file = sheets[whole.frame[FILE][0]].name if len(parts) == 1 else "the input"
+            raise TableError(f"{file} has no {role}s: the column {quoted(header)} is empty")
 
 
 def _read(source: Source, choices: Choices) -> Sheet:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 EXACT, USUAL, POSSIBLE = 3, 2, 1
@@ -27,6 +28,7 @@ USUAL_NAMES = {
     "group": _set(""),
     "scale": _set(""),
     "weight": _set(""),
+    "threshold": _set(""),
 }
 
 # Single words of longer headers.
@@ -34,16 +36,19 @@ TIME_WORDS = _set("time date datetime timestamp mtu datum zeit zeitstempel uhrze
 PERIOD_NAMES = _set("t period month week day year step periodstart intervalstart start")
 HOUR_NAMES = _set("hour hr he hournumber hourending hourbeginning hourofday stunde hora heure")
 MARKET_PERIOD_NAMES = _set("period settlementperiod sp tradingperiod interval periodo position")
-ISSUE_WORDS = _set("issue issued created creation published publish run origin made")
+ISSUE_WORDS = _set("issue issued created creation published publish run origin made reference")
+LEVEL_NAMES = _set("quantile quantilelevel percentile outputtypeid")
 END_WORDS = _set("end ending to until bis ende fin")
 FORECAST_WORDS = _set(
     "forecast forecasts forecasted fcst fc prediction predictions predicted pred yhat"
-    " prognose prognostiziert prognostizierte vorhersage prevision prevista previsto pronostico"
+    " prognose prognostiziert prognostizierte prognostizierter vorhersage"
+    " prevision prevista previsto pronostico"
 )
 MODEL_WORDS = _set("arima sarima sarimax ets prophet xgboost xgb lightgbm lgbm catboost lstm naive theta")
 ACTUAL_WORDS = _set(
     "actual actuals observed observation obs measured realised realized truth true outcome outturn metered"
-    " real realise realisiert realisierte istwert gemessen"
+    " real realise reel reelle realisiert realisierte realisierter ist gemessen gemessene gemessener messwert"
+    " tatsachlich tatsachliche tatsachlicher tatsaechlich tatsaechliche tatsaechlicher"
 )
 TARGET_NAMES = _set("target value label")
 # What is usually forecast, and seldom only an input to the forecast of something else.
@@ -58,7 +63,14 @@ SERIES_WORDS = _set(
     "id station site meter sensor detector feeder region zone area country city location node store item sku"
     " product plant asset customer client symbol ticker authority respondent"
 )
-FILLER_WORDS = _set("day ahead dayahead da intraday current total of the")
+FILLER_WORDS = _set("day ahead dayahead da intraday current total of the wert werte")
+COMPOUND = re.compile(r"(prognose|vorhersage|\bist(?=wert|last|verbrauch|erzeugung|einspeisung))")
+NUMBER_WORDS = dict(zip(["one", "two", "three", "four", "five", "six", "seven"], "1234567", strict=True))
+AHEAD = re.compile(
+    rf"(?:\b(?P<count>[1-9]\d?|{'|'.join(NUMBER_WORDS)})[ -]?|\b)"
+    r"(?P<unit>day|d|week|wk|month|year|hour|h)s?[ -]?ahead|\b[dj]-(?P<days>[1-9])\b|\bda\b"
+)
+DAYS_IN = {"day": 1, "d": 1, "week": 7, "wk": 7, "month": 31, "year": 366}
 UNITS = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 
 
@@ -68,11 +80,30 @@ def fold(header: str) -> str:
     return " ".join("".join(c for c in letters if not unicodedata.combining(c)).casefold().split())
 
 
+def spaced(header: str) -> str:
+    """With a space wherever capitals start a word, as in "GMTIntervalEnd"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=UTC|GMT)(?=[A-Z][a-z])", " ", header[:300])
+
+
 @lru_cache(maxsize=4096)
 def words(header: str) -> tuple[str, ...]:
     """A header's words without its units: "LoadForecast [MW]" gives "load" and "forecast"."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", UNITS.sub(" ", header[:300]))
-    return tuple(re.findall(r"[^\W\d_]+|\d+", fold(spaced)))
+    text = COMPOUND.sub(r" \1 ", fold(spaced(UNITS.sub(" ", header[:300]))))
+    return tuple(re.findall(r"[^\W\d_]+|\d+", text))
+
+
+def matching(name: str, headers: Sequence[str]) -> list[str]:
+    """The headers that a flag may mean: by their name, in any case, or by a part of it."""
+    if name in headers:
+        return [name]
+    folded = fold(name)
+    found = [header for header in headers if fold(header) == folded]
+    found = found or [header for header in headers if words(header) == words(name) != ()]
+    return found or [header for header in headers if len(folded) > 2 and folded in fold(header)]
+
+
+def is_end(header: str) -> bool:
+    return not END_WORDS.isdisjoint(words(header))
 
 
 def joined(header: str) -> str:
@@ -84,9 +115,25 @@ def subject(header: str) -> frozenset[str]:
     return frozenset(words(header)) - FORECAST_WORDS - ACTUAL_WORDS - FILLER_WORDS
 
 
+def likeness(header: str, other: str) -> float:
+    """The share of their subjects' words that two headers have in common."""
+    ours, theirs = subject(header), subject(other)
+    return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
 def names_no_quantity(header: str) -> bool:
     """Whether a forecast's header says at most when it was made or by which model."""
     return all(word.isdigit() for word in subject(header) - LEAD_WORDS - MODEL_WORDS)
+
+
+def quantile_name(header: str) -> str | None:
+    """The engine's name for a header such as "Forecast P10"."""
+    found = re.fullmatch(r"forecast[ _]?p(\d{1,2}(?:\.\d+)?)", fold(UNITS.sub(" ", header)))
+    return f"forecast_p{float(found[1]):g}" if found else None
+
+
+def is_utc(header: str) -> bool:
+    return not {"utc", "gmt"}.isdisjoint(words(header.replace("(", " ").replace("[", " ")))
 
 
 def is_tail_quantile(header: str) -> bool:
@@ -102,11 +149,12 @@ def strength(role: str, header: str) -> int:
         return USUAL
     timely = bool(parts & TIME_WORDS) or words(header)[-1:] == ("at",)
     plain = not timely and not parts & DERIVED_WORDS
+    ahead = "ahead" in name and not parts & ACTUAL_WORDS and hours_ahead(header)
     possible = {
         "time": timely or name in PERIOD_NAMES,
         "issued": timely and bool(parts & (ISSUE_WORDS | FORECAST_WORDS)),
         "series": not timely and bool(parts & SERIES_WORDS) and not parts & (FORECAST_WORDS | ACTUAL_WORDS),
-        "forecast": plain and (bool(parts & (FORECAST_WORDS | MODEL_WORDS)) or "dayahead" in name),
+        "forecast": plain and (bool(parts & (FORECAST_WORDS | MODEL_WORDS)) or bool(ahead)),
         "actual": plain and not parts & FORECAST_WORDS and bool(parts & ACTUAL_WORDS),
         "lower": bool(parts & {"lo", "lower"}),
         "upper": bool(parts & {"hi", "upper"}),
@@ -118,5 +166,10 @@ def is_known(header: str) -> bool:
     return any(strength(role, header) for role in USUAL_NAMES)
 
 
-def looks_day_ahead(header: str) -> bool:
-    return bool(re.search(r"day[ _-]?ahead|\b[dj]-1\b|(?<![a-z])da(?![a-z])", fold(header)))
+def hours_ahead(header: str) -> int | None:
+    """The lead that a header such as "Week-ahead forecast" or "Prévision J-2" states."""
+    found = AHEAD.search(fold(spaced(header)).replace("_", " "))
+    if not found:
+        return None
+    count = int(NUMBER_WORDS.get(found["count"], found["count"] or found["days"] or 1))
+    return count if found["unit"] in ("hour", "h") else count * 24 * DAYS_IN[found["unit"] or "day"]

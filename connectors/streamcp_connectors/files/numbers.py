@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp_connectors.files.sheet import quoted
+from streamcp_connectors.files.sheet import DoubtError, quoted
 
 MISSING = ["", "-", "--", "–", "—", ".", "?", "n/a", "n.a.", "na", "n/e", "nan", "nat", "null", "none", "nd"]
 MISSING += ["#n/a", "#nv", "<na>", "\\n", "missing"]
@@ -42,32 +42,41 @@ def is_numeric(column: pl.Series) -> bool:
     return 2 * (text.str.contains(PATTERNS["."]) | text.str.contains(PATTERNS[","])).sum() > len(text)
 
 
-def decimal_mark(used: Sequence[pl.Series], others: Sequence[pl.Series], point_is_decimal: bool) -> str:
-    """The decimal mark of the `used` columns. The file's `others` are asked only if those leave it open."""
+def decimal_mark(
+    used: Sequence[pl.Series], others: Sequence[pl.Series], point_is_decimal: bool, usual: str | None = None
+) -> str | None:
+    """The decimal mark of the `used` columns, or None if it makes no difference or the format fixes it.
+
+    The file's `others`, and then the `usual` mark, are asked only if those columns leave it open.
+    """
     text = _texts(used)
     if not text.str.contains(",", literal=True).any() and point_is_decimal:
-        return "."
+        return None
     point, comma, both = _evidence(text)
     if min(len(point), len(comma)) * 10 > max(len(point), len(comma)):
-        raise TableError(
+        raise DoubtError(
             f"some numbers have a decimal point ({quoted(point[0])}) and some a decimal comma"
-            f" ({quoted(comma[0])}); write them one way, or keep one kind with --decimal"
+            f" ({quoted(comma[0])}); write them one way, or keep one kind with --decimal",
+            {"decimal": "."},
         )
     if not len(point) and not len(comma):
         if both.is_empty():
-            return "."
+            return None
         point, comma, _ = _evidence(_texts([column for column in others if is_numeric(column)]))
     if len(point) != len(comma):
         return "." if len(point) > len(comma) else ","
+    if usual:
+        return usual
     # 987 among many like 1,234: neither a fixed nor a free number of decimals would write that.
     marks = {mark for mark in ".," if both.str.contains(mark, literal=True).any()}
     if len(marks) == 1 and both.n_unique() >= MANY and text.str.contains(r"^-?[1-9][0-9]{2}$").any():
         return "," if marks == {"."} else "."
     whole = both[0].replace(",", "").replace(".", "")
     as_whole, as_fraction = ("','", "'.'") if "." in both[0] else ("'.'", "','")
-    raise TableError(
+    raise DoubtError(
         f"{quoted(both[0])} could be {whole} (--decimal {as_whole}) or {both[0].replace(',', '.')}"
-        f" (--decimal {as_fraction}), and no other number settles it"
+        f" (--decimal {as_fraction}), and no other number settles it",
+        {"decimal": "."},
     )
 
 

@@ -1,11 +1,20 @@
 """A table as a reader found it, before its columns have a meaning."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files.limits import MAX_BAD_ROWS, MAX_COLUMNS
+
+
+class DoubtError(TableError):
+    """Only a flag can settle it. Under the `Choices` in `guess`, reading can go on to find other doubts."""
+
+    def __init__(self, message: str, guess: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.guess = guess or {}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import IO, Literal
 
 from streamcp.errors import SettingsError, TableError
 from streamcp_connectors.files.limits import MAX_BYTES, MAX_LINE_BYTES
+from streamcp_connectors.files.sheet import DoubtError
 
 Kind = Literal["parquet", "excel", "text"]
 ZIP_MAGIC = b"PK\x03\x04"
@@ -58,9 +59,10 @@ def as_utf8(name: str, data: bytes, encoding: str | None) -> bytes:
         raise SettingsError(f"--encoding {encoding} is not a known text encoding") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise TableError(
+        raise DoubtError(
             f"{name} line {line} is not {error.encoding} text; name its encoding, such as --encoding cp1252"
-            " for a Windows CSV or --encoding utf-16 for Excel's Unicode text"
+            " for a Windows CSV or --encoding utf-16 for Excel's Unicode text",
+            {} if b"\0" in data else {"encoding": "latin-1"},
         ) from None
 
 

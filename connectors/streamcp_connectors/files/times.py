@@ -1,18 +1,20 @@
 """A sheet's time columns as instants, clock readings or ticks."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
+from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.columns import Columns
 from streamcp_connectors.files.dates import Times, parse_times
 from streamcp_connectors.files.numbers import is_missing, is_numeric, parse_numbers
-from streamcp_connectors.files.periods import join_calendar, period_length, since_midnight
+from streamcp_connectors.files.periods import join_calendar
 from streamcp_connectors.files.sheet import Sheet, quoted
+from streamcp_connectors.files.slots import clock_text, slot_minutes, slot_starts
 
 # Exports label local time with its winter name, with or without the summer one.
 HEADER_ZONES = {
@@ -37,46 +39,74 @@ class TimeColumns:
     zone: str | None = None  # of the clock readings
     span: timedelta | None = None
     remarks: list[str] = field(default_factory=list)
+    offsets: pl.Series | None = None  # from UTC, as each time was written
+    day_first: bool | None = None
+    slot_minutes: dict[str, int] = field(default_factory=dict)  # by header
 
 
 def read_times(
-    sheet: Sheet, columns: Columns, day_first: bool | None, timezone: str | None, mark: str
+    sheet: Sheet, columns: Columns, choices: Choices, timezone: str | None, mark: str, lanes: pl.DataFrame
 ) -> TimeColumns:
+    """Rows that agree in `lanes` are one run through the times."""
     result = TimeColumns(zone=timezone)
     parsed: dict[str, Times] = {}
     parts = {
         role: join_calendar([sheet.cells[name] for name in columns[role]]) for role in ("time", "issued")
     }
-    length = period_length(parts["time"][1]) if len(parts["time"]) == 2 else None
-    period = parts["time"].pop() if length else None
+    slots, minutes = None, 0
+    if len(parts["time"]) == 2:
+        header, usual = parts["time"][1].name, choices.habits.slot_minutes
+        minutes = usual[header] if header in usual else slot_minutes(parts["time"][1])
+        result.slot_minutes[header] = minutes
+        slots = parts["time"].pop() if minutes else None
     for role in parts:
         if parts[role]:
             result.texts[role] = text = _joined(parts[role])
-            if text.dtype.is_numeric() and sheet.verbatim:
+            if text.dtype.is_numeric() and sheet.verbatim and not minutes:
                 result.values[role] = text.fill_nan(None) if text.dtype.is_float() else text
             elif text.dtype in (pl.Date, pl.Datetime):
                 parsed[role] = Times(text)
-            elif text.dtype != pl.String:
+            elif text.dtype != pl.String and not text.dtype.is_integer():
                 raise TableError(f"the {role} column {quoted(text.name)} holds {text.dtype}, not times")
-            elif is_numeric(text) and not _is_spelled_date(text):
-                result.values[role] = _numeric(text, mark, sheet.verbatim, result.remarks)
+            elif is_numeric(text) and not _is_spelled_date(text.cast(pl.String)):
+                numbers = _numeric(text, mark, sheet.verbatim, result.remarks)
+                if numbers.dtype.is_temporal():
+                    parsed[role] = Times(numbers)
+                else:
+                    result.values[role] = numbers
     spelled = [role for role in result.texts if role not in parsed and role not in result.values]
-    parsed |= zip(spelled, parse_times([result.texts[role] for role in spelled], day_first), strict=True)
+    texts = [result.texts[role].cast(pl.String) for role in spelled]
+    parsed |= zip(
+        spelled, parse_times(texts, choices.day_first, choices.habits.day_first, timezone), strict=True
+    )
 
     stated = {role: _header_zone(" ".join(columns[role])) for role in parsed}
     if timezone is None:
         result.zone = next((zone for zone in stated.values() if isinstance(zone, str)), None)
+    if choices.utc:
+        stated = {
+            role: zone if isinstance(zone, timedelta) else timedelta(0) for role, zone in stated.items()
+        }
+    if slots is not None:
+        if "time" not in parsed:
+            raise TableError(f"{quoted(slots.name)} counts through a day, but the time beside it is no date")
+        days = parsed["time"]
+        zone = result.zone or getattr(days.values.dtype, "time_zone", None)
+        zone = None if isinstance(stated["time"], timedelta) else zone
+        starts = slot_starts(days.values, slots, minutes, zone, lanes)
+        offsets = None if zone else days.offsets
+        parsed["time"] = replace(days, values=starts, offsets=offsets, span=timedelta(minutes=minutes))
+        result.texts["time"] = _joined([*parts["time"], slots])
     for role, times in parsed.items():
         result.values[role] = _place(times, stated[role], result.zone)
+        result.day_first = result.day_first if times.day_first is None else times.day_first
     if time := parsed.get("time"):
-        result.span = length or time.span or _implied_span(sheet, columns, parts["time"], time)
-        if length and period is not None:
-            midnight = to_utc(result.values["time"], result.zone)
-            starts = (midnight + since_midnight(period, length)).dt.convert_time_zone(result.zone or "UTC")
-            result.values["time"] = starts
-        result.remarks += [time.order] if time.order else []
+        result.span = time.span or _implied_span(sheet, columns, parts["time"], time, timezone)
+        result.offsets = _offsets(time, stated["time"])
+        if time.day_first is not None:
+            result.remarks.append("day first" if time.day_first else "month first")
         result.remarks += ["the start of each range"] if result.span else []
-        result.remarks += [f"in {result.zone}"] if result.zone and time.offsets is None else []
+        result.remarks += [f"in {result.zone}"] if result.zone and result.offsets is None else []
     return result
 
 
@@ -94,7 +124,7 @@ def is_zoned(values: pl.Series) -> bool:
 
 def _header_zone(header: str) -> str | timedelta | None:
     """The zone that a header such as "Time (CET/CEST)" names, or a fixed offset such as UTC+1."""
-    found = ZONE_NAME.search(header.upper())
+    found = ZONE_NAME.search(names.spaced(header).upper())
     if not found:
         return None
     zone, hours, minutes = HEADER_ZONES[found[1]], found[2], found[3]
@@ -103,40 +133,42 @@ def _header_zone(header: str) -> str | timedelta | None:
     return timedelta(hours=int(hours or 0), minutes=int(f"{(hours or '+')[0]}{minutes or 0}"))
 
 
-def _place(times: Times, stated: str | timedelta | None, zone: str | None) -> pl.Series:
-    """Instants if the file fixes them. Otherwise clock readings, which the engine places by row order."""
+def _offsets(times: Times, stated: str | timedelta | None) -> pl.Series | None:
     values, offsets = times.values, times.offsets
     if isinstance(stated, timedelta) and values.dtype == pl.Datetime and not is_zoned(values):
-        offsets = values - values + stated if offsets is None else offsets.fill_null(stated)
+        return values - values + stated if offsets is None else offsets.fill_null(stated)
+    return offsets
+
+
+def _place(times: Times, stated: str | timedelta | None, zone: str | None) -> pl.Series:
+    """Instants if the file fixes them. Otherwise clock readings, which the engine places by row order."""
+    values, offsets = times.values, _offsets(times, stated)
     if offsets is None:
         return values
     return (values - offsets).dt.replace_time_zone("UTC").fill_null(to_utc(values, zone))
 
 
-def _implied_span(sheet: Sheet, columns: Columns, start: list[pl.Series], time: Times) -> timedelta | None:
-    """The length of ranges whose end is a column of its own, or that are numbered as hours 1 to 24."""
-    if len(start) == 2 and _counts_from_one(start[1]):
-        return timedelta(hours=1)
+def _implied_span(
+    sheet: Sheet, columns: Columns, start: list[pl.Series], time: Times, zone: str | None
+) -> timedelta | None:
+    """The length of ranges whose end is a column of its own. A range ends before the next one starts."""
     taken = {header for headers in columns.roles.values() for header in headers}
     for end in sheet.cells:
-        if (
-            end.name not in taken
-            and set(names.words(end.name)) & names.END_WORDS
-            and not end.dtype.is_nested()
-        ):
+        if end.name not in taken and names.is_end(end.name) and not end.dtype.is_nested():
             pair = [
                 _joined([part.head(SAMPLE_ROWS) for part in parts]) for parts in (start, [*start[:-1], end])
             ]
-            first, last = parse_times([text.cast(pl.String) for text in pair], time.order != "month first")
-            span = (last.values - first.values).median()
-            if isinstance(span, timedelta) and span > timedelta(0):
+            texts = [text.cast(pl.String) for text in pair]
+            first, last = parse_times(texts, time.day_first is not False, zone=zone)
+            span, step = (last.values - first.values).median(), first.values.unique().sort().diff().max()
+            longest = 1.1 * step if isinstance(step, timedelta) else timedelta.max
+            if (
+                isinstance(span, timedelta)
+                and timedelta(0) < span <= longest
+                and not names.is_end(start[-1].name)
+            ):
                 return span
     return None
-
-
-def _counts_from_one(clock: pl.Series) -> bool:
-    hours = clock.cast(pl.String).cast(pl.Float64, strict=False)
-    return (hours == 24).any() and not (hours == 0).any()
 
 
 def _joined(parts: list[pl.Series]) -> pl.Series:
@@ -146,18 +178,8 @@ def _joined(parts: list[pl.Series]) -> pl.Series:
     ]
     if len(parts) == 1:
         return parts[0]
-    day, clock = (part.cast(pl.String) for part in parts)
-    day = day.str.replace(r"[ T]0?0:00(:00)?(\.0+)?(Z|[-+][0-9:]+)?$", "")
-    clock = clock.str.replace(r"^1899-12-3[01] ", "").str.replace(r"^1900-01-01 00:00:00$", "24:00")
-    if _counts_from_one(clock):
-        # Hours 1 to 24 are named by their end. Their start keeps each on its own day.
-        clock = (
-            (clock.cast(pl.Float64, strict=False) - 1)
-            .cast(pl.Int64, strict=False)
-            .cast(pl.String)
-            .fill_null(clock)
-        )
-    return day + " " + clock
+    day = parts[0].cast(pl.String).str.replace(r"[ T]0?0:00(:00)?(\.0+)?(Z|[-+][0-9:]+)?$", "")
+    return day + " " + clock_text(parts[1])
 
 
 def _is_spelled_date(text: pl.Series) -> bool:

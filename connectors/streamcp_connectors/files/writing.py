@@ -1,10 +1,10 @@
 """Intervals to a file, in the format that its extension names."""
 
 import io
-import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +14,7 @@ import polars.selectors as cs
 from polars.io.plugins import register_io_source
 
 from streamcp.errors import SettingsError, TableError
+from streamcp.state import replacing
 
 COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
 TEXT_FORMATS = {".csv", ".tsv", ".jsonl", ".ndjson"}
@@ -51,36 +52,36 @@ def format_of(path: str | Path) -> tuple[str, str]:
     raise SettingsError(f"--out {path}: end the name in .parquet, .csv, .tsv, .jsonl or .xlsx")
 
 
-def write_table(frame: pl.DataFrame, path: str | Path) -> None:
-    """Write the file whole or not at all."""
+def write_table(frame: pl.DataFrame, path: str | Path, then: Callable[[], object] = lambda: None) -> None:
+    """Write the file whole or not at all. It takes its place only once `then` has succeeded too."""
     starts = range(0, max(frame.height, 1), BLOCK_ROWS)
-    write_blocks((frame.slice(start, BLOCK_ROWS) for start in starts), frame.height, path)
+    write_blocks((frame.slice(start, BLOCK_ROWS) for start in starts), frame.height, path, then)
 
 
-def write_blocks(blocks: Iterator[pl.DataFrame], height: int, path: str | Path) -> None:
+def write_blocks(
+    blocks: Iterator[pl.DataFrame], height: int, path: str | Path, then: Callable[[], object] = lambda: None
+) -> None:
     """`write_table` for `height` rows that come a block at a time, and need not fit in memory."""
     kind, compression = format_of(path)
     check_height(height, path)
     if str(path) == "-":
-        return _write(blocks, kind, sys.stdout.buffer)
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}{compression}")
-    try:
-        if compression:
-            from xopen import xopen
+        then()  # A reader may take only the first rows.
+        _write(blocks, kind, sys.stdout.buffer)
+        return sys.stdout.buffer.flush()
+    with replacing(path) as draft:
+        try:
+            with _compressing(draft, compression) as stream:
+                _write(blocks, kind, stream)
+            draft.flush()
+        except (OSError, pl.exceptions.ComputeError) as error:  # the second is polars' full disk
+            raise TableError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
+        then()
 
-            with xopen(draft, "wb", threads=0) as stream:
-                _write(blocks, kind, stream)
-        else:
-            with draft.open("wb") as stream:
-                _write(blocks, kind, stream)
-        draft.replace(target)
-    except OSError as error:
-        raise TableError(f"cannot write {path}: {error.strerror or error}") from None
-    except pl.exceptions.ComputeError as error:  # how polars reports a full disk
-        raise TableError(f"cannot write {path}: {error}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+
+def _compressing(stream: IO[bytes], compression: str) -> AbstractContextManager[IO[bytes]]:
+    from xopen import xopen
+
+    return xopen(stream, "wb", threads=0, format=compression[1:]) if compression else nullcontext(stream)
 
 
 def check_height(height: int, path: str | Path) -> None:

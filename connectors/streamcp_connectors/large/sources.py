@@ -1,6 +1,6 @@
 """Input that workers read a chunk at a time: Parquet on disk, or a table that is already loaded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +11,7 @@ from streamcp_connectors.files import Choices, Loaded, names
 from streamcp_connectors.files.canonical import POSITION, Part, convert, series_notes
 from streamcp_connectors.files.columns import Columns
 from streamcp_connectors.files.grouping import is_pair, naming
-from streamcp_connectors.files.issue_rule import IssueRule
+from streamcp_connectors.files.issuing import with_issue_times
 from streamcp_connectors.files.loading import arguments_for, load_sheets
 from streamcp_connectors.files.parquet import reading_parquet
 from streamcp_connectors.files.sheet import BadRow, Sheet
@@ -28,7 +28,7 @@ class TableSource:
     """Files that have been loaded. A chunk is the rows themselves."""
 
     def __init__(self, loaded: Loaded) -> None:
-        self.loaded = loaded
+        self.loaded = replace(loaded, other_rules={})  # All forecasts get the longest lead.
         self.height = loaded.frame.height
         self.bad_rows = loaded.bad_rows
         self.bad_row = loaded.bad_row
@@ -69,9 +69,10 @@ class ParquetSource:
         loaded = load_sheets([Sheet(rows.name, cells, positions, "row", verbatim=True)], choices, **options)
         if len(rows.inputs) > 1 and "series" not in loaded.frame.columns:
             return None
+        loaded.other_rules.clear()
         loaded.arguments = arguments_for(rows.inputs, choices, loaded)
         used = {header for headers in loaded.columns[rows.name].values() for header in headers}
-        kept = [name for name in cells.columns if name in used or set(names.words(name)) & names.END_WORDS]
+        kept = [name for name in cells.columns if name in used or names.is_end(name)]
         if "series" in loaded.frame.columns:
             of_sample = series_notes(loaded.frame["series"].value_counts(), rows.name)
             loaded.notes = [note for note in loaded.notes if note not in of_sample]
@@ -103,7 +104,7 @@ class ParquetSource:
         own = pl.col(POSITION) >= chunk.start
         frame = part.frame.filter(own).rename({POSITION: ROW})
         if self.loaded.issued_at:
-            frame = self._with_issued(frame, IssueRule.parse(self.loaded.issued_at))
+            frame = self._with_issued(frame, self.loaded.issued_at)
         expected = self.loaded.frame.drop("issued", strict=False).schema
         if part.chosen != self.loaded.chosen[self.rows.name] or frame[expected.names()].schema != expected:
             raise TableError(
@@ -122,13 +123,13 @@ class ParquetSource:
                 sheet, files, Columns(self.loaded.columns[sheet.name]), self.choices, self.timezone
             )
 
-    def _with_issued(self, frame: pl.DataFrame, rule: IssueRule) -> pl.DataFrame:
+    def _with_issued(self, frame: pl.DataFrame, rule: str) -> pl.DataFrame:
         """A rule gives clock readings unless one would be unclear. Every chunk must make the same choice."""
         zone = self.loaded.timezone
-        frame = rule.apply(frame, zone, self.time_unit)
+        frame = with_issue_times(frame, rule, zone, self.time_unit)
         if zone and not is_zoned(frame["issued"]):
             years = pl.datetime_range(datetime(2005, 1, 1), datetime(2025, 1, 1), "1h", eager=True)
-            if is_zoned(rule.apply(years.to_frame("time"), zone)["issued"]):
+            if is_zoned(with_issue_times(years.to_frame("time"), rule, zone, None)["issued"]):
                 return frame.with_columns(pl.col("issued").dt.replace_time_zone(zone))
         return frame
 

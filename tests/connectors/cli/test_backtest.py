@@ -109,13 +109,27 @@ def test_a_results_arguments_repeat_it_even_beside_a_delay(backtest):
     assert Path("again.csv").read_text() == Path("first.csv").read_text()
 
 
-def test_the_summary_accounts_for_unscored_rows_and_other_leads(backtest):
+def test_the_summary_accounts_for_unscored_rows(backtest):
     content = (
         "date,Day-ahead forecast,Week-ahead forecast,load\n2024-03-01,1,,\n2024-03-02,1,2,\n2024-03-03,1,2,3"
     )
     _, out, _ = backtest("a.csv", "--method", "split", a_csv=content)
     assert "Rows: 3 read, 1 without 'Week-ahead forecast', 2 without actual." in out
-    assert "That issue time is also used for 'Week-ahead forecast'." in out
+
+
+def test_each_forecast_is_issued_as_far_ahead_as_its_header_says(backtest):
+    rows = "".join(f"2024-03-{day:02},1,2,3\n" for day in range(1, 11))
+    content = "date,Day-ahead forecast,Week-ahead forecast,load\n" + rows
+    _, out, _ = backtest("a.csv", "--method", "split", "--out", "b.parquet", a_csv=content)
+    last = pl.read_parquet("b.parquet").select("model", pl.col("issued").dt.day(), "n")[9::10]
+    assert last.rows() == [("Day-ahead forecast", 9, 9), ("Week-ahead forecast", 3, 3)]
+    assert "issued 7 days before, and 'Day-ahead forecast' 10:00 day before" in out
+
+
+def test_a_run_that_refuses_most_rows_stops(backtest):
+    status, out, err = backtest("a.csv", "--method", "split", a_csv=TEXTBOOK + "1,2\n" * 11)
+    assert (status, out) == (2, "")
+    assert "11 of 21 rows cannot be used, first a.csv line 12" in err
 
 
 def test_epoch_times_get_advice_and_then_an_issue_rule(backtest):

@@ -144,3 +144,29 @@ def test_columns_get_the_engines_names(read):
 def test_an_empty_column_of_actuals_is_told(read):
     with pytest.raises(TableError, match="no actuals: the column 'actual' is empty"):
         read("time,forecast,actual\n1,2,-\n2,3,-\n")
+
+
+def test_two_quantities_are_told_and_either_side_chooses_one():
+    headers = "@time,Forecast Spot Price,Actual Settled Spot Price,Forecast Load,Actual Load"
+    with pytest.raises(TableError, match=r"2 quantities.*--actual 'Actual Settled Spot Price'"):
+        roles(headers)
+    assert roles(headers, actual="Settled")["forecast"] == "Forecast Spot Price"
+    assert roles(headers, forecast=("Forecast Spot",))["actual"] == "Actual Settled Spot Price"
+
+
+@pytest.mark.parametrize(
+    "pair", ["Prognose (MW),Ist-Wert (MW)", "Lastprognose,Istlast", "Vorhersage,tatsächlich"]
+)
+def test_german_names(pair):
+    found = roles(f"@Datum,{pair}")
+    assert f"{found['forecast']},{found['actual']}" == pair
+
+
+def test_quantiles_rivals_and_thresholds_are_inputs_and_not_forecasts_to_compare(read):
+    loaded = read(
+        "time,Forecast,Forecast P10,forecast_p97.5,Rival_arima,lear,Threshold,actual\n1,2,3,4,5,6,7,8\n",
+        rival=("lear",),
+    )
+    assert loaded.forecasts == ("forecast",)
+    inputs = {"forecast_p10": 3, "forecast_p97.5": 4, "rival_arima": 5, "rival_lear": 6, "threshold": 7}
+    assert loaded.frame.to_dicts() == [{"time": 1, "forecast": 2, "actual": 8, **inputs}]

@@ -75,3 +75,22 @@ def test_rival_actuals_are_named(save):
 def test_files_that_all_lack_actuals_are_told_so(save):
     with pytest.raises(TableError, match="no actuals"):
         load([save("time,forecast\n1,1\n", "f.csv"), save("ds,yhat\n2,1\n", "g.csv")])
+
+
+def test_files_that_never_meet_show_a_time_from_each(save):
+    paths = [save("ds,yhat\n2020-01-31,1\n", "f.csv"), save("ds,y\n2020-01-01,1\n", "a.csv")]
+    with pytest.raises(
+        TableError, match=r"f\.csv line 2 is for 2020-01-31 .*a\.csv line 2 is for 2020-01-01"
+    ):
+        load(paths)
+
+
+def test_a_flag_may_name_a_column_of_only_one_file(save):
+    paths = [save("Name,time,made,forecast\na,2,1,5\n", "f.csv"), save("series,ds,y\na,2,6\n", "a.csv")]
+    assert load(paths, Choices(series=("Name",), issued="made")).frame.rows() == [("a", 2, 1, 5, 6)]
+
+
+def test_a_hubs_two_dates_are_the_issue_and_the_target(save):
+    hub = save("reference_date,horizon,target_end_date,value\n2022-12-31,1,2023-01-07,150\n", "f.csv")
+    truth = save("target_end_date,observation\n2022-12-31,100\n2023-01-07,151\n", "a.csv")
+    assert load([hub, truth]).frame.rows() == [(datetime(2023, 1, 7), datetime(2022, 12, 31), 1, 150, 151)]

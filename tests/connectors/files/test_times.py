@@ -205,3 +205,56 @@ def test_timestamps_are_preferred_to_the_date_beside_them(read):
     header = "Data Date,Local Time at End of Hour,UTC Time at End of Hour,forecast,actual\n"
     rows = [f"03/13/2024,03/13/2024 {hour}:00 AM,03/13/2024 {hour + 5}:00 AM,1,2\n" for hour in (1, 2, 3)]
     assert read(header + "".join(rows)).frame["time"].dt.hour().to_list() == [6, 7, 8]
+
+
+@pytest.mark.parametrize("layout", ["2024-{}T{:02}:00:00-0{}:00", "2024/{} {:02}:00 -0{}00"])
+def test_an_issue_rule_keeps_the_days_of_times_with_offsets(read, layout):
+    times = [("03-10", 0, 8), ("03-10", 17, 7), ("03-11", 23, 7)]  # The clocks change between the first two.
+    issued = read(table(layout.format(*time) for time in times), issued_at="10:00 day before").frame["issued"]
+    assert issued.dt.to_string("%d %H").to_list() == ["09 18", "09 18", "10 17"]
+
+
+@pytest.mark.parametrize("header", ["Interval;GMTIntervalEnd", "Local time;Interval end (UTC)"])
+def test_local_time_and_utc_are_not_a_range(read, header):
+    rows = [f"{time};{time + timedelta(hours=5)}" for time in HOURS]
+    loaded = read(table(rows, header), issued_at="10:00 day before")
+    assert (loaded.frame["time"][0], loaded.delay) == (datetime(2024, 3, 11, 5, tzinfo=UTC), None)
+
+
+@pytest.mark.parametrize(
+    ("header", "rule"),
+    [
+        ("Week-ahead forecast", "7 days before"),
+        ("TwoDayAheadForecast", "2 days before"),
+        ("Prévision J-2", "2 days before"),
+        ("forecast_3h_ahead", "3h before"),
+        ("DA forecast", "10:00 day before"),
+        ("Look-ahead forecast", None),
+    ],
+)
+def test_a_header_states_the_lead(read, header, rule):
+    assert read(table(HOURS, forecast=header)).issued_at == rule
+
+
+@pytest.mark.parametrize(("summer", "winter", "first"), [("PDT", "PST", 7), ("CDT", "CST", 5)])
+def test_a_twelve_hour_clock_with_zone_names(read, summer, winter, first):
+    times = [f"12 a.m. {summer}", f"1 a.m. {summer}", f"1 a.m. {winter}", f"12 p.m. {winter}"]
+    hours = read(table(f"11/5/2023 {time}" for time in times), day_first=False).frame["time"].dt.hour()
+    assert (hours - first).to_list() == [0, 1, 2, 13]
+
+
+def test_a_zone_name_with_several_meanings_asks_for_the_zone(read):
+    content = table(["2024-03-01 10:00 IST"])
+    with pytest.raises(TableError, match=r"'IST'.*--timezone"):
+        read(content)
+    assert read(content, timezone="Asia/Kolkata").frame["time"][0] == datetime(2024, 3, 1, 4, 30, tzinfo=UTC)
+
+
+def test_times_in_utc_can_have_local_days(read):
+    loaded = read(
+        table(["2024-03-01 23:00"]), utc=True, timezone="Europe/Paris", issued_at="10:00 day before"
+    )
+    assert loaded.frame.row(0)[:2] == (
+        datetime(2024, 3, 1, 23, tzinfo=UTC),
+        datetime(2024, 3, 1, 9, tzinfo=UTC),
+    )
