@@ -42,6 +42,25 @@ class ClashError(TableError):
         return f"rows {self.rows[0]} and {self.rows[1]} {self.cause}"
 
 
+class MostlyRefusedError(TableError):
+    """A backtest refused nearly every row, so its scores would describe next to nothing."""
+
+    def __init__(self, refused: int, count: int, first: object) -> None:
+        super().__init__(refused, count, first)
+
+    def __str__(self) -> str:
+        refused, count, first = self.args
+        lead = (
+            "no forecast could be used" if refused == count else f"{refused:,} of {count:,} rows were refused"
+        )
+        return f"{lead}: {first}"
+
+    @classmethod
+    def check(cls, refused: int, count: int, first: object) -> None:
+        if refused >= 0.9 * count > 0:
+            raise cls(refused, count, first)
+
+
 class StateError(StreamcpError, ValueError):
     """Saved state or a model is damaged, too new, or was made with other settings."""
 

@@ -8,6 +8,7 @@ import narwhals as nw
 from streamcp.backtesting.replay import Progress
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.trials import Comparison, Trial
+from streamcp.errors import MostlyRefusedError
 from streamcp.tables.frames import to_polars
 
 
@@ -24,7 +25,8 @@ def backtest(
     """Replay a polars, pandas or Arrow table, or a list of events in its own order.
 
     `forecasts` names the columns to compare. `progress` is told how many more rows are done, of the
-    table's rows times the trials. Other keywords are `Engine`'s. Bad rows are listed in `refusals`.
+    table's rows times the trials. Other keywords are `Engine`'s. Bad rows are listed in `refusals`,
+    unless they are nine in ten or more, which raises.
     """
     comparison = Comparison.of(methods, forecasts, levels=levels, **settings)
     is_list = isinstance(history, Iterable) and not nw.dependencies.is_into_dataframe(history)
@@ -33,6 +35,9 @@ def backtest(
     trials = list(comparison.trials(data, progress, threads))
     errors = {(error.position, error.cause): error for trial in trials for error in trial.replayed.refusals}
     refusals = [errors[key] for key in sorted(errors)]
+    if refusals:
+        refused = min(len(trial.replayed.refusals) for trial in trials)
+        MostlyRefusedError.check(refused, len(data), refusals[0])
     return BacktestResult(trials, None if is_log else history, _notes(trials, is_log), refusals)
 
 

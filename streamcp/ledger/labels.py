@@ -2,9 +2,11 @@
 
 import math
 from datetime import date, timedelta
+from decimal import Decimal
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
@@ -31,8 +33,15 @@ def label_text(name: str, value: object) -> str:
         return str(int(value))
     if isinstance(value, float | np.floating):
         return "" if math.isnan(value) else str(int(value)) if value.is_integer() else str(float(value))
-    if isinstance(value, date | timedelta):
+    if isinstance(value, date | timedelta | UUID):
         return str(value)
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
+        return str(int(value)) if value == int(value) else f"{value:f}".rstrip("0")
+    if isinstance(value, bytes):  # Parquet and Spark hold a UUID as its 16 bytes.
+        text = value.decode(errors="surrogateescape")
+        return label_text(
+            name, text if text.isprintable() else UUID(bytes=value) if len(value) == 16 else value.hex()
+        )
     raise EventError(f"{name} must be text or a number, not {type(value).__name__}")
 
 

@@ -47,7 +47,11 @@ def refuse_outside(
 
 def distinct(column: pl.Series) -> tuple[Ints, list[Any]]:
     """Each row's code and the values behind the codes, in order of first appearance."""
-    if column.dtype.is_nested() or column.dtype == pl.Object:
+    if column.dtype == pl.Object:
+        column = pl.Series(
+            column.name, [None if value is None else str(value) for value in column], pl.String
+        )
+    if column.dtype.is_nested():
         raise TableError(f"column {column.name!r} must hold text or numbers, not {column.dtype}")
     if column.dtype in (pl.Categorical, pl.Enum, pl.Null):
         column = column.cast(pl.String)

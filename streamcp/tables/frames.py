@@ -1,6 +1,8 @@
 """From the caller's kind of frame to polars, and back."""
 
+import re
 from collections.abc import Collection
+from datetime import date
 from typing import Any
 
 import narwhals as nw
@@ -10,6 +12,8 @@ from streamcp.errors import TableError
 
 _FIELDS = {"series", "time", "issued", "horizon", "group", "forecast", "actual", "x", "probabilities"}
 _FIELDS |= {"scale", "lower", "upper", "weight"}
+_ODD_ZONE = re.compile(r"[-+]\d\d?:?(?!00)\d\d|^dateutil/(?!.*UTC)|^tz(?!utc)")
+_DATES = ("datetime64", "datetime", "date", "period")  # as pandas calls them
 
 
 def _wrapped(frame: Any) -> Any:
@@ -42,21 +46,40 @@ def _with_index(wrapped: Any) -> Any:
         return wrapped
     levels = [index.get_level_values(level) for level in range(index.nlevels)]
     found = {level.name: level for level in levels if level.name in _FIELDS}
-    dates = [level for level in levels if level.dtype.kind == "M" and level.name not in _FIELDS]
+    dates = [level for level in levels if level.inferred_type in _DATES and level.name not in _FIELDS]
     if len(dates) == 1:
         found.setdefault("time", dates[0])
     added = {name: level for name, level in found.items() if name not in wrapped.columns}
     return _wrapped(wrapped.to_native().assign(**added))
 
 
-def _in_utc(wrapped: Any) -> Any:
-    """A zone only labels instants, and polars knows none such as +05:30."""
-    zoned = [name for name, dtype in wrapped.schema.items() if getattr(dtype, "time_zone", None)]
+def _readable(wrapped: Any) -> Any:
+    """The same times in types that polars can take."""
+    if wrapped.implementation.is_pandas_like():
+        native = wrapped.to_native()
+        times = {name: _pandas_times(native[name]) for name in ("time", "issued") if name in native}
+        wrapped = _wrapped(native.assign(**times))
+    # polars knows no zone such as +05:30. All that matters of a zone here is that it is not UTC.
+    odd = [
+        name
+        for name, kind in wrapped.schema.items()
+        if _ODD_ZONE.search(getattr(kind, "time_zone", "") or "")
+    ]
     return (
-        wrapped.with_columns(wrapped[name].dt.convert_time_zone("UTC") for name in zoned)
-        if zoned
+        wrapped.with_columns(wrapped[name].dt.convert_time_zone("Asia/Kolkata") for name in odd)
+        if odd
         else wrapped
     )
+
+
+def _pandas_times(column: Any) -> Any:
+    if str(column.dtype).startswith("period"):
+        return column.dt.start_time
+    if column.dtype == object:  # Each may have a zone of its own.
+        return column.map(
+            lambda cell: cell.isoformat() if isinstance(cell, date) else cell, na_action="ignore"
+        )
+    return column
 
 
 def to_polars(frame: Any, also: Collection[str] = ()) -> pl.DataFrame:
@@ -67,7 +90,7 @@ def to_polars(frame: Any, also: Collection[str] = ()) -> pl.DataFrame:
     if not names:
         raise TableError(f"the table needs a forecast column; it has {', '.join(map(str, wrapped.columns))}")
     try:
-        converted: pl.DataFrame = _in_utc(wrapped.select(names)).to_polars()
+        converted: pl.DataFrame = _readable(wrapped.select(names)).to_polars()
     except (TypeError, ValueError) as error:
         raise TableError(f"a column mixes types: {error}") from None
     return converted

@@ -98,3 +98,12 @@ def test_an_option_goes_to_the_methods_that_have_it():
 def test_the_engine_carries_on_from_the_backtest():
     engine = streamcp.backtest(history(), "aci").trials[0].engine
     assert engine.predict(0, time=400).n == 400
+
+
+def test_a_backtest_that_refuses_nearly_every_row_raises():
+    def spoiled(count):
+        return history(100).with_columns(forecast=pl.when(pl.col("time") < count).then(1e200).otherwise(0.0))
+
+    assert streamcp.backtest(spoiled(50), "split").refused == 50
+    with pytest.raises(streamcp.TableError, match="95 of 100 rows were refused: row 1: forecast must lie"):
+        streamcp.backtest(spoiled(95), "split")

@@ -238,3 +238,27 @@ def test_a_horizon_says_when_a_row_was_issued(horizon):
 def test_a_column_that_would_be_passed_over_for_its_spelling_is_named(name):
     with pytest.raises(streamcp.TableError, match=f"rename the column '{name}'"):
         streamcp.Engine("aci").process(pl.DataFrame({name: [1], "forecast": [1]}))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.period_range("2000-01", periods=40, freq="M"),
+        pd.Index([date(2024, 1, 1) + timedelta(day) for day in range(40)]),
+        pd.date_range("2024-01-01", periods=40, tz="+05:30"),
+        pd.date_range("2024-01-01", periods=40, tz="dateutil/Europe/Paris"),
+        pd.Index(
+            [
+                pd.Timestamp(2024, 1, 1, hour % 24, hour, tz=f"+0{5 - hour // 24}:30")
+                + pd.Timedelta(days=hour // 24)
+                for hour in range(40)
+            ]
+        ),
+    ],
+)
+@pytest.mark.parametrize("name", ["time", None])
+def test_any_index_of_dates_puts_shuffled_rows_in_order(index, name):
+    frame = pd.DataFrame({"forecast": 0.0, "actual": range(40)}, index=index.rename(name))
+    assert process(frame.sample(frac=1, random_state=0)).sort_values("actual")["n"].tolist() == list(
+        range(40)
+    )

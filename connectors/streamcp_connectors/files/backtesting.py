@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from streamcp.backtesting import BacktestResult, Progress, backtest
-from streamcp.errors import ClashError, TableError
+from streamcp.errors import ClashError, MostlyRefusedError, TableError
 from streamcp.settings import Settings
 from streamcp_connectors.files.columns import METHOD_INPUTS
 from streamcp_connectors.files.loading import Loaded
@@ -55,6 +55,9 @@ def backtest_loaded(
         )
     except ClashError as error:
         raise located(error, loaded.where) from None
+    except MostlyRefusedError as error:
+        refused, count, first = error.args
+        raise MostlyRefusedError(refused, count, loaded.bad_row(first.position - 1, first.cause)) from None
     trials = [trial for one in (result, *others) for trial in one.trials]
     by_row = {error.position: error for one in (result, *others) for error in one.refusals}
     refusals = loaded.refusals(by_row.values())

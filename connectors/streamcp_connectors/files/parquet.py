@@ -1,31 +1,76 @@
-"""Parquet files, and folders of them with Hive partitions as columns."""
+"""Parquet files and folders as one run of rows under one schema, any range of which can be read."""
 
+import os
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import accumulate
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 
 from streamcp.errors import TableError
+from streamcp.ledger import label_text
+from streamcp_connectors.files.delta import LOG, live_files
 from streamcp_connectors.files.limits import MAX_PARQUET_CELLS
-from streamcp_connectors.files.sheet import Sheet, check_width
+from streamcp_connectors.files.sheet import Sheet, check_width, listed, quoted
+from streamcp_connectors.files.sources import is_parquet
+
+Content = bytes | Path
+Partition = dict[str, str | None]
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_OTHER_LOGS = {"**/_delta_log": "Delta", "**/.hoodie": "Hudi", "**/metadata/*.metadata.json": "Iceberg"}
+# A footer's schema element in Thrift's compact form: the type INT96, a repetition, and the name that follows.
+_INT96 = rb"\x15\x06(?:\x15.\x15|\x25).\x18"
 
 
-def parts_of(folder: Path) -> list[Path]:
-    parts = sorted(
-        part
-        for part in folder.rglob("*.parquet")
-        if part.is_file() and not any(step[0] in "._" for step in part.relative_to(folder).parts)
-    )
-    if not parts:
-        raise TableError(f"{folder} is a folder without Parquet files; name the files in it")
-    return parts
+@dataclass(frozen=True)
+class Dataset:
+    parts: list[Content]
+    partitions: pl.DataFrame  # a row for each part: the values that its folder's name gives
+    starts: list[int]  # each part's first row, and then the end
+    schema: pl.Schema
+    notes: list[str]
 
+    @classmethod
+    def open(cls, content: Content) -> "Dataset":
+        """Only the files' footers are read."""
+        notes: list[str] = []
+        found = _parts_of(content, notes) if isinstance(content, Path) and content.is_dir() else {content: {}}
+        scans = [_scan(part) for part in found]
+        heights = [count.item() for count in pl.collect_all(scan.select(pl.len()) for scan in scans)]
+        schema = _shared_schema(dict(zip(found, map(pl.LazyFrame.collect_schema, scans), strict=True)))
+        keys = dict.fromkeys(key for partition in found.values() for key in partition if key not in schema)
+        partitions = pl.DataFrame(
+            [_typed(key, [values.get(key) for values in found.values()]) for key in keys]
+        )
+        parts = [part.absolute() if isinstance(part, Path) else part for part in found]
+        starts = list(accumulate(heights, initial=0))
+        return cls(parts, partitions, starts, pl.Schema(schema | partitions.schema), notes)
 
-def scan_parquet(content: bytes | Path) -> pl.LazyFrame:
-    if isinstance(content, Path) and content.is_dir():
-        return pl.scan_parquet(parts_of(content), glob=False, hive_partitioning=True)
-    return pl.scan_parquet(content, glob=False)
+    @property
+    def height(self) -> int:
+        return self.starts[-1]
+
+    def scan(self, start: int, stop: int) -> pl.LazyFrame:
+        stop, scans = min(stop, self.height), [pl.LazyFrame(schema=self.schema)]
+        for place in range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)):
+            skipped = max(start - self.starts[place], 0)
+            rows = _scan(self.parts[place]).slice(skipped, stop - self.starts[place] - skipped)
+            own = rows.collect_schema()
+            values = self.partitions.row(place, named=True) if self.partitions.width else {}
+            added = {
+                name: pl.lit(values.get(name), kind) for name, kind in self.schema.items() if name not in own
+            }
+            scans.append(
+                rows.with_columns(**added).select(pl.selectors.by_name(*self.schema)).cast(self.schema)
+            )
+        return pl.concat(scans)
 
 
 @contextmanager
@@ -36,14 +81,121 @@ def reading_parquet(name: str) -> Iterator[None]:
         raise TableError(f"{name} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
 
 
-def read_parquet(name: str, content: bytes | Path) -> Sheet:
+def read_parquet(name: str, content: Content) -> Sheet:
     with reading_parquet(name):
-        scan = scan_parquet(content)
-        width, height = len(scan.collect_schema()), scan.select(pl.len()).collect().item()
-        check_width(name, width)
-        if width * height > MAX_PARQUET_CELLS:
-            raise TableError(
-                f"{name} has {width * height:,} cells; the limit in memory is {MAX_PARQUET_CELLS:,}"
-            )
-        cells = scan.collect()
-    return Sheet(name, cells, pl.int_range(1, cells.height + 1, eager=True), "row", verbatim=True)
+        dataset = Dataset.open(content)
+        check_width(name, len(dataset.schema))
+        if (size := len(dataset.schema) * dataset.height) > MAX_PARQUET_CELLS:
+            raise TableError(f"{name} has {size:,} cells; the limit in memory is {MAX_PARQUET_CELLS:,}")
+        cells = dataset.scan(0, dataset.height).collect()
+    positions = pl.int_range(1, cells.height + 1, eager=True)
+    return Sheet(name, cells, positions, "row", verbatim=True, notes=dataset.notes)
+
+
+def _parts_of(folder: Path, notes: list[str]) -> dict[Content, Partition]:
+    whole = folder.resolve()
+    if table := next((path for path in (whole, *whole.parents) if (path / LOG).is_dir()), None):
+        parts = {path: values for path, values in live_files(table).items() if whole in path.parents}
+    else:
+        for pattern, kind in _OTHER_LOGS.items():
+            if any(folder.glob(pattern)):
+                remedy = "name the table's own folder" if kind == "Delta" else "export it as plain Parquet"
+                raise TableError(f"{folder} holds a table in {kind}'s format, with removed files; {remedy}")
+        files = sorted(path for path in folder.rglob("*") if path.is_file() and _is_shown(path, folder))
+        parts = {path: _partition(path) for path in files if path.suffix == ".parquet" or is_parquet(path)}
+        if others := [str(path) for path in files if path not in parts and path.stat().st_size]:
+            notes.append(f"Not Parquet, so not read: {listed(others)}.")
+    if not parts:
+        raise TableError(f"{folder} is a folder without Parquet files; name the files in it")
+    return dict(parts.items())
+
+
+def _is_shown(path: Path, folder: Path) -> bool:
+    """As in Spark, a name with a point or an underscore first is no data, except a partition's."""
+    steps = path.relative_to(folder).parts
+    return not any(step[0] == "." or (step[0] == "_" and "=" not in step) for step in steps)
+
+
+def _partition(path: Path) -> Partition:
+    pairs = (step.partition("=") for step in path.parent.parts)
+    return {
+        unquote(key): None if value == _HIVE_NULL else unquote(value) for key, sign, value in pairs if sign
+    }
+
+
+def _typed(name: str, values: list[str | None]) -> pl.Series:
+    """Numbers or dates only where that loses nothing, so that 007 and 7 stay apart."""
+    text = pl.Series(name, values, pl.String)
+    readings = text.cast(pl.Int64, strict=False), text.str.to_date("%Y-%m-%d", strict=False)
+    return next((typed for typed in readings if typed.cast(pl.String).equals(text)), text)
+
+
+def _scan(part: Content) -> pl.LazyFrame:
+    """One file, with its columns in types that every later step can take."""
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")  # Or it panics at a zone such as +05:30.
+    scan, columns = pl.scan_parquet(part, glob=False, hive_partitioning=False), []
+    for place, (name, kind) in enumerate(scan.collect_schema().items()):
+        column = pl.nth(place)
+        if kind == pl.Binary:
+            columns.append(column.map_batches(_as_text, pl.String, is_elementwise=True))
+        elif isinstance(kind, pl.Datetime) and (kind.time_zone or "").startswith(("+", "-")):
+            offset = datetime.strptime(str(kind.time_zone), "%z").utcoffset()
+            clock = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None) + offset
+            columns.append(clock.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{kind.time_zone}"))
+        elif kind == pl.Datetime("ns", None) and _is_int96(part, name):
+            columns.append(column.dt.cast_time_unit("us").dt.replace_time_zone("UTC"))
+    return scan.with_columns(columns) if columns else scan
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    values = column.drop_nulls().unique()
+    texts = [value.hex() if len(value) > 500 else label_text("a name", value) for value in values]
+    return column.replace_strict(
+        values, pl.Series(texts, dtype=pl.String), default=None, return_dtype=pl.String
+    )
+
+
+def _is_int96(part: Content, name: str) -> bool:
+    """Spark stores instants so by default, with no mark of a zone. Arrow's writers say what they mean."""
+    footer = part if isinstance(part, bytes) else _footer(part)
+    element = _INT96 + re.escape(bytes([len(name.encode()) % 128]) + name.encode())
+    return b"ARROW:schema" not in footer and bool(re.search(element, footer, re.DOTALL))
+
+
+def _footer(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)
+        file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
+        return file.read()
+
+
+def _shared_schema(schemas: dict[Content, pl.Schema]) -> pl.Schema:
+    """Every part's columns, each in a type that holds all its parts' values."""
+    kinds: dict[str, dict[str, Content]] = {}
+    for part, schema in schemas.items():
+        for name, dtype in schema.items():
+            if dtype != pl.Null:
+                kinds.setdefault(name, {}).setdefault(_kind(dtype), part)
+    for name, seen in kinds.items():
+        if len(seen) > 1:
+            (one, here), (other, there), *_ = seen.items()
+            raise TableError(f"the column {quoted(name)} holds {one} in {here!s}, but {other} in {there!s}")
+    layouts = [
+        pl.DataFrame(schema=layout) for layout in dict.fromkeys(tuple(s.items()) for s in schemas.values())
+    ]
+    if len(layouts) > 1:
+        zoned = pl.selectors.datetime(time_zone="*")
+        layouts = [layout.with_columns(zoned.dt.convert_time_zone("UTC")) for layout in layouts]
+    return pl.concat(layouts, how="diagonal_relaxed").schema
+
+
+def _kind(dtype: pl.DataType) -> str:
+    if dtype in (pl.Datetime, pl.Date):
+        return "times with a zone" if getattr(dtype, "time_zone", None) else "times without a zone"
+    return (
+        "lists or objects"
+        if dtype.is_nested()
+        else "durations"
+        if dtype == pl.Duration
+        else "numbers or text"
+    )

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from streamcp.backtesting import BacktestResult, Comparison, Progress, summary_frame
-from streamcp.errors import ClashError, EventError, TableError
+from streamcp.errors import ClashError, EventError, MostlyRefusedError, TableError
 from streamcp_connectors.files import Loaded
 from streamcp_connectors.files.backtesting import (
     backtest_loaded,
@@ -77,6 +77,8 @@ def backtest_large(
         subtotal = _replay(source, workers, replay, progress)
         sizes = _sizes(subtotal, max_series=comparison.settings.max_series)
         refusals = _refusals(source, subtotal)
+        if refusals:
+            MostlyRefusedError.check(subtotal.refused, source.height, refusals[0])
         if not subtotal.answered:
             raise TableError("no forecast could be used" + (f": {refusals[0]}" if refusals else ""))
         if out:

@@ -66,7 +66,8 @@ class ParquetSource:
         with reading_parquet(rows.name):
             cells = _sample(rows, choices)
         cells, positions = cells.drop(ROW), cells[ROW] + 1
-        loaded = load_sheets([Sheet(rows.name, cells, positions, "row", verbatim=True)], choices, **options)
+        sheet = Sheet(rows.name, cells, positions, "row", verbatim=True, notes=rows.notes)
+        loaded = load_sheets([sheet], choices, **options)
         if len(rows.inputs) > 1 and "series" not in loaded.frame.columns:
             return None
         loaded.other_rules.clear()
@@ -77,7 +78,7 @@ class ParquetSource:
             of_sample = series_notes(loaded.frame["series"].value_counts(), rows.name)
             loaded.notes = [note for note in loaded.notes if note not in of_sample]
         zone, unit = options.get("timezone"), options.get("time_unit")
-        return cls(rows.anywhere(), loaded, cells[kept], choices, zone, unit)
+        return cls(rows, loaded, cells[kept], choices, zone, unit)
 
     @property
     def height(self) -> int:

@@ -34,7 +34,7 @@ class PartitionReplay:
     def added_columns(self, arrow: pa.Table) -> Iterator[pa.Table]:
         """For each forecast column and method."""
         settings, models = self.comparison.settings, self.comparison.models
-        table = as_partition(to_polars(arrow, also=models), settings, models, self.is_ordered)
+        table = as_partition(to_polars(_in_utc(arrow), also=models), settings, models, self.is_ordered)
         try:
             for trial in self.comparison.trials(table, threads=1):
                 yield _as_arrow(self._added(trial))
@@ -86,6 +86,15 @@ def whole_series(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         rows += len(batch) - taken
     if held:
         yield pa.Table.from_batches(held)
+
+
+def _in_utc(arrow: pa.Table) -> pa.Table:
+    """Spark labels instants with the session's time zone, which must have no say."""
+    instants = pa.timestamp("us", "UTC")
+    fields = (
+        field.with_type(instants) if getattr(field.type, "tz", None) else field for field in arrow.schema
+    )
+    return arrow.cast(pa.schema(fields))
 
 
 def _as_arrow(frame: pl.DataFrame) -> pa.Table:

@@ -2,8 +2,8 @@
 
 import pickle
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -16,12 +16,29 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, LongType, StructField, StructType
 
 from streamcp.backtesting import Totals, summary_frame, totals_of
-from streamcp.errors import TableError
+from streamcp.errors import MostlyRefusedError, TableError
 from streamcp.settings import tidy_level
 from streamcp.tables import distinct
 from streamcp_connectors.spark.partition import SCORED_ACTUAL, by_batch
 
 _BOUND = re.compile(r"(lower|upper|set)_[0-9.]+")
+
+
+@dataclass
+class _Sums:
+    groups: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # the values behind each key
+    totals: dict[tuple[str, float], Totals] = field(default_factory=dict)  # by key and level
+    rows: int = 0
+    refused: int = 0
+    cause: str = ""
+
+    def add(self, other: "_Sums") -> None:
+        self.groups |= other.groups
+        for key, more in other.totals.items():
+            self.totals[key] = self.totals.get(key, Totals()) + more
+        self.rows += other.rows
+        self.refused += other.refused
+        self.cause = self.cause or other.cause
 
 
 def summary(bounds: DataFrame, by: Sequence[str] | str = ()) -> DataFrame:
@@ -38,16 +55,15 @@ def summary(bounds: DataFrame, by: Sequence[str] | str = ()) -> DataFrame:
         F.struct(*names).alias("names"),
         F.to_json(F.struct(*names)).alias("key"),
         F.col(SCORED_ACTUAL).alias("actual"),
+        "refusal",
         *(f"`{name}`" for name in answers),
     )
-    groups: dict[str, tuple[Any, ...]] = {}
-    totals: defaultdict[tuple[str, float], Totals] = defaultdict(Totals)
+    sums = _Sums()
     for (content,) in by_batch(rows, partial(_add_up, levels), "sums binary").collect():
-        own_groups, own_totals = pickle.loads(content)
-        groups |= own_groups
-        for key, more in own_totals.items():
-            totals[key] += more
+        sums.add(pickle.loads(content))
+    MostlyRefusedError.check(sums.refused, sums.rows, sums.cause)
 
+    groups, totals = sums.groups, sums.totals
     figures = summary_frame(({}, level, total) for (_, level), total in totals.items())
     figures = figures.cast({"level": pl.Float64})
     means = [(*groups[key], *row) for (key, _), row in zip(totals, figures.rows(), strict=True)]
@@ -60,23 +76,23 @@ def summary(bounds: DataFrame, by: Sequence[str] | str = ()) -> DataFrame:
 
 
 def _add_up(levels: list[float], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """One partition's groups and their totals, as one cell."""
-    groups: dict[str, tuple[Any, ...]] = {}
-    totals: defaultdict[tuple[str, float], Totals] = defaultdict(Totals)
+    """One partition's sums, as one cell."""
+    sums = _Sums()
     for batch in filter(len, batches):
         rows = pl.DataFrame(batch.drop_columns("names"))
         codes, keys = distinct(rows["key"])
-        first = batch["names"].take(np.unique(codes, return_index=True)[1]).to_pylist()
-        for key, names, by_level in zip(keys, first, totals_of(rows, levels, codes), strict=True):
-            groups[key] = tuple(names.values())
-            for level, more in by_level.items():
-                totals[key, level] += more
-    yield pa.record_batch({"sums": [pickle.dumps((groups, totals))]})
+        names = batch["names"].take(np.unique(codes, return_index=True)[1]).to_pylist()
+        groups = {key: tuple(own.values()) for key, own in zip(keys, names, strict=True)}
+        by_group = zip(keys, totals_of(rows, levels, codes), strict=True)
+        totals = {(key, level): own for key, by_level in by_group for level, own in by_level.items()}
+        causes = rows["refusal"].drop_nulls()
+        sums.add(_Sums(groups, totals, rows.height, len(causes), str(causes.min() or "")))
+    yield pa.record_batch({"sums": [pickle.dumps(sums)]})
 
 
 def _answers(bounds: DataFrame) -> list[str]:
     """The columns that the backtest added: the bounds or sets, which stand right before `n`, and the rest."""
-    if not {"n", "scored", SCORED_ACTUAL} <= set(bounds.columns):
+    if not {"n", "scored", SCORED_ACTUAL, "refusal"} <= set(bounds.columns):
         raise TableError("summary takes the frame that backtest returned, with all the columns that it added")
     middle, end = bounds.columns.index("n"), bounds.columns.index(SCORED_ACTUAL)
     return [*takewhile(_BOUND.fullmatch, reversed(bounds.columns[:middle])), *bounds.columns[middle:end]]

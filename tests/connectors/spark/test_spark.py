@@ -21,6 +21,8 @@ from streamcp.backtesting import Comparison
 from streamcp.errors import SettingsError, TableError
 from streamcp_connectors import spark
 from streamcp_connectors.cli.main import main
+from streamcp_connectors.files import load
+from streamcp_connectors.files.backtesting import backtest_loaded
 from streamcp_connectors.spark import cluster, partition
 from tests.histories import ZONE, classes, fleet, local, shuffled, with_horizons
 
@@ -115,6 +117,21 @@ def test_other_columns_pass_through_and_bad_rows_say_why(on_spark):
         ("m0", None, False),
         ("m1", "the row has no time", True),
     }
+
+
+def test_a_summary_of_nothing_but_refusals_raises(on_spark):
+    bounds = spark.backtest(on_spark(fleet(1, 30).with_columns(forecast=1e200)), "aci")
+    with pytest.raises(TableError, match="forecast must lie between"):
+        spark.summary(bounds)
+
+
+def test_what_spark_writes_is_read_as_spark_reads_it(on_spark, tmp_path):
+    rows = fleet(2, 100)
+    frame = on_spark(rows, "Asia/Tokyo").withColumn("series", F.unhex(F.md5("series")))
+    frame.write.parquet(str(tmp_path / "out"))
+    result = backtest_loaded(load([tmp_path / "out"], timezone=ZONE), ["aci"])
+    assert result.source["time"].equals(rows["time"])
+    assert_same(spark.backtest(frame, "aci", timezone=ZONE), result)
 
 
 def test_a_repeated_local_hour_needs_an_order(on_spark):

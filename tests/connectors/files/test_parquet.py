@@ -1,0 +1,188 @@
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import streamcp
+from streamcp.errors import TableError
+from streamcp_connectors.files import load
+from streamcp_connectors.files.backtesting import backtest_loaded
+from tests.histories import ZONE, fleet
+
+ROWS = fleet(2, 100)
+EARLY, LATE = ROWS[:100], ROWS[100:]
+
+
+def bounds(path, **options):
+    return backtest_loaded(load([path], **options), ["split"]).intervals["upper_90"]
+
+
+def expected(rows=ROWS):
+    return streamcp.backtest(rows, "split").intervals["upper_90"]
+
+
+def write(folder, parts):
+    for name, rows in parts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        rows.write_parquet(folder / name)
+    return folder
+
+
+def test_int96_times_are_instants(tmp_path):
+    pq.write_table(ROWS.to_arrow(), tmp_path / "a", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert load([tmp_path / "a"], timezone=ZONE).frame["time"].equals(ROWS["time"])
+
+
+@pytest.mark.parametrize("options", [{"use_deprecated_int96_timestamps": True}, {"store_schema": False}])
+def test_clock_readings_in_nanoseconds_stay_so(tmp_path, options):
+    rows = ROWS.with_columns(pl.col("time").dt.replace_time_zone(None).dt.cast_time_unit("ns"))
+    pq.write_table(rows.to_arrow(), tmp_path / "a", **options)
+    assert load([tmp_path / "a"], timezone=ZONE).frame["time"].dtype.time_zone is None
+
+
+def test_a_zone_that_is_only_an_offset(tmp_path):
+    table = ROWS.to_arrow()
+    pq.write_table(
+        table.set_column(0, "time", table["time"].cast(pa.timestamp("us", "+05:30"))), tmp_path / "a"
+    )
+    assert load([tmp_path / "a"]).frame["time"].dt.epoch().equals(ROWS["time"].dt.epoch())
+
+
+def test_a_part_may_have_any_name_and_other_files_are_named(tmp_path):
+    write(
+        tmp_path,
+        {"0.parquet": EARLY, "000001_0": LATE, "_temporary/2.parquet": LATE.with_columns(actual=9.0)},
+    )
+    (tmp_path / "more.csv").write_text("time,forecast\n")
+    assert bounds(tmp_path).equals(expected())
+    assert any("more.csv" in note for note in load([tmp_path]).notes)
+
+
+def test_partition_values_keep_their_spelling(tmp_path):
+    first, second = ROWS.partition_by("series", include_key=False)
+    write(tmp_path, {"series=007/horizon=1/a.parquet": first, "series=7/horizon=1/a.parquet": second})
+    assert load([tmp_path]).frame["series", "horizon"].unique().sort("series").rows() == [
+        ("007", 1),
+        ("7", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pl.col("time").dt.cast_time_unit("ns"),
+        pl.col("time").dt.cast_time_unit("ms").dt.convert_time_zone(ZONE),
+        pl.col("forecast").cast(pl.Int32),
+        pl.col("forecast").cast(pl.Decimal(9, 2)),
+        pl.col("series").cast(pl.Categorical),
+        pl.lit("a").alias("remark"),
+    ],
+)
+def test_parts_may_differ_in_their_types_and_columns(tmp_path, change):
+    early, late = EARLY.with_columns(pl.col("forecast").round()), LATE.select(reversed(LATE.columns))
+    write(tmp_path, {"0.parquet": early.with_columns(change), "1.parquet": late})
+    assert bounds(tmp_path).equals(expected(pl.concat([early, LATE])))
+
+
+def test_parts_that_disagree_on_what_a_time_is_are_named(tmp_path):
+    write(
+        tmp_path,
+        {"0.parquet": EARLY, "1.parquet": LATE.with_columns(pl.col("time").dt.replace_time_zone(None))},
+    )
+    with pytest.raises(
+        TableError, match=r"with a zone in .*0\.parquet, but times without a zone in .*1\.parq"
+    ):
+        load([tmp_path])
+
+
+@pytest.mark.parametrize(
+    ("ids", "names"),
+    [
+        (pa.array([Decimal("7.00"), Decimal("7.50")]), ["7", "7.5"]),
+        (
+            pa.array([UUID(int=1).bytes, UUID(int=255).bytes], pa.uuid()),
+            [str(UUID(int=1)), str(UUID(int=255))],
+        ),
+        (pa.array([b"north", b"\xff\x00"]), ["north", "ff00"]),
+    ],
+)
+def test_ids_of_other_types_name_the_same_series_by_every_route(tmp_path, ids, names):
+    table = ROWS.to_arrow().set_column(1, "series", ids.take([0, 1] * 100))
+    pq.write_table(table, tmp_path / "a")
+    from_file = backtest_loaded(load([tmp_path / "a"]), ["split"])
+    for result in (
+        from_file,
+        streamcp.backtest(table, "split"),
+        streamcp.backtest(table.to_pandas(), "split"),
+    ):
+        assert result.trials[0].engine.series == names
+        assert result.trials[0].rows["upper_90"].equals(expected())
+
+
+def commit(table, version, *actions):
+    (table / "_delta_log").mkdir(exist_ok=True)
+    (table / "_delta_log" / f"{version:020}.json").write_text(
+        "".join(json.dumps(one) + "\n" for one in actions)
+    )
+
+
+def add(path, **more):
+    return {"add": {"path": path, "partitionValues": {"series": "a"}, **more}}
+
+
+@pytest.fixture
+def delta(tmp_path):
+    early, late = (rows.filter(series="m0").drop("series") for rows in (EARLY, LATE))
+    stale = late.with_columns(actual=9.0)
+    write(
+        tmp_path,
+        {"x y/0.parquet": early, "1.parquet": stale, "2.parquet": late, "uncommitted.parquet": stale},
+    )
+    commit(tmp_path, 0, {"protocol": {"minReaderVersion": 1}}, add("x%20y/0.parquet"), add("1.parquet"))
+    commit(tmp_path, 1, add("2.parquet"), {"remove": {"path": "1.parquet"}})
+    return tmp_path
+
+
+def test_a_delta_table_is_read_as_its_log_says(delta):
+    assert bounds(delta).equals(expected(ROWS.filter(series="m0")))
+    assert load([delta]).frame["series"].unique().to_list() == ["a"]
+
+
+def test_a_delta_log_may_start_at_a_checkpoint(delta):
+    (delta / "_delta_log" / f"{0:020}.json").unlink()
+    with pytest.raises(TableError, match="whole log"):
+        load([delta])
+    kind = pa.struct({"path": pa.string(), "partitionValues": pa.map_(pa.string(), pa.string())})
+    adds = pa.array([add(path)["add"] for path in ("x%20y/0.parquet", "1.parquet")], kind)
+    pq.write_table(pa.table({"add": adds}), delta / "_delta_log" / f"{0:020}.checkpoint.parquet")
+    assert bounds(delta).equals(expected(ROWS.filter(series="m0")))
+
+
+@pytest.mark.parametrize(
+    ("actions", "cause"),
+    [
+        (
+            [add("2.parquet", deletionVector={"cardinality": 1}), {"remove": {"path": "2.parquet"}}],
+            "deletion vec",
+        ),
+        ([{"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}], "column mapping"),
+        ([{"protocol": {"readerFeatures": ["v2Checkpoint"]}}], "v2Checkpoint"),
+    ],
+)
+def test_a_delta_table_that_plain_files_do_not_describe_is_refused(delta, actions, cause):
+    commit(delta, 2, *actions)
+    with pytest.raises(TableError, match=cause):
+        load([delta])
+
+
+def test_a_file_of_which_nearly_all_is_refused_names_its_first_bad_row(tmp_path):
+    ROWS.with_columns(
+        forecast=pl.when(pl.col("time") > datetime(2023, 10, 26, 1, tzinfo=UTC)).then(1e200).otherwise(0.0)
+    ).write_parquet(tmp_path / "a")
+    with pytest.raises(TableError, match=r"196 of 200 rows were refused: .*a row 5: forecast must lie"):
+        bounds(tmp_path / "a")
