@@ -14,7 +14,7 @@ from streamcp.events.names import GivenNames, Names
 from streamcp.events.records import REFUSED, Batch, Counts, Interval, Record
 from streamcp.events.renaming import Renamer
 from streamcp.fleet.feeder import Feeder
-from streamcp.fleet.fleet import Fleet, saved_settings
+from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.previews import preview
 from streamcp.fleet.ranking import p_value
 from streamcp.fleet.retirement import Retirement
@@ -23,6 +23,7 @@ from streamcp.settings.settings import Settings
 from streamcp.settings.spans import Span
 from streamcp.state.files import replace_file
 from streamcp.state.format import decode_state, read_state_file
+from streamcp.state.settings import saved_settings
 
 Frame = TypeVar("Frame")
 Path = str | os.PathLike[str]
@@ -56,17 +57,20 @@ class Engine:
     def __init__(
         self,
         method: str | None = None,
-        levels: Iterable[float] | float = (90,),
+        levels: Iterable[float] | float | None = None,
         *,
         window: int | None = None,
         step: float | None = None,
-        limits: tuple[float | None, float | None] = (None, None),
-        delay: Span = 0,
+        limits: tuple[float | None, float | None] | None = None,
+        delay: Span | None = None,
         timezone: str | None = None,
         **more: Any,
     ) -> None:
         more.update(window=window, step=step, limits=limits, delay=delay, timezone=timezone)
-        self.settings = Settings.of(method=method, levels=levels, **more)
+        self._start(Settings.of(method=method, levels=levels, **more))
+
+    def _start(self, settings: Settings) -> None:
+        self.settings = settings
         self._fleet = Fleet(self.settings)
         self._feeder = Feeder(self._fleet)
         self._turns = Turns()
@@ -74,7 +78,9 @@ class Engine:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
-        return cls(**settings.keywords())
+        engine = cls.__new__(cls)
+        engine._start(settings)
+        return engine
 
     def predict(
         self,

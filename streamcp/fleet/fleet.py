@@ -1,12 +1,11 @@
 """What every way into an engine shares: the series, the compiled methods, the counts and their saving."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamcp.errors import ExpiryWarning, SettingsError, StateError
 from streamcp.events.decoding import Decoder
@@ -22,21 +21,10 @@ from streamcp.methods.base.interface import Plan
 from streamcp.paths.book import PathBook
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
-from streamcp.state.format import encode_state
-
-
-def saved_settings(header: dict[str, Any], **changes: Any) -> Settings:
-    saved = header["settings"]
-    method = saved.get("method")
-    if changes.get("method", method) != method:
-        raise _other_settings([f"method was {method!r} and is now {changes['method']!r}"])
-    if isinstance(changes.get("names"), Mapping):
-        changes["names"] = {**(saved.get("names") or {}), **changes["names"]}
-    return Settings.of(**{**saved, **changes})
-
-
-def _other_settings(differences: list[str]) -> StateError:
-    return StateError(f"the state was made with other settings: {'; '.join(differences)}")
+from streamcp.state.format import encode_state, pack_series
+from streamcp.state.loading import load_series
+from streamcp.state.schema import versions
+from streamcp.state.settings import other_settings, saved_settings
 
 
 class Fleet:
@@ -100,6 +88,8 @@ class Fleet:
         names = [name for name in wanted if name in held]
         header = {
             "settings": self.settings.keywords(),
+            "chosen": sorted(self.settings.chosen),
+            "components": versions(self.settings),
             "identity": self.methods.plan.identity,
             "has_sets": self.methods.has_sets,
             "series": names,
@@ -113,22 +103,20 @@ class Fleet:
                 "retirement": asdict(self.retirement),
                 "bookmark": self.bookmark,
             }
-        return encode_state(header, map(self.store.dump, names))
+        return encode_state(header, (pack_series(self.store.dump(name)) for name in names))
 
-    def restore(self, header: dict[str, Any], dumps: list[NDArray[np.float64]]) -> None:
+    def restore(self, header: dict[str, Any], series: list[memoryview]) -> None:
         differences = self.settings.differences(saved_settings(header))
         if not differences and header["identity"] != self.methods.plan.identity:
             differences = ["the model is another one"]
         if differences:
-            raise _other_settings(differences)
+            raise other_settings(differences)
         try:
             if header["has_sets"]:
                 self.methods.bind_sets()
             for horizon, group in header["labels"]:
                 self.store.labels.keys(horizon, group)
-            for name, dump in zip(header["series"], dumps, strict=True):
-                if not self.store.load(name, dump):
-                    raise StateError(f"the state of series {name!r} is damaged")
+            load_series(header, series, self.settings, self.methods, self.store)
             if "" in header["series"]:
                 self.first_values = dict(header.get("first_values", {}))
             if "tally" in header:

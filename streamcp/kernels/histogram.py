@@ -9,10 +9,11 @@ A histogram is one node, which grows with use. `histogram_size` accepts one that
 
 import numpy as np
 
+from streamcp.jit.checks import is_count, require
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists, size
 from streamcp.jit.pointers import Pointer, Struct, ints, singles
-from streamcp.jit.simd import LANE_WORDS, LANES, count_at_least, from_lane, load, store
+from streamcp.jit.simd import LANE_WORDS, LANES, count_at_least, from_lane, load, scratch, store
 from streamcp.kernels.window import TICKET_MASK
 
 _ZERO = LANES * LANES // 2
@@ -115,3 +116,29 @@ def histogram_select(histogram: Pointer, rank: int) -> float:
         return 0.0
     inner, outer = _edge(abs(steps) - 1), _edge(abs(steps))
     return float(inner + share * (outer - inner) if steps > 0 else share * (outer - inner) - outer)
+
+
+@kernel
+def check_histogram(histogram: Pointer, limit: int) -> None:
+    """Refuse a saved histogram unless its totals are those of its ring."""
+    if not exists(histogram):
+        return
+    require(size(histogram) > _RING, "a histogram's size")
+    head, counts = _Histogram(histogram), scratch()
+    count = head.count
+    require((count > 0) & (count <= limit) & is_count(head.pushes), "a histogram's count")
+    require(size(histogram) > _RING + (count - 1) // _PER_WORD, "a histogram's size")
+    require(0 <= head.head < limit if count == limit else head.head == count, "a histogram's head")
+    for block in range(LANES):
+        store(counts + block * LANES, 0.0)
+    for place in range(count):
+        counts[ints(histogram)[_RING + place // _PER_WORD] >> place % _PER_WORD * 10 & 1023] += 1
+    total, agrees = 0.0, True
+    for block in range(LANES):
+        within = 0.0
+        for place in range(block * LANES, (block + 1) * LANES):
+            within += counts[place]
+            agrees &= singles(histogram + _BINS)[place] == within
+        total += within
+        agrees &= singles(histogram + _BLOCKS)[block] == total
+    require(agrees, "a histogram's totals")

@@ -7,6 +7,7 @@ weight leaves no rounding error behind when it goes. Place 0 is the empty tree.
 
 import math
 
+from streamcp.jit.checks import is_count, require
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists, roomier, size
 from streamcp.jit.pointers import Float32, Int32, Pointer, Struct
@@ -168,3 +169,32 @@ def weighted_quantile(window: Pointer, mass: float) -> float:
         else:
             before, place = through, item.right
     return found
+
+
+@kernel
+def check_weighted(window: Pointer, limit: int) -> None:
+    """Refuse a saved window unless its items form one tree."""
+    if not exists(window):
+        return
+    require(size(window) >= _HEAD_WORDS, "a window's size")
+    head = _Head(window)
+    count = head.count
+    require((count > 0) & (count <= limit) & is_count(head.pushes), "a window's count")
+    require(size(window) >= _HEAD_WORDS + (count + 1) * _ITEM_WORDS, "a window's size")
+    require(0 < head.newest <= count if count == limit else head.newest == count, "a window's head")
+    require(0 < head.root <= count and _item(window, head.root).parent == 0, "a window's tree")
+    # Down to a child only if it points back, and up once both sides are done: that visits each item once.
+    place, came_from, visited = head.root, 0, 0
+    while place:
+        item, following = _item(window, place), 0
+        if came_from == item.parent:
+            visited += 1
+            require((item.left != item.right) | (item.left == 0), "a window's tree")
+            require((item.weight >= 0) & (item.mass >= item.weight), "a window's weights")
+            following = item.left or item.right
+        elif came_from == item.left:
+            following = item.right
+        if following:
+            require(0 < following <= count and _item(window, following).parent == place, "a window's tree")
+        place, came_from = following or item.parent, place
+    require(visited == count, "a window's tree")

@@ -3,15 +3,18 @@
 Beside the ring, the scores lie sorted in blocks of about √capacity words, padded with +inf, and
 each block has a fixed upper fence. An insertion or removal rewrites one block in a loop without
 branches, which vectorises. When a block fills up, all scores are spread evenly again. Every
-operation is O(√capacity), amortised. Scores may be infinite, but not NaN.
+operation is O(√capacity), amortised. Scores may be infinite, and NaN counts as +inf.
 
 A window is one node, which grows with use. Functions that only read accept one that was never made.
 """
 
 import math
 
+import numpy as np
+
+from streamcp.jit.checks import is_count, require
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import child, ensure, exists
+from streamcp.jit.nodes import child, ensure, exists, size
 from streamcp.jit.pointers import Pointer, Struct, ints, move
 
 TICKET_MASK = 2**31 - 1
@@ -80,16 +83,27 @@ def _spread(window: Pointer) -> None:
     fences[head.block_count - 1] = math.inf
 
 
+@inlined
+def _geometry(capacity: int) -> tuple[int, int]:
+    """The size and the number of the blocks."""
+    block_size = 32
+    while block_size * block_size < capacity + capacity // 2:
+        block_size *= 2
+    return block_size, -(-(capacity + capacity // 4) // block_size)
+
+
+@inlined
+def _ordered(value: float) -> float:
+    return value if value < math.inf else math.inf
+
+
 @kernel
 def _grow(parent: Pointer, index: int, limit: int) -> Pointer:
     window = ensure(parent, index, _RING, 0)
     old_capacity = _Window(window).capacity
     _pack(window)
     capacity = min(limit, max(_FIRST_CAPACITY, 2 * old_capacity))
-    block_size = 32
-    while block_size * block_size < capacity + capacity // 2:
-        block_size *= 2
-    block_count = -(-(capacity + capacity // 4) // block_size)
+    block_size, block_count = _geometry(capacity)
     window = ensure(parent, index, _RING + capacity + block_count * (block_size + 2), 0)
     head = _Window(window)
     move(window + (_RING + capacity), window + (_RING + old_capacity), head.count)
@@ -148,7 +162,7 @@ def window_push(parent: Pointer, index: int, limit: int, value: float) -> int:
     window = child(parent, index)
     if not exists(window) or _Window(window).count == _Window(window).capacity < limit:
         window = _grow(parent, index, limit)
-    head = _Window(window)
+    head, value = _Window(window), _ordered(value)
     if head.count == head.capacity:
         _remove(window, window[_RING + head.head])
     _insert(window, value)
@@ -169,7 +183,7 @@ def window_replace(window: Pointer, ticket: int, value: float) -> None:
     """Put a score in the place of the one with this ticket, unless that one has been evicted."""
     age = (_Window(window).pushes - ticket) & TICKET_MASK
     if age < _Window(window).count:
-        word = _ring_word(window, age)
+        word, value = _ring_word(window, age), _ordered(value)
         _remove(window, word[0])
         _insert(window, value)
         word[0] = value
@@ -209,3 +223,40 @@ def window_count_below(window: Pointer, value: float) -> int:
     for earlier in range(block):
         below += counts[earlier]
     return below
+
+
+@inlined
+def _mixed(value: float) -> int:
+    """Sums of these agree for the same scores in any order."""
+    bits = np.float64(value + 0.0).view(np.int64)
+    bits = (bits ^ (bits >> 32 & 0xFFFFFFFF)) * 0x2545F4914F6CDD1D
+    return int(bits ^ (bits >> 29))
+
+
+@kernel
+def check_window(window: Pointer, limit: int) -> None:
+    """Refuse a saved window that `window_push` could not have made."""
+    if not exists(window):
+        return
+    require(size(window) >= _RING, "a window's size")
+    head = _Window(window)
+    capacity, count, block_size = head.capacity, head.count, head.block_size
+    require((count > 0) & (count <= capacity) & (capacity <= limit), "a window's count")
+    require((block_size, head.block_count) == _geometry(capacity), "a window's blocks")
+    require(size(window) >= _RING + capacity + head.block_count * (block_size + 2), "a window's size")
+    require(is_count(head.pushes) & (count <= head.pushes), "a window's count")
+    require(0 <= head.head < capacity if count == limit else head.head == count % capacity, "a window's head")
+    previous, total, digest, in_order = -math.inf, 0, 0, True
+    for block in range(head.block_count):
+        values, used, fence = _block(window, block), _counts(window)[block], _fences(window)[block]
+        require((used >= 0) & (used <= block_size), "a window's blocks")
+        for index in range(used):
+            in_order &= previous <= values[index]
+            previous, digest = values[index], digest + _mixed(values[index])
+        for index in range(used, block_size):
+            in_order &= values[index] == math.inf
+        in_order &= previous <= fence
+        previous, total = fence, total + used
+    for place in range(count):
+        digest -= _mixed(window[_RING + place])
+    require(in_order & (previous == math.inf) & (total == count) & (digest == 0), "a window's scores")

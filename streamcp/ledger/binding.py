@@ -110,7 +110,7 @@ class Runner:
             lowest=-math.inf if lowest is None else lowest,
             highest=math.inf if highest is None else highest,
             max_open=settings.max_open,
-            memory=settings.memory,
+            memory=settings.memory or 200,
             sets_only=settings.sets_only,
             watch=methods.watch,
             verdict=self._verdict,

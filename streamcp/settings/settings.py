@@ -23,7 +23,8 @@ MAX_WINDOW = 10_000_000
 SET_OPTIONS = ("score", "per_class", "randomized", "never_empty")
 
 # These may change between a save and a resume. A model may move, since its digest is compared instead.
-_FREE = {
+FREE_SETTINGS = {
+    "limits",
     "max_open",
     "memory",
     "max_series",
@@ -51,8 +52,8 @@ class Settings:
     timezone: str | None = None
     time_unit: str | None = None
     by: str | None = None
-    max_open: int = 50_000
-    memory: int = 200
+    max_open: int = 200_000
+    memory: int | None = None
     max_series: int = 1_000_000
     retire_after: float | str | None = None
     monitor: bool = False
@@ -63,18 +64,22 @@ class Settings:
     utc: bool = False
     names: Mapping[str, str | list[str]] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    chosen: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """The names that were given, and not left to their defaults."""
 
     @classmethod
     def of(cls, **keywords: Any) -> "Settings":
         """Settings from `Engine`'s keywords. None means the default; other names are the method's options."""
         given = {name: value for name, value in keywords.items() if value is not None}
+        chosen = frozenset(given)
         given.setdefault("window", find_method(given.get("method", cls.method)).window)
         own = {name: given.pop(name, getattr(cls, name)) for name in SETTING_NAMES}
         for name, choices in (("time_unit", tuple(MICROS_PER_UNIT)), ("by", ("lead",))):
             if own[name] not in (None, *choices):
                 raise SettingsError(f"{name} must be one of {', '.join(choices)}, not {own[name]!r}")
         for name in ("window", "max_open", "memory", "max_series"):
-            own[name] = _whole(name, own[name], 10**8 if name == "max_series" else MAX_WINDOW)
+            if own[name] is not None:
+                own[name] = _whole(name, own[name], 10**8 if name == "max_series" else MAX_WINDOW)
         for name, low, high in (("step", 0, 1), ("anomaly_rate", 0, 1), ("drift_threshold", 1, 1e300)):
             own[name] = None if own[name] is None else _number(name, own[name], low, high)
         for name in ("delay", "retire_after"):
@@ -85,7 +90,7 @@ class Settings:
         own["paths"] = bool(own["paths"])
         own.update(quantiles=_quantiles(own["quantiles"]), utc=bool(own["utc"]), names=_names(own["names"]))
         _check_timezone(own["timezone"])
-        return cls(**own, options=_options(own["method"], given))
+        return cls(**own, options=_options(own["method"], given), chosen=chosen)
 
     def keywords(self) -> dict[str, Any]:
         """What `Settings.of` and `Engine` take to make these settings again. It is valid JSON."""
@@ -94,7 +99,11 @@ class Settings:
     def differences(self, other: "Settings") -> list[str]:
         """Why state saved under `other` does not fit these settings."""
         ours, theirs = self.keywords(), other.keywords()
-        names = ["method"] if self.method != other.method else sorted((ours.keys() | theirs.keys()) - _FREE)
+        names = (
+            ["method"]
+            if self.method != other.method
+            else sorted((ours.keys() | theirs.keys()) - FREE_SETTINGS)
+        )
         return [
             f"{name} was {theirs.get(name)!r} and is now {ours.get(name)!r}"
             for name in names
@@ -137,7 +146,7 @@ class Settings:
         return Request(self.alphas, self.window, self.step, options)
 
 
-SETTING_NAMES = tuple(item.name for item in fields(Settings) if item.name != "options")
+SETTING_NAMES = tuple(item.name for item in fields(Settings) if item.name not in ("options", "chosen"))
 
 
 def option_names(method_name: str) -> list[str]:
@@ -155,7 +164,7 @@ def _options(method_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, os.PathLike) or name == "model":
             value = os.path.abspath(value)
         elif type(default) is float and isinstance(value, Real):
-            value = float(value)
+            value = _as_typed(value)
         elif type(default) is int and isinstance(value, Integral):
             value = int(value)
         if default is not None and type(value) is not type(default):
@@ -167,7 +176,12 @@ def _options(method_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 def _number(name: str, value: Any, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise SettingsError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
-    return float(value)
+    return _as_typed(value)
+
+
+def _as_typed(value: Real) -> float:
+    """The decimal that a narrow float stands for: float32's 0.8 is 0.8, not 0.800000012."""
+    return float(str(value) if isinstance(value, np.floating) else value)
 
 
 def _whole(name: str, value: Any, high: int) -> int:
@@ -179,6 +193,8 @@ def _whole(name: str, value: Any, high: int) -> int:
 def tidy_level(level: Any) -> float:
     """A level as a percentage, and as an `int` where it is whole. A value below 1 is a fraction."""
     percent = _number("a level", level, 0, 100)
+    if float(np.float32(percent)) == percent:  # Such as 0.800000011920929, from a float32 column.
+        percent = float(str(np.float32(percent)))
     percent = round(percent * 100 if percent < 1 else percent, 6)
     if not 0 < percent < 100:
         raise SettingsError(f"a level must lie between 0 and 100, not {level!r}")
@@ -195,11 +211,7 @@ def _levels(given: Any) -> tuple[float, ...]:
 
 def as_percents(name: str, values: Iterable[Any]) -> list[float]:
     """Quantiles' places as percentages, and as `int` where whole. If all lie below 1, they are fractions."""
-    # By way of text, a float32 keeps the digits that its author wrote.
-    numbers = [
-        _number(name, float(str(value)) if isinstance(value, np.floating) else value, 0, 100)
-        for value in values
-    ]
+    numbers = [_number(name, value, 0, 100) for value in values]
     scale = 100 if all(number < 1 for number in numbers) else 1
     percents = [round(number * scale, 6) for number in numbers]
     for number, percent in zip(numbers, percents, strict=True):

@@ -2,40 +2,80 @@
 
 import os
 import struct
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import orjson
+import zstandard
 from numpy.typing import NDArray
 
 from streamcp.errors import StateError
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"STREAMCP"
 _START = struct.Struct("<8sII")  # The magic, the version and the header's length.
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
-_HEADER_FIELDS = {"settings": dict, "identity": str, "has_sets": bool, "series": list, "labels": list}
+_HEADER_FIELDS = {"settings": dict, "chosen": list, "identity": str, "has_sets": bool, "series": list}
+_MAX_RATIO = 256  # A series is padded if it compresses further, so a small file cannot claim much memory.
+
+_DEFAULTS_OF_VERSION_1 = {
+    "method": "auto",
+    "levels": [90],
+    "limits": [None, None],
+    "delay": 0.0,
+    "max_open": 50_000,
+    "memory": 200,
+    "max_series": 1_000_000,
+    "monitor": False,
+    "anomaly_rate": 0.01,
+    "drift_threshold": 100.0,
+}
+_threads = threading.local()
 
 
-def encode_state(header: Mapping[str, Any], dumps: Iterable[NDArray[np.float64]]) -> Iterator[bytes]:
-    """The state in pieces, so that saving never holds a second copy of it."""
+def _codecs() -> tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor]:
+    """Making them takes longer than packing a small series, and threads cannot share them."""
+    if not hasattr(_threads, "compressor"):
+        _threads.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        _threads.decompressor = zstandard.ZstdDecompressor()
+    return _threads.compressor, _threads.decompressor
+
+
+def pack_series(words: NDArray[np.float64]) -> bytes:
+    """All the words' first bytes come first, and so on, since like bytes compress better together."""
+    packed = _codecs()[0].compress(words.view(np.uint8).reshape(-1, 8).T.tobytes())
+    return packed + bytes(max(-(-words.nbytes // _MAX_RATIO) - len(packed), 0))
+
+
+def unpack_series(packed: Any) -> NDArray[np.float64]:
+    try:
+        if not 0 < zstandard.frame_content_size(packed) <= _MAX_RATIO * len(packed):
+            raise StateError("its length")
+        planes = np.frombuffer(_codecs()[1].decompress(packed), np.uint8).reshape(8, -1)
+    except (zstandard.ZstdError, ValueError):
+        raise StateError("its compressed bytes") from None
+    return np.ascontiguousarray(planes.T).view(np.float64).ravel()
+
+
+def encode_state(header: Mapping[str, Any], series: Iterable[Any]) -> Iterator[bytes]:
+    """The state in pieces, so that saving never holds a second copy of it. Each series comes packed."""
     text = orjson.dumps(header)
-    text += b" " * (-len(text) % 8)
     start = _START.pack(_MAGIC, VERSION, len(text)) + text
     checksum = zlib.crc32(start)
     yield start
-    for dump in dumps:
-        piece = _LENGTH.pack(len(dump)) + dump.tobytes()
+    for packed in series:
+        piece = _LENGTH.pack(len(packed)) + bytes(packed)
         checksum = zlib.crc32(piece, checksum)
         yield piece
     yield _CHECKSUM.pack(checksum)
 
 
-def decode_state(data: Any) -> tuple[dict[str, Any], list[NDArray[np.float64]]]:
-    """The header, and each series' words as a view of `data`, which is any buffer."""
+def decode_state(data: Any) -> tuple[dict[str, Any], list[memoryview]]:
+    """The header with the format's `version`, and each series as a view of `data`, which is any buffer."""
     view = memoryview(data)
     end = len(view) - _CHECKSUM.size
     if end < _START.size or bytes(view[: len(_MAGIC)]) != _MAGIC:
@@ -43,23 +83,35 @@ def decode_state(data: Any) -> tuple[dict[str, Any], list[NDArray[np.float64]]]:
     if zlib.crc32(view[:end]) != _CHECKSUM.unpack_from(view, end)[0]:
         raise StateError("the state is damaged or cut short: its checksum does not match")
     _, version, header_length = _START.unpack_from(view)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise StateError(
-            f"the state has format {version}, and this release reads {VERSION}; upgrade streamcp"
+            f"the state has format {version}, and this release reads up to {VERSION}; upgrade streamcp"
         )
     try:
-        position, dumps = _START.size + header_length, []
-        header = orjson.loads(view[_START.size : position])
+        position, series = _START.size + header_length, []
+        header = orjson.loads(view[_START.size : position]) | {"version": version}
+        if version == 1:
+            header["chosen"] = _chosen_in_version_1(header["settings"])
         for name, kind in _HEADER_FIELDS.items():
             if not isinstance(header[name], kind):
                 raise TypeError(f"its {name} field has the wrong type")
+        for names in (header["series"], header["chosen"]):
+            if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+                raise ValueError("a name is repeated, or is not text")
         for _name in header["series"]:
-            (length,) = _LENGTH.unpack_from(view, position)
-            dumps.append(np.frombuffer(view[:end], np.float64, length, position + _LENGTH.size))
-            position += _LENGTH.size + 8 * length
-    except (ValueError, TypeError, KeyError, OverflowError, struct.error) as error:
+            start = position + _LENGTH.size
+            position = start + _LENGTH.unpack_from(view, position)[0] * (8 if version == 1 else 1)
+            series.append(view[start:position])
+        if position != end:
+            raise ValueError("its series do not fill it")
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, struct.error) as error:
         raise StateError(f"the state is damaged: {error}") from None
-    return header, dumps
+    return header, series
+
+
+def _chosen_in_version_1(settings: Mapping[str, Any]) -> list[str]:
+    """Version 1 did not say, so a value that was then the default counts as not chosen."""
+    return [name for name, value in settings.items() if value != _DEFAULTS_OF_VERSION_1.get(name)]
 
 
 def read_state_file(path: str | os.PathLike[str], read: Callable[[Any], Any]) -> Any:

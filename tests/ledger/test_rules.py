@@ -5,6 +5,7 @@ import pytest
 
 import streamcp
 from tests.made_events import after, bounds, pairs
+from tests.sizes import held_bytes
 
 UNBOUNDED = (-math.inf, math.inf)
 START = datetime(2024, 1, 1, tzinfo=UTC)
@@ -191,10 +192,10 @@ def test_an_open_forecast_outlives_the_memory_and_can_then_be_revised():
 )
 def test_past_the_limit_the_oldest_expire_with_a_warning(event):
     engine = streamcp.Engine("split")
-    engine.feed([{"time": time, **event} for time in range(50_000)])
+    engine.feed([{"time": time, **event} for time in range(200_000)])
     assert engine.counts.expired == 0
-    with pytest.warns(streamcp.ExpiryWarning, match="50,000"):
-        engine.feed([{"time": time, **event} for time in range(50_000, 50_010)])
+    with pytest.warns(streamcp.ExpiryWarning, match="200,000"):
+        engine.feed([{"time": time, **event} for time in range(200_000, 200_010)])
     assert engine.counts.expired == 10
 
 
@@ -224,9 +225,9 @@ def test_the_newest_forecasts_survive_expiry():
 def test_memory_levels_off(make):
     engine = streamcp.Engine("aci", max_open=500)
     engine.feed([make(n) for n in range(20_000)])
-    size = len(engine.snapshot())
+    size = held_bytes(engine)
     engine.feed([make(n) for n in range(20_000, 60_000)])
-    assert len(engine.snapshot()) <= 1.01 * size
+    assert held_bytes(engine) <= 1.01 * size
 
 
 def test_without_times_an_outcome_settles_the_oldest_open_forecast():
@@ -279,4 +280,4 @@ def test_a_series_gives_back_the_room_that_a_run_of_nulls_took(method):
     ]
     assert troubled.feed(events).records == unforgetting.feed(events).records
     steady.feed([event | {"actual": 1} if event.get("actual", 0) is None else event for event in events])
-    assert len(troubled.snapshot()) < 1.15 * len(steady.snapshot())
+    assert held_bytes(troubled) < 1.15 * held_bytes(steady)

@@ -21,6 +21,7 @@ from tests.methods.simulated import (
     run,
     table,
 )
+from tests.sizes import held_bytes
 
 both_methods = pytest.mark.parametrize("method", ["auto", "retrieval"])
 COUNT = 6000
@@ -282,14 +283,14 @@ def test_the_monitor_gets_standardised_scores():
 def test_an_hourly_series_is_small(count, limit, shape):
     rows, engine = table(noise(count)), Engine("auto", LEVELS)
     engine.process(day_ahead(rows) if shape == "day-ahead" else rows.with_columns(x_heat=noise(count, 1)))
-    assert len(engine.snapshot()) < limit
+    assert held_bytes(engine) < limit
 
 
 def test_outages_do_not_grow_the_state():
     def size(time):
         engine = Engine("auto", LEVELS)
         engine.process(table(noise(COUNT), time=time))
-        return len(engine.snapshot())
+        return held_bytes(engine)
 
     outages = np.cumsum(np.where(STEPS % 40 == 39, STEPS // 40, 0)) * HOUR
     assert size(hours(COUNT) + outages) < size(hours(COUNT)) + 1000

@@ -31,7 +31,7 @@ class Calibration:
     def __init__(self, engine: Engine, follows_delay: bool = False) -> None:
         """A method that `follows_delay` learns how errors grow with it, so it needs no fresh start."""
         self.engine = engine
-        self._matcher = Matcher(engine.settings.max_open, engine.settings.memory)
+        self._matcher = Matcher(engine.settings.max_open, engine.settings.memory or 200)
         self._time = self._lessons = self._excess_rehearsals = 0
         self._lateness = 0.0  # The recent share of labels that came after the model had learned others.
         self._last_was_guessed = False

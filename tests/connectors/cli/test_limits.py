@@ -23,7 +23,7 @@ def past_each_limit():
         event = {"series": "split", "time": count, "horizon": count, "forecast": 1}
         yield event, "more than 10,000 pairs" if count == 10_000 else None
     yield {"series": "fourth", "forecast": 1}, "more than 3 series"
-    for count in range(50_001):
+    for count in range(200_001):
         yield {"time": count, "actual": 1}, None
 
 
@@ -43,5 +43,5 @@ def test_input_past_each_limit_is_refused_under_a_memory_cap():
     for refusal, (number, cause) in zip(refusals, expected, strict=True):
         assert f"line {number}: " in refusal
         assert cause in refusal
-    assert "more than 50,000 open forecasts" in errors
+    assert "more than 200,000 open forecasts" in errors
     assert (process.returncode, out.count("\n")) == (1, 20_000)

@@ -1,0 +1,11 @@
+"""Retrieval, from version 1 to 2."""
+
+from streamcp.settings.settings import Settings
+from streamcp.state.migrations.frozen import frozen
+from streamcp.state.migrations.version_1 import SavedSeries
+
+
+def upgrade(series: SavedSeries, settings: Settings) -> None:
+    # The memo ends in a ticket. A forecast that was not modelled kept that of the last one in its place.
+    auto = frozen("auto", 1)
+    series.memos[auto.read("Prediction", series.memos)["kind"] != auto["MODELLED"], -1] = 0.0

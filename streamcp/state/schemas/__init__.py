@@ -1,0 +1,1 @@
+"""One file for each component of saved state: its version, its layout today, and its checks."""

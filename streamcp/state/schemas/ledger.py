@@ -1,0 +1,182 @@
+import math
+
+from streamcp.jit.checks import has_room, is_count, require
+from streamcp.jit.compiler import entry_point, inlined, kernel
+from streamcp.jit.nodes import child, ensure, exists, links, release, size
+from streamcp.jit.pointers import Pointer, Struct, ints, invoke, words
+from streamcp.ledger import layout
+from streamcp.ledger.calls import prepare
+from streamcp.ledger.layout import (
+    CELL_WORDS,
+    CELLS,
+    CLOSED,
+    ENTRIES,
+    FIRST_COUNTER,
+    IGNORED,
+    INTERVALS,
+    LEARNED,
+    MAX_CELLS,
+    MISSING,
+    NONE,
+    OPEN,
+    QUEUED,
+    READY,
+    READY_TIMES,
+    SERIES_LINKS,
+    SERIES_WORDS,
+    SETS,
+    SHARED,
+    SLOT_WORDS,
+    SLOTS,
+    UNSETTLED,
+    Cell,
+    Entry,
+    Run,
+    Series,
+    Slot,
+)
+from streamcp.ledger.storage import binding_of, entry_at, holds, is_vacant, locate, slot_at
+from streamcp.methods.base.interface import STATUSES, Call
+from streamcp.methods.sets.notes import Label
+from streamcp.state.schema import Schema, constants_in
+
+
+class Checks(Struct):
+    """The addresses of the checks for one kind of series, or 0. See `Schema`."""
+
+    shared: int
+    cell: int
+    open: int
+    learned: int
+    monitor: int  # Given the monitor's node as `call.cell`.
+    scratch: Pointer  # A node with one link.
+
+
+_CHECKS_WORDS, _LABEL_WORDS, _STATUS_COUNT = Checks.WORDS, Label.WORDS, len(STATUSES)
+
+
+@inlined
+def _run(check: int, call: Call) -> None:
+    if check:
+        invoke(check, call)
+
+
+@kernel
+def _check_cells(run: Run, checks: Checks, node: Pointer) -> None:
+    series, binding, call, cells = Series(node), binding_of(run, node), Call(run.call), child(node, CELLS)
+    require(0 <= series.last_cell < max(series.cell_count, 1) <= MAX_CELLS, "the number of cells")
+    if series.cell_count == 0:
+        require(not exists(cells) and not exists(child(node, SHARED)), "the number of cells")
+        return
+    require(binding.issue, "the kind of series")
+    require(has_room(cells, series.cell_count * CELL_WORDS, 2 * (size(cells) // CELL_WORDS)), "the cells")
+    call.parameters, call.shared = binding.parameters, child(node, SHARED)
+    require(has_room(call.shared, binding.shared_words, binding.shared_links), "the method's size")
+    _run(checks.shared, call)
+    for link in range(links(cells)):
+        call.cell = child(cells, link)
+        if link >= 2 * series.cell_count:
+            require(not exists(call.cell), "the number of cells")
+        elif link % 2 == 0:
+            require(has_room(call.cell, binding.cell_words, binding.cell_links), "a cell's size")
+            _run(checks.cell, call)
+        elif exists(call.cell):
+            _run(checks.monitor, call)
+
+
+@inlined
+def _claim(node: Pointer, seen: Pointer, index: int) -> None:
+    require(0 <= index < Series(node).entry_count and not seen[index], "the links between forecasts")
+    seen[index] = 1
+
+
+@inlined
+def _check_entry(run: Run, checks: Checks, node: Pointer, slot: Slot, index: int) -> None:
+    entry = entry_at(run, node, index)
+    require(0 <= entry.cell < Series(node).cell_count, "a forecast's cell")
+    require((entry.status >= 0) & (entry.status < _STATUS_COUNT) & (entry.n >= 0), "a forecast's status")
+    require(math.isfinite(entry.forecast) & (entry.issued < math.inf), "a forecast's value")
+    if math.isfinite(slot.actual):
+        is_ready = entry.stage == READY and slot.stamp == QUEUED
+        require(is_ready | (entry.stage == LEARNED) | (entry.stage == IGNORED), "a forecast's stage")
+    else:
+        require(entry.stage == (CLOSED if slot.actual == MISSING else OPEN), "a forecast's stage")
+    call = prepare(run, node, slot.time, index)
+    call.ticket = entry.ticket
+    if Series(node).kind == SETS:
+        require(size(child(call.notes, index)) >= _LABEL_WORDS, "a set's labels")
+    if entry.stage != IGNORED:
+        _run(checks.learned if entry.stage == LEARNED else checks.open, call)
+
+
+@kernel
+def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
+    series, binding, entries = Series(node), binding_of(run, node), child(node, ENTRIES)
+    require(0 <= series.slot_count <= size(child(node, SLOTS)) // SLOT_WORDS, "the number of times")
+    room = size(entries) // binding.entry_words if series.cell_count else 0
+    require(0 <= series.entry_count <= room, "the number of forecasts")
+    require(not exists(entries) or (room > 0 and links(entries) == room * binding.has_notes), "the notes")
+    release(checks.scratch, 0)
+    seen, previous, pending, queued = ensure(checks.scratch, 0, series.entry_count, 0), -math.inf, 0, 0
+    for place in range(series.slot_count):
+        slot = slot_at(node, place)
+        require(previous < slot.time < math.inf and slot.actual != math.inf, "the order of times")
+        previous, index, waiting = slot.time, slot.last, slot.last == NONE and math.isfinite(slot.actual)
+        while index != NONE:
+            _claim(node, seen, index)
+            _check_entry(run, checks, node, slot, index)
+            entry = entry_at(run, node, index)
+            require(entry.following != NONE, "the links between forecasts")
+            waiting += entry.stage <= READY
+            index = NONE if entry.following == slot.last else entry.following
+        if slot.stamp == QUEUED:
+            require(waiting and slot.last != NONE and math.isfinite(slot.actual), "a time's stage")
+        else:
+            is_unsettled = is_vacant(slot) or math.isnan(slot.actual) or waiting > 0
+            require(slot.stamp == UNSETTLED if is_unsettled else slot.stamp > 0, "a time's stage")
+        require(not waiting or series.oldest_pending <= slot.time, "the oldest open time")
+        pending, queued = pending + waiting, queued + (slot.stamp == QUEUED)
+    require((pending == series.pending) & (queued == series.ready_count), "the number of open forecasts")
+    index = series.free_entry
+    while index != NONE:
+        _claim(node, seen, index)
+        index = entry_at(run, node, index).following
+
+
+@kernel
+def _check_queue(checks: Checks, node: Pointer) -> None:
+    queue = child(node, READY_TIMES)
+    require(Series(node).ready_count <= size(queue), "the queue of outcomes")
+    release(checks.scratch, 0)
+    seen = ensure(checks.scratch, 0, Series(node).slot_count, 0)
+    for item in range(Series(node).ready_count):
+        place = locate(node, queue[item])
+        require(holds(node, place, queue[item]) and not seen[place], "the queue of outcomes")
+        require(slot_at(node, place).stamp == QUEUED, "the queue of outcomes")
+        require(item == 0 or queue[(item - 1) >> 1] < queue[item], "the queue of outcomes")
+        seen[place] = 1
+
+
+@entry_point
+def check_series(run_address: int, checks_address: int, index: int) -> None:
+    run = Run(words(run_address))
+    node, call = child(child(run.root, 0), index), Call(run.call)
+    require(size(node) == SERIES_WORDS + call.level_count and links(node) == SERIES_LINKS, "its size")
+    series = Series(node)
+    require((series.kind == INTERVALS) | (series.kind == SETS), "the kind of series")
+    for word in range(FIRST_COUNTER, size(node)):
+        require(is_count(ints(node)[word]), "its counts")
+    require(is_count(series.dated_events | series.tick_events | series.cell_count), "its counts")
+    require(0 <= series.timeless_forecasts < 2**50 and 0 < series.stamp < 2**30, "its counts")
+    checks = Checks(words(checks_address) + series.kind * _CHECKS_WORDS)
+    _check_cells(run, checks, node)
+    _check_slots(run, checks, node)
+    _check_queue(checks, node)
+
+
+SCHEMA = Schema(
+    2,
+    [Series, Slot, Entry, Cell],
+    constants_in(layout, "SLOTS ENTRIES READY_TIMES CELLS SHARED PATHS SERIES_LINKS INTERVALS SETS")
+    | constants_in(layout, "OPEN READY LEARNED CLOSED IGNORED NONE UNSETTLED QUEUED"),
+)

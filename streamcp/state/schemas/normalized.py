@@ -1,0 +1,7 @@
+from dataclasses import replace
+
+from streamcp.methods import normalized
+from streamcp.state.schema import structs_in
+from streamcp.state.schemas import split
+
+SCHEMA = replace(split.SCHEMA, version=1, structs=structs_in(normalized))

@@ -1,0 +1,6 @@
+"""One flat node of tables, which `Archive.read` checks each time that it is used."""
+
+from streamcp.paths import layout
+from streamcp.state.schema import Schema
+
+SCHEMA = Schema(2, constants={name: value for name, value in vars(layout).items() if name.isupper()})

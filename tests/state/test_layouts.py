@@ -1,0 +1,41 @@
+import ast
+import hashlib
+import json
+
+import pytest
+
+from streamcp.methods.registry import METHOD_NAMES
+from streamcp.state.migrations.frozen import FOLDER
+from streamcp.state.schema import schema_of
+
+COMPONENTS = sorted(path.stem for path in FOLDER.with_name("schemas").glob("[a-z]*.py"))
+
+
+def test_every_method_has_a_schema():
+    assert {*METHOD_NAMES, "ledger", "monitor", "sets"} <= set(COMPONENTS)
+
+
+@pytest.mark.parametrize("component", COMPONENTS)
+def test_a_layout_changes_only_with_its_version(component):
+    schema = schema_of(component)
+    stored = json.loads((FOLDER / f"{component}.{schema.version}.json").read_text())
+    # As text, since the order of a struct's fields matters.
+    assert json.dumps(schema.layout(), indent=2) == json.dumps(stored, indent=2), (
+        f"raise the version if it is released, migrate, and run: python -m tests.state.freeze {component}"
+    )
+
+
+def test_released_layouts_never_change():
+    text = "".join(path.name + path.read_text() for path in sorted(FOLDER.glob("*.1.json")))
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "3c1c893007512fdd"
+
+
+def test_migrations_import_no_live_struct():
+    imported = {
+        node.module
+        for path in FOLDER.with_name("migrations").glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("streamcp")
+    }
+    others = {module for module in imported if not module.startswith("streamcp.state.migrations")}
+    assert others == {"streamcp.errors", "streamcp.settings.settings"}
