@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import asdict
+from math import nan
 from typing import Any, Self, TypeVar
 
-from streamcp.engine.turns import Turns
-from streamcp.errors import BusyError, EventError
+from streamcp.errors import EventError
 from streamcp.events.distribution import Distribution
-from streamcp.events.encoding import NO_ACTUAL
 from streamcp.events.fields import CONTEXT_FIELDS
+from streamcp.events.lists import is_list
 from streamcp.events.names import GivenNames, Names
 from streamcp.events.records import REFUSED, Batch, Counts, Interval, Record
 from streamcp.events.renaming import Renamer
@@ -19,6 +19,7 @@ from streamcp.fleet.previews import preview
 from streamcp.fleet.ranking import p_value
 from streamcp.fleet.retirement import Retirement
 from streamcp.ledger.labels import label_text
+from streamcp.ledger.layout import HAS_FORECAST, HAS_OUTCOME
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import Span
 from streamcp.state.files import replace_file
@@ -73,8 +74,10 @@ class Engine:
         self.settings = settings
         self._fleet = Fleet(self.settings)
         self._feeder = Feeder(self._fleet)
-        self._turns = Turns()
-        self._answers_more = self.settings.monitor or bool(self.settings.quantiles)
+        self._turns, self._quickly = self._fleet.turns, self._feeder.quickly
+        self._is_plain = not (
+            self.settings.monitor or self.settings.quantiles or self._fleet.encoder.always_context
+        )
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -97,37 +100,26 @@ class Engine:
         `fields` are the event's other fields, such as `horizon`, `x` or `threshold`. With `explain`, a
         retrieval method also names its `neighbors`.
         """
-        turns = self._turns
-        turns.lock.acquire()  # Here and in `observe`, `with turns` would add a fifth to the call's time.
-        if turns.busy:
-            turns.lock.release()
-            raise BusyError
-        try:
-            turns.busy = True
-            if fields or explain or self._answers_more:
-                return self._feeder.interval(series, time, issued, forecast, _context(fields), explain)
-            self._feeder.one(series, time, issued, forecast, NO_ACTUAL, None)
-            return Interval(self.settings.levels, self._feeder.answer())
-        finally:
-            turns.busy = False
-            turns.lock.release()
+        if self._is_plain and issued is None and not (fields or explain):
+            answer = self._quickly(series, time, forecast, nan, HAS_FORECAST)
+            if answer:
+                return Interval(self.settings.levels, answer)
+        with self._turns:
+            return self._feeder.interval(series, time, issued, forecast, _context(fields), explain)
 
     def observe(self, actual: Any, *, series: object = None, time: object = None) -> list[Record] | None:
         """Take one outcome. An engine that monitors returns a record for each forecast that it settles."""
-        turns = self._turns
-        turns.lock.acquire()
-        if turns.busy:
-            turns.lock.release()
-            raise BusyError
-        try:
-            turns.busy = True
-            self._feeder.one(series, time, None, None, actual, None)
-            if self.settings.monitor:
-                return self._feeder.settlements([{"series": series, "time": time, "actual": actual}])
+        if not self.settings.monitor and self._quickly(series, time, nan, actual, HAS_OUTCOME) is not None:
             return None
-        finally:
-            turns.busy = False
-            turns.lock.release()
+        event = {"series": series, "time": time, "actual": actual}
+        with self._turns:
+            if is_list(time):
+                batch = self._feeder.many([event], Renamer())
+                for _, refusal in batch.refusals:
+                    raise refusal
+                return batch.settlements if self.settings.monitor else None
+            self._feeder.one(series, time, None, None, actual, None)
+            return self._feeder.settlements([event]) if self.settings.monitor else None
 
     def preview(
         self,

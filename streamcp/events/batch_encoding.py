@@ -4,7 +4,7 @@ Plain events hold built-in values and have nothing wrong with them. Any others a
 alone words refusals.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from itertools import repeat
 from types import NoneType
 from typing import Any
@@ -18,11 +18,7 @@ from streamcp.events.fields import CONTEXT_FIELDS, NUMBERS
 from streamcp.ledger.layout import DATED, HAS_FORECAST, HAS_OUTCOME, Event
 
 _FEWEST_EVENTS = 48  # Below this, setting up the columns costs more than it saves.
-_TYPES = {
-    "series": {NoneType, str, int},
-    **{name: {NoneType, str, float, int} for name in ("time", "issued")},
-    **{name: {NoneType, float, int} for name in ("forecast", "actual")},
-}
+TIME_TYPES = {NoneType, str, float, int}
 
 
 class NotPlainError(Exception):
@@ -33,52 +29,58 @@ def encode_plain(encoder: Encoder, events: Sequence[dict[str, Any]], keys: Set[s
     """`keys` holds every key of the events."""
     if len(events) < _FEWEST_EVENTS or encoder.always_context or not CONTEXT_FIELDS.isdisjoint(keys):
         return None
-    columns = {name: list(map(dict.get, events, repeat(name))) for name in keys & {*_TYPES, "id"}}
     try:
-        check_echo(columns.pop("id", None))
-        series = columns.pop("series", None)
-        _require(series is None or set(map(type, series)) <= _TYPES["series"])
-        rows = plain_rows(encoder, columns, len(events))
-        has_outcome = ~np.isnan(rows["actual"])
-        if "actual" in columns and not has_outcome.all():
-            has_outcome = np.fromiter(map(dict.__contains__, events, repeat("actual")), bool, len(events))
-        _require(bool((has_outcome | ~np.isnan(rows["forecast"])).all()))
-        rows["flags"] += has_outcome * HAS_OUTCOME
-        rows["series"] = encoder.store.index(None) if series is None else _places(encoder, series)
+        return _encode(encoder, events, keys).tobytes()
     except (NotPlainError, EventError):
         return None
-    return rows.tobytes()
 
 
-def plain_rows(encoder: Encoder, columns: Mapping[str, list[Any]], count: int) -> NDArray[np.void]:
-    """Events with their numbers, their times and the flags for those, but no series and no `HAS_OUTCOME`."""
-    _require(all(set(map(type, values)) <= _TYPES[name] for name, values in columns.items()))
-    rows = np.full((count, Event.WORDS), np.nan).view(Event.DTYPE)[:, 0]
-    for name in columns.keys() & NUMBERS:
-        try:
-            rows[name] = numbers = np.array(columns[name], np.float64)
-        except OverflowError:
-            raise NotPlainError from None
-        _require(not NUMBERS[name].excludes(numbers).any())
-    has_forecast = ~np.isnan(rows["forecast"])
-    if "forecast" in columns and (absent := count - np.count_nonzero(has_forecast)):
-        _require(absent == columns["forecast"].count(None))
+def _encode(encoder: Encoder, events: Sequence[dict[str, Any]], keys: Set[str]) -> NDArray[np.void]:
+    def column(name: str) -> list[Any]:
+        return list(map(dict.get, events, repeat(name)))
 
-    flags = has_forecast * HAS_FORECAST
-    if "time" in columns:
-        rows["time"], kinds = encoder.clock.read_many("time", columns["time"])
-        has_time = ~np.isnan(rows["time"])
+    rows = np.full((len(events), Event.WORDS), np.nan).view(Event.DTYPE)[:, 0]
+    if "id" in keys:
+        check_echo(column("id"))
+    for name in keys & {"forecast", "actual"}:
+        rows[name] = plain_numbers(name, column(name))
+    has_forecast, has_outcome = ~np.isnan(rows["forecast"]), ~np.isnan(rows["actual"])
+    if "forecast" in keys and (absent := len(events) - np.count_nonzero(has_forecast)):
+        require(absent == column("forecast").count(None))
+    if "actual" in keys and not has_outcome.all():
+        has_outcome = np.fromiter(map(dict.__contains__, events, repeat("actual")), bool, len(events))
+    require(bool((has_forecast | has_outcome).all()))
+
+    flags = has_forecast * HAS_FORECAST + has_outcome * HAS_OUTCOME
+    if "time" in keys:
+        rows["time"], kinds = encoder.clock.read_many("time", of_types(column("time"), TIME_TYPES))
         for dated in encoder.clock_objections:
-            _require(not (has_time & ((kinds > 0) == dated)).any())
+            require(not (~np.isnan(rows["time"]) & ((kinds > 0) == dated)).any())
         flags |= kinds
-    if "issued" in columns:
-        issued, issued_kinds = encoder.clock.read_many("issued", columns["issued"])
-        rows["issued"] = issued = np.where(has_forecast, issued, np.nan)
-        has_both = ~np.isnan(issued + rows["time"])
-        _require(not (has_both & ((flags ^ issued_kinds) & DATED > 0)).any())
-        flags |= issued_kinds * has_both
+    if "issued" in keys:
+        issued, kinds = encoder.clock.read_many("issued", of_types(column("issued"), TIME_TYPES))
+        rows["issued"] = np.where(has_forecast, issued, np.nan)
+        has_both = ~np.isnan(rows["issued"] + rows["time"])
+        require(not (has_both & ((flags ^ kinds) & DATED > 0)).any())
+        flags |= kinds * has_both
     rows["flags"] = flags
+    rows["series"] = _places(encoder, of_types(column("series"), {NoneType, str, int}))
     return rows
+
+
+def plain_numbers(name: str, values: list[Any]) -> NDArray[np.float64]:
+    """Null becomes NaN."""
+    try:
+        numbers = np.array(of_types(values, {NoneType, float, int}), np.float64)
+    except OverflowError:
+        raise NotPlainError from None
+    require(not np.count_nonzero(NUMBERS[name].excludes(numbers)))
+    return numbers
+
+
+def of_types(values: list[Any], types: Set[type]) -> list[Any]:
+    require(set(map(type, values)) <= types)
+    return values
 
 
 def _places(encoder: Encoder, series: list[Any]) -> NDArray[np.float64]:
@@ -90,6 +92,6 @@ def _places(encoder: Encoder, series: list[Any]) -> NDArray[np.float64]:
         return np.fromiter(map(indices.__getitem__, series), np.float64, len(series))
 
 
-def _require(condition: bool) -> None:
+def require(condition: bool) -> None:
     if not condition:
         raise NotPlainError

@@ -81,7 +81,7 @@ class Decoder:
 
     def path_record(self, steps: Steps, answers: NDArray[np.float64]) -> Record:
         """One record for a path, with a list wherever a forecast's record has a value of its own."""
-        record = {name: steps.event[name] for name in ("id", *ECHOED) if name in steps.event}
+        record = steps.id | {name: steps.event[name] for name in ECHOED if name in steps.event}
         record["forecast"] = steps.forecasts.tolist()
         record.update(zip(self.value_names, answers[:, 2:-1].T.tolist(), strict=True))
         if steps.event.get("threshold") is not None:

@@ -65,7 +65,7 @@ LEDGER_REFUSALS = {
     MIXED_ZONES: "the series mixes times that have no zone with times that have an offset from UTC; "
     "say what the former are with --timezone, such as --timezone Europe/Paris or --timezone UTC",
 }
-NOTHING_TO_APPLY = (
+_NOTHING_TO_APPLY = (
     "the event has no forecast and no actual; if they go by other names, give --forecast or --actual"
 )
 
@@ -79,7 +79,7 @@ class Encoder:
         self.store = store
         self._settings, self._methods = settings, methods
         self.clock_objections = clock_objection(settings)
-        self._takes_ticks = not (settings.time_unit or False in self.clock_objections)
+        self.takes_ticks = not (settings.time_unit or False in self.clock_objections)
         plan = methods.plan
         self.is_local = bool(settings.timezone) and "utc_offset" in plan.reads
         self.by_lead = bool(settings.by)
@@ -111,13 +111,13 @@ class Encoder:
         flags = HAS_FORECAST
         if forecast is None and more is None:
             forecast, flags = _NAN, 0
-        elif more or not (
+        elif (more and "probabilities" in more) or not (
             (type(forecast) is float or type(forecast) is int) and _LOWEST <= forecast <= MAX_VALUE
         ):
             forecast, flags = self.read_forecast(forecast, more or {})
         if actual is NO_ACTUAL:
             if not flags:
-                raise EventError(NOTHING_TO_APPLY)
+                raise EventError(_NOTHING_TO_APPLY)
             actual = _NAN
         elif (type(actual) is float or type(actual) is int) and _LOWEST <= actual <= MAX_VALUE:
             flags |= HAS_OUTCOME
@@ -128,12 +128,10 @@ class Encoder:
         kind = None
         if time is None:
             time = _NAN
-        elif type(time) is int and self._takes_ticks and abs(time) <= MAX_TICK:
+        elif type(time) is int and self.takes_ticks and abs(time) <= MAX_TICK:
             kind = 0
         else:
-            time, kind = self.clock.read("time", time)
-            if (kind > 0) in self.clock_objections:
-                raise EventError(self.clock_objections[kind > 0])
+            time, kind = self.read_time(time)
             flags |= kind
         if issued is None or not flags & HAS_FORECAST:
             issued = _NAN
@@ -152,6 +150,12 @@ class Encoder:
         if index is None:
             index = self.store.index(series)
         return _pack_event(index, flags, time, issued, forecast, actual) + context
+
+    def read_time(self, time: object) -> tuple[float, int]:
+        reading = self.clock.read("time", time)
+        if self.clock_objections and (objection := self.clock_objections.get(reading[1] > 0)):
+            raise EventError(objection)
+        return reading
 
     def read_forecast(self, forecast: Any, more: Mapping[str, Any]) -> tuple[float, int]:
         """The forecast, or what stands in for it, and its flags."""

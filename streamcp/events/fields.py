@@ -72,7 +72,8 @@ def read_number(name: str, value: Any, allowed: Range = ANY_NUMBER) -> float:
         number = value
     elif isinstance(value, bool) or not (isinstance(value, Real | Decimal) or is_quoted_number(value)):
         shown = repr(value[:60]) if isinstance(value, str) else type(value).__name__
-        raise EventError(f"{name} must be a number, not {shown}")
+        hint = "; lists need an event whose time is a list too" if isinstance(value, list) else ""
+        raise EventError(f"{name} must be a number, not {shown}{hint}")
     else:
         try:
             number = float(value)

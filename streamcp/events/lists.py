@@ -1,22 +1,20 @@
 """Events with lists: a path of forecasts, or many outcomes. Each stands for its steps, sent one by one."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError
-from streamcp.events.batch_encoding import NotPlainError, plain_rows
-from streamcp.events.encoding import LEDGER_REFUSALS, NOTHING_TO_APPLY, Encoder, check_echo
-from streamcp.events.fields import CONTEXT_FIELDS, ENTRIES, NUMBERS
+from streamcp.events.batch_encoding import TIME_TYPES, NotPlainError, of_types, plain_numbers, require
+from streamcp.events.encoding import LEDGER_REFUSALS, Encoder, check_echo
+from streamcp.events.fields import CONTEXT_FIELDS, ENTRIES, FIELDS, NUMBERS
 from streamcp.ledger.layout import (
     DATED,
     EVENT_WORDS,
-    HAS_CONTEXT,
     HAS_FORECAST,
-    HAS_OUTCOME,
     MIXED_ZONES,
     NAIVE_TIME,
     OFFSET_TIME,
@@ -26,7 +24,12 @@ from streamcp.methods.base.interface import Context
 from streamcp.paths import MAX_STEPS
 
 _MOST_VALUES = 1_000_000  # Steps times entries, so that a short event cannot ask for much memory.
-_FEWEST_STEPS = 16  # Below this, setting up the columns costs more than it saves.
+_WORDS = [*(Event.DTYPE.names or ()), *(Context.DTYPE.names or ())]
+_FLAGS, _TIME, _ISSUED, _LEAD, _UTC_OFFSET = map(
+    _WORDS.index, ("flags", "time", "issued", "lead", "utc_offset")
+)
+_NUMBERS = {name: _WORDS.index(name) for name in ("forecast", "actual")}
+_FEWEST_STEPS = 6  # Below this, setting up the columns costs more than it saves.
 
 
 def is_list(value: object) -> bool:
@@ -38,6 +41,10 @@ def is_list(value: object) -> bool:
     )
 
 
+def _pick(fields: Mapping[str, Any], place: int) -> dict[str, Any]:
+    return {name: value[place] if type(value) is list else value for name, value in fields.items()}
+
+
 class Steps:
     """An event whose `time` is a list, checked and encoded. A field that is no list holds for every step."""
 
@@ -47,45 +54,41 @@ class Steps:
             raise EventError(f"time must list from 1 to {MAX_STEPS:,} times, not {self.count:,}")
         if event.get("probabilities") is not None:
             raise EventError("probabilities cannot come as a path; send an event for each time")
-        if is_list(event.get("issued")):
-            raise EventError("a path has one issued, not a list; send an event for each issue")
+        for name in ("series", "issued"):
+            if is_list(event.get(name)):
+                raise EventError(f"a path has one {name}, not a list; send an event for each")
         check_echo(event.get("id"))
+        self.id = {"id": event["id"]} if "id" in event else {}
         self._varies = False  # Whether any of the context differs from step to step.
-        self.event = {name: self._listed(name, value) for name, value in event.items()}
+        self.event = {name: self._listed(name, value) for name, value in event.items() if name in FIELDS}
         for name in ("forecast", "actual"):
             if event.get(name) is not None and type(self.event[name]) is not list:
                 raise EventError(f"time is a list, so {name} must be a list too")
-        self.packed, rows = self._in_columns(encoder) or self._one_by_one(encoder)
-        self.index, self.issued, self.times = int(rows["series"][0]), float(rows["issued"][0]), rows["time"]
-        self.forecasts: NDArray[np.float64] = rows["forecast"]
-
-        flags = rows["flags"].astype(np.int64)
-        if np.isnan(self.times).any():
-            raise EventError(f"step {np.isnan(self.times).argmax() + 1}: the time is null")
-        self.has_forecasts = bool(flags[0] & HAS_FORECAST)
-        differing = int(np.bitwise_or.reduce(flags ^ flags[0]))
-        if differing & DATED:
-            raise EventError("the times must all be dates or all be plain numbers")
-        if differing & HAS_FORECAST:
-            raise EventError(f"step {np.isnan(self.forecasts).argmax() + 1}: the forecast is null")
-        self.flags = int(flags[0]) | differing
-        if self.flags & NAIVE_TIME and self.flags & OFFSET_TIME:
-            raise EventError(LEDGER_REFUSALS[MIXED_ZONES])
+        try:
+            self.packed, heads = self._in_columns(encoder)
+        except (NotPlainError, EventError):
+            self.packed, heads = self._one_by_one(encoder)
+        index, flags, _, self.issued, *_ = heads[0].tolist()
+        self.index, self.has_forecasts = int(index), bool(int(flags) & HAS_FORECAST)
+        self.flags, self.times, self.forecasts = (
+            heads[:, _FLAGS],
+            heads[:, _TIME],
+            heads[:, _NUMBERS["forecast"]],
+        )
 
     def step(self, place: int) -> dict[str, Any]:
-        def pick(value: Any) -> Any:
-            if type(value) is dict:
-                return {name: entry[place] if type(entry) is list else entry for name, entry in value.items()}
-            return value[place] if type(value) is list else value
-
-        return {name: pick(value) for name, value in self.event.items() if name != "id"}
+        step = _pick(self.event, place)
+        for field in ENTRIES.keys() & step:
+            if type(step[field]) is dict:
+                step[field] = _pick(step[field], place)
+        return step
 
     def _listed(self, field: str, value: Any, entry: object = None) -> Any:
         if field in ENTRIES and entry is None and isinstance(value, Mapping):
             if len(value) * self.count > _MOST_VALUES:
                 raise EventError(f"{field} has more than {_MOST_VALUES:,} values over the path")
             return {name: self._listed(field, each, f".{name}") for name, each in value.items()}
-        if field in ("series", "id") or not is_list(value):
+        if not is_list(value):
             return value
         if len(value) != self.count:
             raise EventError(
@@ -97,47 +100,45 @@ class Steps:
             return value
         return np.asarray(value).tolist() if field in NUMBERS or entry else list(value)
 
-    def _one_by_one(self, encoder: Encoder) -> tuple[bytes, NDArray[np.void]]:
+    def _one_by_one(self, encoder: Encoder) -> tuple[bytes, NDArray[np.float64]]:
+        """The packed steps, and the `Event` at the head of each."""
         packed = []
-        for place in range(self.count):
+        for place, step in enumerate(map(self.step, range(self.count)), start=1):
             try:
-                packed.append(encoder.encode_event(self.step(place)))
+                if step["time"] is None:
+                    raise EventError("the time is null")
+                if step.get("forecast") is None and self.event.get("forecast") is not None:
+                    raise EventError("the forecast is null")
+                packed.append(encoder.encode_event(step))
             except EventError as error:
-                cause = (
-                    "the forecast is null"
-                    if error.cause == NOTHING_TO_APPLY and "forecast" in self.event
-                    else error.cause
-                )
-                raise EventError(f"step {place + 1}: {cause}") from None
-        return b"".join(packed), np.frombuffer(
-            b"".join(each[: 8 * EVENT_WORDS] for each in packed), Event.DTYPE
-        )
+                raise EventError(f"step {place}: {error.cause}") from None
+        heads = np.frombuffer(b"".join(each[: 8 * EVENT_WORDS] for each in packed)).reshape(-1, EVENT_WORDS)
+        flags = heads[:, _FLAGS].astype(np.int64)
+        in_any, in_all = np.bitwise_or.reduce(flags), np.bitwise_and.reduce(flags)
+        if (in_any ^ in_all) & DATED:
+            raise EventError("the times must all be dates or all be plain numbers")
+        if (in_any ^ in_all) & HAS_FORECAST:
+            raise EventError(f"step {(flags & HAS_FORECAST).argmin() + 1}: there is no forecast")
+        if in_any & NAIVE_TIME and in_any & OFFSET_TIME:
+            raise EventError(LEDGER_REFUSALS[MIXED_ZONES])
+        return b"".join(packed), heads
 
-    def _in_columns(self, encoder: Encoder) -> tuple[bytes, NDArray[np.void]] | None:
-        """The first step is encoded in full, and the others take from it whatever they share."""
-        if self._varies or self.count < _FEWEST_STEPS:
-            return None
-        columns = {name: self.event[name] for name in ("time", "forecast", "actual") if self.event.get(name)}
-        with suppress(NotPlainError, EventError):
-            rows = plain_rows(encoder, columns, self.count)
-            first = np.frombuffer(encoder.encode_event(self.step(0)))
-            head = first[:EVENT_WORDS].view(Event.DTYPE)[0]
-            flags = rows["flags"]
-            if np.isnan(rows["time"]).any() or (int(head["flags"]) ^ int(flags[0])) & HAS_FORECAST:
-                return None
-            shared = int(head["flags"]) & (HAS_OUTCOME | HAS_CONTEXT)
-            if head["issued"] == head["issued"]:
-                shared |= encoder.clock.read("issued", self.event["issued"])[1] & ~DATED
-            rows["flags"] = flags.astype(np.int64) | shared
-            rows["series"], rows["issued"] = head["series"], head["issued"]
-            if len(first) == EVENT_WORDS:
-                return rows.tobytes(), rows
-            words = np.tile(first, (self.count, 1))
-            words[:, :EVENT_WORDS] = rows.view(np.float64).reshape(-1, EVENT_WORDS)
-            context = words[:, EVENT_WORDS : EVENT_WORDS + Context.WORDS].view(Context.DTYPE)[:, 0]
-            if encoder.by_lead and head["issued"] == head["issued"]:
-                context["lead"] = rows["time"] - head["issued"]
-            if encoder.is_local and int(head["flags"]) & DATED:
-                context["utc_offset"] = list(map(encoder.clock.utc_offset, rows["time"].tolist()))
-            return words.tobytes(), rows
-        return None
+    def _in_columns(self, encoder: Encoder) -> tuple[bytes, NDArray[np.float64]]:
+        """The same, faster: the first step is encoded in full, and the others copy what they share."""
+        require(not self._varies and self.count >= _FEWEST_STEPS)
+        times = encoder.clock.read_path(tuple(of_types(self.event["time"], TIME_TYPES - {NoneType})))
+        if times is None:
+            raise NotPlainError
+        first = np.frombuffer(encoder.encode_event(self.step(0)))
+        words = np.empty((self.count, len(first)))
+        words[:], words[:, _TIME] = first, times
+        for name, word in _NUMBERS.items():
+            if self.event.get(name) is not None:
+                words[:, word] = numbers = plain_numbers(name, self.event[name])
+                require(name == "actual" or not np.count_nonzero(np.isnan(numbers)))
+        if len(first) > EVENT_WORDS:
+            if encoder.by_lead and not np.isnan(first[_ISSUED]):
+                words[:, _LEAD] = times - first[_ISSUED]
+            if encoder.is_local and int(first[_FLAGS]) & DATED:
+                words[:, _UTC_OFFSET] = list(map(encoder.clock.utc_offset, times.tolist()))
+        return words.tobytes(), words

@@ -1,6 +1,8 @@
 """Brings events to the engine's own names, and refuses those whose time or series would go unread."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from itertools import repeat
+from types import NoneType
 from typing import Any
 
 from streamcp.errors import EventError
@@ -38,6 +40,24 @@ class Renamer:
         """An event with only these keys needs no renaming."""
         self._matches: dict[tuple[object, ...], Match] = {}
         self._remembered_keys = 0
+
+    def leaves_alone(self, events: Sequence[dict[str, Any]], keys: Set[str]) -> bool:
+        """Whether a batch with these `keys` needs no renaming. This is told a field at a time, for speed."""
+        others = tuple(keys - self.plain_keys)
+        if not others:
+            return True
+        if self._paths or len(others) > _MOST_WATCHED:
+            return False
+        if len((self._matches.get(others) or self._match(others)).unread) < len(others):
+            return False
+
+        def types(key: str) -> set[type]:
+            return set(map(type, map(dict.get, events, repeat(key))))
+
+        return NoneType not in types("time") and (
+            NoneType not in types("series")
+            or not any(is_named_like_a_series(key) or dict in types(key) for key in others)
+        )
 
     def rename(self, event: Any) -> dict[str, Any]:
         """The fields and the `id`. With no series, unread fields that are named like one stay too."""

@@ -20,6 +20,7 @@ from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+_EXACT_SECONDS = 2**33  # Up to here, a float of seconds still tells microseconds apart.
 # A day inside what `datetime` can hold, so that any zone's offset can be added.
 EARLIEST, LATEST = (
     (day - _NAIVE_EPOCH) / _MICROSECOND for day in (datetime(1, 1, 3), datetime(9999, 12, 30))
@@ -64,6 +65,7 @@ class Clock:
         self.utc_offset = lru_cache(maxsize=4096)(
             partial(_utc_offset, ZoneInfo(timezone) if timezone else UTC)
         )
+        self.read_path = lru_cache(maxsize=64)(self._read_path)
 
     def read(self, name: str, value: object) -> tuple[float, int]:
         """The time and its kind."""
@@ -102,6 +104,11 @@ class Clock:
         order = np.fromiter(map(places.get, values, repeat(-1)), np.int64, len(values))
         return np.append(times, math.nan)[order], np.append(kinds, 0)[order]
 
+    def _read_path(self, values: tuple[Any, ...]) -> NDArray[np.float64] | None:
+        """The times, if they are all of one kind."""
+        times, kinds = self._read_alike(values) or self._read_each("time", values)
+        return None if np.count_nonzero(kinds - kinds[0]) else times
+
     def _read_each(self, name: str, values: Collection[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         readings = [self.read(name, value) for value in values]
         times = np.array([time for time, _ in readings], np.float64)
@@ -109,7 +116,7 @@ class Clock:
 
     def _read_alike(self, values: Collection[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]] | None:
         """Times of one usual spelling, read with no Python call for each. None for any others."""
-        if self._time_unit is None and set(map(type, values)) == {int}:
+        if type(next(iter(values), None)) is int and not self._time_unit and set(map(type, values)) == {int}:
             if min(values) < -MAX_TICK or max(values) > MAX_TICK:
                 return None
             return np.fromiter(values, np.float64, len(values)), np.zeros(len(values), np.int64)
@@ -119,20 +126,16 @@ class Clock:
             return None
         zones = set(map(attrgetter("tzinfo"), moments))
         if zones == {None} and not self._zone:
-            epoch, kind = _NAIVE_EPOCH, self.naive_kind
+            spans = map(sub, moments, repeat(_NAIVE_EPOCH))
+            seconds, kind = map(timedelta.total_seconds, spans), self.naive_kind
         elif zones == {UTC} or (zones and zones.isdisjoint((None, UTC))):
-            epoch, kind = _EPOCH, DATED if UTC in zones else self.offset_kind
+            seconds, kind = map(datetime.timestamp, moments), DATED if UTC in zones else self.offset_kind
         else:
             return None
-        spans = list(map(sub, moments, repeat(epoch)))
-        days, seconds, micros = (
-            np.fromiter(map(attrgetter(unit), spans), np.int64, len(spans))
-            for unit in ("days", "seconds", "microseconds")
-        )
-        times = ((days * 86_400 + seconds) * 10**6 + micros).astype(np.float64)
-        return (
-            (times, np.full(len(times), kind)) if times.min() >= EARLIEST and times.max() <= LATEST else None
-        )
+        fractions, whole = np.modf(np.fromiter(seconds, np.float64, len(moments)))
+        if np.count_nonzero(np.abs(whole) >= _EXACT_SECONDS):
+            return None
+        return whole * 1e6 + np.rint(fractions * 1e6), np.full(len(moments), kind)
 
     def _read_epoch(self, name: str, value: float) -> float:
         if self._time_unit is None:

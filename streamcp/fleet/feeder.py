@@ -1,10 +1,11 @@
 """Moves Python events through the compiled loop, one at a time or in batches."""
 
 import struct
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
+from math import nan
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from streamcp.errors import EventError, SettingsError
 from streamcp.events.batch_encoding import encode_plain
 from streamcp.events.decoding import label_sets, members_by_row
 from streamcp.events.encoding import LEDGER_REFUSALS, NO_ACTUAL
-from streamcp.events.fields import NOT_NEGATIVE, read_number
+from streamcp.events.fields import MAX_VALUE, NOT_NEGATIVE, read_number
 from streamcp.events.lists import Steps, is_list
 from streamcp.events.records import REFUSED, Batch, ByLevel, Interval, Neighbor, Record
 from streamcp.events.renaming import OWN_KEYS, Renamer, refuse_second_series
@@ -22,17 +23,29 @@ from streamcp.events.times import to_datetime
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger import access
 from streamcp.ledger.labels import label_text
-from streamcp.ledger.layout import MEMBER_FIELDS, MEMBERS, NO_RECORD, SETTLEMENT_FIELDS, SETTLEMENTS
+from streamcp.ledger.layout import (
+    EVENT_WORDS,
+    HAS_OUTCOME,
+    MEMBER_FIELDS,
+    MEMBERS,
+    NO_RECORD,
+    SETTLEMENT_FIELDS,
+    SETTLEMENTS,
+)
 from streamcp.methods.base.interface import STATUSES
+from streamcp.settings.spans import MAX_TICK
 
 Event = dict[str, Any]
+Answer = tuple[float, ...]
+_LOWEST = -MAX_VALUE
+_pack_event_into = struct.Struct(f"{EVENT_WORDS}d").pack_into
 _NO_MEMBERS = np.empty((0, len(MEMBER_FIELDS)))
 
 
 class Feeder:
     def __init__(self, fleet: Fleet) -> None:
         self.retires = fleet.settings.retire_after is not None
-        self._fleet = fleet
+        self._fleet, self._turns, self._indices = fleet, fleet.turns, fleet.store.indices
         self._runner = fleet.new_runner()
         self._job = self._runner.address
         self._encoder = fleet.encoder
@@ -54,6 +67,45 @@ class Feeder:
             self._reserve(len(self._answers), len(packed))
         self._inbox[: len(packed)] = packed
         troubled = self._apply(self._job, 0, 1)
+        if troubled or self.retires:
+            self._follow_up(series, troubled)
+
+    def quickly(self, series: Any, time: Any, forecast: Any, actual: Any, flags: int) -> Answer | None:
+        """`one`, taking its own turn, for a plain number and a known series. Otherwise it returns None.
+
+        Every Python call here would add a tenth to the time of `predict` and `observe`.
+        """
+        value = actual if flags == HAS_OUTCOME else forecast
+        if not ((isinstance(value, float) or type(value) is int) and _LOWEST <= value <= MAX_VALUE):
+            return None
+        if time is None:
+            time = nan
+        elif not (type(time) is int and self._encoder.takes_ticks and abs(time) <= MAX_TICK):
+            try:
+                time, kind = self._encoder.read_time(time)
+            except EventError:
+                return None
+            flags |= kind
+        turns = self._turns
+        lock = turns.lock
+        lock.acquire()
+        try:
+            index = self._indices.get(series or "") if series is None or type(series) is str else None
+            if index is None or turns.busy:
+                return None
+            try:
+                turns.busy = True
+                _pack_event_into(self._inbox, 0, index, flags, time, nan, forecast, actual)
+                troubled = self._apply(self._job, 0, 1)
+                if troubled or self.retires:
+                    self._follow_up(series, troubled)
+                return self.answer() if value is forecast else ()
+            finally:
+                turns.busy = False
+        finally:
+            lock.release()
+
+    def _follow_up(self, series: object, troubled: int) -> None:
         if troubled and (status := int(self.answer()[1])) < NO_RECORD:
             self._fleet.tally[REFUSED] += 1
             self._forget_if_new(series)
@@ -120,7 +172,7 @@ class Feeder:
 
     def _take(self, batch: Batch, events: Sequence[Any], places: Sequence[int], renamer: Renamer) -> None:
         keys = set().union(*events) if set(map(type, events)) == {dict} else None
-        if keys is None or not keys <= renamer.plain_keys:
+        if keys is None or not renamer.leaves_alone(events, keys):
             events, places = self._renamed(batch, events, places, renamer)
             keys = set().union(*events)
         if (packed := encode_plain(self._encoder, events, keys)) is not None:
@@ -272,7 +324,7 @@ class Feeder:
         events = np.zeros(max(size, 256) // 8)
         self._answers = np.zeros((max(rows, 1), self._runner.answer_width))
         self._inbox = events.data.cast("B")
-        self.answer = partial(
+        self.answer: Callable[[], Answer] = partial(
             struct.Struct(f"{self._runner.answer_width - 1}d").unpack_from, self._answers[0].data
         )
         self._runner.aim(events, self._answers)

@@ -14,6 +14,7 @@ from streamcp.events.fields import no_distribution
 from streamcp.events.names import Names
 from streamcp.events.records import REFUSED, ByLevel, Counts, total_counts
 from streamcp.fleet.retirement import Retirement
+from streamcp.fleet.turns import Turns
 from streamcp.ledger.binding import Methods, Runner
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.store import Store
@@ -31,6 +32,7 @@ class Fleet:
     def __init__(self, settings: Settings, plan: Plan | None = None) -> None:
         """`plan` stands in for the method's own, as when training replays history to record its contexts."""
         self.settings = settings
+        self.turns = Turns()
         self.methods = Methods(settings, plan or settings.plan())
         if settings.quantiles and (settings.sets_only or not self.methods.plan.quantiles):
             raise SettingsError(no_distribution(settings, "quantiles"))
