@@ -30,6 +30,8 @@ class Pipe:
     state: Path | None = None
     save_every: float = 10.0
     is_file: bool = False
+    replies: bool = False
+    """Whether every line gets one in return, and not only the forecasts."""
     lines: int = 0
     stopping: bool = False
     """Set it, from a signal handler for example, to end the run after the lines in hand."""
@@ -90,15 +92,40 @@ class Pipe:
         for _ in refusals:
             self.engine.count_refusal()
         batch = self.engine.feed(events)
-        if batch.refusals:
-            places = [place for place in range(len(lines)) if place not in unread]
-            refusals += [(places[index], error.cause) for index, error in batch.refusals]
+        places = (
+            [place for place in range(len(lines)) if place not in unread] if unread else range(len(lines))
+        )
+        refusals += [(places[index], error.cause) for index, error in batch.refusals]
+        records = batch.records
+        if self.replies:
+            records = self._receipts(len(lines), dict(zip(places, events, strict=True)), dict(refusals))
+            for index, record in zip(batch.sources, batch.records, strict=True):
+                records[places[index]] = record
         for place, cause in sorted(refusals):
             self.on_refusal(self.lines + place + 1, cause, lines[place])
         self.lines += len(lines)
         if self.monitor:
             write_lines(self.monitor, batch.settlements)
-        write_lines(self.out, batch.records)
+        write_lines(self.out, records)
+
+    def _receipts(self, count: int, events: dict[int, Record], causes: dict[int, str]) -> list[Record]:
+        receipts = []
+        for place in range(count):
+            status = "refused" if place in causes else "accepted" if place in events else "blank"
+            receipt: Record = {"line": self.lines + place + 1, "status": status}
+            if place in causes:
+                receipt["error"] = causes[place]
+            if (own_id := events.get(place, {}).get("id")) is not None and _can_be_written(own_id):
+                receipt["id"] = own_id
+            receipts.append(receipt)
+        return receipts
+
+
+def _can_be_written(value: object) -> bool:
+    try:
+        return bool(encode_all([{"id": value}]))
+    except TypeError:  # half of a character, or nested too deeply
+        return False
 
 
 def write_lines(out: BinaryIO, records: list[Record]) -> None:

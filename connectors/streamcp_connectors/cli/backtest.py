@@ -1,5 +1,6 @@
 """`streamcp backtest`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamcp.errors import SettingsError
-from streamcp_connectors.cli.file_options import FileFlags
+from streamcp_connectors.cli.file_options import FileFlags, Files
 from streamcp_connectors.cli.messages import say
 from streamcp_connectors.cli.options import EngineFlags
 from streamcp_connectors.cli.progress import progress_bar
@@ -16,7 +17,7 @@ from streamcp_connectors.cli.summary import Summarised, print_json, print_summar
 
 if TYPE_CHECKING:
     from streamcp.backtesting import BacktestResult
-    from streamcp_connectors.files import Loaded
+    from streamcp_connectors.files import Choices, Loaded
 
 # A report compares methods, so these join the default unless the user names their own.
 BASELINES = ("aci", "split")
@@ -34,7 +35,7 @@ class Outputs:
         _output(help="Write the intervals as .parquet, .csv, .tsv, .jsonl or .xlsx; - is CSV on stdout."),
     ] = None
     as_json: Annotated[bool, _output("--json", help="Print the summary as JSON.")] = False
-    state: Annotated[Path | None, _output(help="Save the calibrated engine, for `streamcp run --state`.")] = (
+    state: Annotated[Path | None, _output(help="Save the calibrated engine, for update, run or kafka.")] = (
         None
     )
 
@@ -59,7 +60,10 @@ class Outputs:
         if self.to_stdout and self.as_json:
             raise SettingsError("--out - and --json cannot share standard output")
         if self.state and self.state.exists():
-            raise SettingsError(f"--state {self.state} exists and may be a live service's; choose a new name")
+            raise SettingsError(
+                f"--state {self.state} exists and may be a live service's; choose a new name, or add these"
+                " files to it with streamcp update"
+            )
 
     @property
     def to_stdout(self) -> bool:
@@ -67,14 +71,7 @@ class Outputs:
 
 
 def backtest(
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            help="CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; - is standard input.",
-            metavar="FILE...",
-            show_default=False,
-        ),
-    ],
+    files: Files,
     outputs: Outputs,
     columns: FileFlags,
     flags: EngineFlags,
@@ -89,13 +86,27 @@ def backtest(
 
     Columns and formats are recognised unasked. To compare methods, list them: --method auto,aci.
     """
+    from streamcp.state import lock_state
+
+    with lock_state(outputs.state) if outputs.state else nullcontext():
+        outputs.check(files)
+        refused = _run(files, outputs, columns.choices(flags.utc), flags, spark)
+    _say_written(outputs)
+    if refused:
+        raise typer.Exit(1)
+
+
+def _run(
+    files: list[Path], outputs: Outputs, choices: "Choices", flags: EngineFlags, spark: str | None
+) -> int:
+    """Returns the number of rows that were refused."""
     from streamcp.backtesting import settings_by_method
     from streamcp_connectors.cli.large import large_source, run_large
     from streamcp_connectors.files import load
     from streamcp_connectors.files.backtesting import backtest_loaded, method_inputs
+    from streamcp_connectors.files.memory import Memory
     from streamcp_connectors.large.backtest import Destinations
 
-    outputs.check(files)
     keywords = flags.keywords()
     named = [name.strip().lower() for name in keywords.pop("method", "").split(",") if name.strip()]
     asked = settings_by_method(named, **keywords)
@@ -108,24 +119,25 @@ def backtest(
         "assume_day_ahead": flags.delay is None,
     }
     with progress_bar("Reading"):
-        source = large_source(files, columns.choices(), spark is not None, **reading)
-        loaded = source.loaded if source else load(files, columns.choices(), **reading)
+        source = large_source(files, choices, spark is not None, **reading)
+        loaded = source.loaded if source else load(files, choices, **reading)
     print_columns(loaded)
     models = len(loaded.forecasts) or 1
     if outputs.state and len(asked) * models > 1:
         raise SettingsError("--state saves one engine; name one --method and one --forecast")
+    bookmark = Memory(loaded.habits).bookmark()
     if source:
-        destinations = Destinations(list(asked), outputs.out, outputs.state, outputs.report)
+        destinations = Destinations(
+            list(asked), outputs.out, outputs.state, outputs.report, loaded.names, bookmark
+        )
         result: Summarised = run_large(source, spark, methods, destinations, **keywords)
         _print(result, outputs, loaded)
     else:
         with progress_bar("Replaying", len(loaded.data) * models * len(methods)) as advance:
             result = whole = backtest_loaded(loaded, methods, advance, **keywords)
         _print(whole, outputs, loaded)
-        _write(whole, outputs, list(asked))
-    _say_written(outputs)
-    if result.refused:
-        raise typer.Exit(1)
+        _write(whole, outputs, list(asked), loaded.names, bookmark)
+    return result.refused
 
 
 def _print(result: Summarised, outputs: Outputs, loaded: "Loaded") -> None:
@@ -141,15 +153,25 @@ def _print(result: Summarised, outputs: Outputs, loaded: "Loaded") -> None:
         print_summary(result, stderr=outputs.to_stdout)
 
 
-def _write(result: "BacktestResult", outputs: Outputs, methods: list[str]) -> None:
+def _write(
+    result: "BacktestResult",
+    outputs: Outputs,
+    methods: list[str],
+    names: dict[str, Any],
+    bookmark: dict[str, Any],
+) -> None:
     """The report has every trial. The intervals and the state are only of the methods that were asked for."""
+    from streamcp.engine import Engine
     from streamcp_connectors.files.writing import write_table
 
     asked = replace(result, trials=[trial for trial in result.trials if trial.method in methods])
     if outputs.out:
         write_table(asked.intervals, outputs.out)
     if outputs.state:
-        asked.trials[0].engine.save(outputs.state)
+        engine = asked.trials[0].engine
+        engine = Engine.from_snapshot(engine.snapshot(), names=names) if names else engine
+        engine.bookmark.update(bookmark)
+        engine.save(outputs.state)
     if outputs.report:
         with progress_bar("Drawing"):
             result.report(outputs.report)

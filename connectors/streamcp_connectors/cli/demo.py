@@ -26,7 +26,9 @@ def demo(
 ) -> None:
     """Put intervals around a River model's forecasts of real data. It needs no files and no network."""
     from streamcp.backtesting import backtest
+    from streamcp_connectors.files.writing import check_destination
 
+    check_destination("--report", report, ())
     events = list(water_flow_events())
     print(
         f"{len(events):,} hourly readings of water flow in an Italian pipeline, in litres a second.\n"

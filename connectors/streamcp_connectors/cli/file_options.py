@@ -1,15 +1,45 @@
 """The flags that say how to read a file, for the commands that take files."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from streamcp.errors import SettingsError
+from streamcp_connectors.cli.options import NameFlags, name_flag
 from streamcp_connectors.files import Choices
 
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        help="CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; - is standard input.",
+        metavar="FILE...",
+        show_default=False,
+    ),
+]
+SumFlag = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--sum",
+        help="Add the sum of these series as a series of its own; NAME=* sums all. May be repeated.",
+        metavar="NAME=A,B",
+        show_default=False,
+    ),
+]
 
-def _column(help: str) -> Any:
-    return typer.Option(help=help, metavar="COL", rich_help_panel="Columns", show_default=False)
+
+def parse_sums(flags: list[str] | None) -> dict[str, list[str] | str]:
+    sums: dict[str, list[str] | str] = {}
+    for text in flags or ():
+        name, _, listed = map(str.strip, text.partition("="))
+        members = [member.strip() for member in listed.split(",")]
+        if not name or not all(members) or name in sums:
+            raise SettingsError(
+                f"--sum takes a new name and its members, as in total=A,B or 'total=*', not {text!r}"
+            )
+        sums[name] = "*" if members == ["*"] else members
+    return sums
 
 
 def _format(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -17,38 +47,17 @@ def _format(*names: str, help: str, metavar: str | None = None) -> Any:
 
 
 @dataclass(frozen=True)
-class FileFlags:
+class FileFlags(NameFlags):
     """None marks a flag that was not given."""
 
-    time: Annotated[list[str] | None, _column("What a forecast is for. Twice for a date and an hour.")] = None
-    forecast: Annotated[list[str] | None, _column("The forecast. Repeat it to compare several.")] = None
-    actual: Annotated[str | None, _column("What really happened.")] = None
-    series: Annotated[list[str] | None, _column("The series' name. Repeat it to join several.")] = None
-    issued: Annotated[str | None, _column("When a forecast was made.")] = None
     issued_at: Annotated[
         str | None,
-        typer.Option(
-            help="When forecasts were made, if no column says: '10:00 day before', '3h before' or 'none'.",
-            metavar="RULE",
-            rich_help_panel="Columns",
-            show_default=False,
+        name_flag(
+            "When forecasts were made, if no column says: '10:00 day before', '3h before' or 'none'.", "RULE"
         ),
     ] = None
-    horizon: Annotated[str | None, _column("Steps ahead, or another label for the lead.")] = None
-    group: Annotated[str | None, _column("A label to calibrate on its own.")] = None
-    context: Annotated[list[str] | None, _column("A number known in advance. May be repeated.")] = None
-    rival: Annotated[list[str] | None, _column("Another forecast to draw on. May be repeated.")] = None
-    threshold: Annotated[str | None, _column("A limit, for the chance that the actual exceeds it.")] = None
-    scale: Annotated[str | None, _column("The expected size of the error, for normalized.")] = None
-    lower: Annotated[str | None, _column("The lower quantile forecast, for cqr.")] = None
-    upper: Annotated[str | None, _column("The upper quantile forecast, for cqr.")] = None
-    weight: Annotated[str | None, _column("The likelihood ratio, for weighted.")] = None
     day_first: Annotated[
         bool | None, _format("--day-first/--month-first", help="How to read 01/02/2024.")
-    ] = None
-    utc: Annotated[
-        bool | None,
-        _format("--utc", help="Times without a zone are UTC, and --timezone gives the local day."),
     ] = None
     decimal: Annotated[str | None, _format(help="The decimal mark, '.' or ','.", metavar="MARK")] = None
     separator: Annotated[
@@ -57,7 +66,7 @@ class FileFlags:
     encoding: Annotated[str | None, _format(help="If not UTF-8, such as cp1252.", metavar="NAME")] = None
     sheet: Annotated[str | None, _format(help="The workbook's sheet to read.", metavar="NAME")] = None
 
-    def choices(self) -> Choices:
+    def choices(self, utc: bool = False) -> Choices:
         given: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in vars(self).items()
@@ -65,4 +74,4 @@ class FileFlags:
         }
         if self.separator in ("tab", "\\t"):
             given["separator"] = "\t"
-        return Choices(**given)
+        return Choices(**given, utc=utc or None)

@@ -43,6 +43,7 @@ class TrainingFlags:
     timezone: Annotated[
         str | None, _flag(help="Zone of times without one, and of daily cycles.", metavar="ZONE")
     ] = None
+    utc: Annotated[bool, _flag("--utc", help="Times without a zone are UTC, whatever --timezone is.")] = False
     time_unit: Annotated[
         str | None, _flag(help="Read numeric times as epoch s, ms, us or ns.", metavar="UNIT")
     ] = None
@@ -53,7 +54,9 @@ class TrainingFlags:
 
     def keywords(self) -> dict[str, Any]:
         """The flags that the other commands have too, as keywords."""
-        shared = {name: value for name, value in vars(self).items() if name not in ("first", "seed", "raw")}
+        shared = {
+            name: value for name, value in vars(self).items() if name not in ("first", "seed", "raw", "utc")
+        }
         return EngineFlags(**shared).keywords()
 
     def share(self) -> float:
@@ -92,7 +95,7 @@ def fit(
     with progress_bar("Reading"):
         loaded = load(
             files,
-            columns.choices(),
+            columns.choices(flags.utc),
             timezone=flags.timezone,
             time_unit=flags.time_unit,
             assume_day_ahead=flags.delay is None,

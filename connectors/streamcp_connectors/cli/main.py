@@ -10,20 +10,24 @@ import typer
 from streamcp.errors import StreamcpError
 from streamcp_connectors.cli.backtest import backtest
 from streamcp_connectors.cli.demo import demo
+from streamcp_connectors.cli.drop import drop
 from streamcp_connectors.cli.fit import fit
 from streamcp_connectors.cli.kafka import kafka
 from streamcp_connectors.cli.messages import announce_compiling, say, show_warnings_plainly
 from streamcp_connectors.cli.options import with_flag_groups
 from streamcp_connectors.cli.run import run
+from streamcp_connectors.cli.update import update
 
 # Tracebacks stay plain, since Typer's own can show local variables, and those can hold secrets.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     demo,
     backtest,
-    fit,
-    kafka,
+    update,
     run,
+    kafka,
+    drop,
+    fit,
 ):
     app.command()(with_flag_groups(command))
 

@@ -12,6 +12,10 @@ def say(message: str) -> None:
     print(f"streamcp: {message.translate(_CONTROLS)}", file=sys.stderr, flush=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def show_warnings_plainly() -> None:
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         say(f"warning: {message}")

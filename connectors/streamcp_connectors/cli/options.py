@@ -11,6 +11,7 @@ import orjson
 import typer
 
 from streamcp.errors import SettingsError
+from streamcp_connectors.files.choices import ENTRY_FIELDS
 
 
 def _flag(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -31,6 +32,12 @@ class EngineFlags:
     levels: Annotated[
         str | None, _flag(help="Coverage levels in percent. Default: 90.", metavar="80,90,95")
     ] = None
+    quantiles: Annotated[
+        str | None, _flag(help="Also give these quantiles, in percent; 1..99 is a run.", metavar="5,50,95")
+    ] = None
+    paths: Annotated[
+        bool, _flag("--paths", help="Also bound the forecasts issued together: their band, total and peak.")
+    ] = False
     window: Annotated[int | None, _flag(help="Scores kept for calibration.")] = None
     step: Annotated[
         float | None, _flag(help="ACI's step γ. By default it shrinks under delayed feedback.")
@@ -43,6 +50,9 @@ class EngineFlags:
     timezone: Annotated[
         str | None, _flag(help="Zone of times without one, and of daily cycles.", metavar="ZONE")
     ] = None
+    utc: Annotated[
+        bool, _flag("--utc", help="Times without a zone are UTC; --timezone then only gives the local day.")
+    ] = False
     time_unit: Annotated[
         str | None, _flag(help="Read numeric times as epoch s, ms, us or ns.", metavar="UNIT")
     ] = None
@@ -50,9 +60,9 @@ class EngineFlags:
     signed: Annotated[bool, _flag("--signed", help="Calibrate each side on its own.")] = False
     model: Annotated[Path | None, _flag(help="The file from `streamcp fit`, for rarecp.")] = None
     max_open: Annotated[
-        int | None, _flag(help="Open forecasts and waiting outcomes per series. Default: 50000.")
+        int | None, _flag(help="Open forecasts and waiting outcomes per series. Default: 200000.")
     ] = None
-    memory: Annotated[int | None, _flag(help="Settled times remembered per series. Default: 200.")] = None
+    memory: Annotated[int | None, _flag(help="Settled times remembered per series.")] = None
     max_series: Annotated[int | None, _flag(help="Series past this are refused. Default: 1000000.")] = None
     retire_after: Annotated[
         str | None, _flag(help="Forget a series that is quiet this long.", metavar="30d")
@@ -83,6 +93,40 @@ class EngineFlags:
         return given
 
 
+def name_flag(help: str, metavar: str = "NAME") -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Names in your data", show_default=False)
+
+
+@dataclass(frozen=True)
+class NameFlags:
+    """Columns of a table, or fields of an event. None marks a flag that was not given."""
+
+    time: Annotated[
+        list[str] | None, name_flag("What a forecast is for. In a file, twice for a date and an hour.")
+    ] = None
+    forecast: Annotated[list[str] | None, name_flag("The forecast. In a backtest, repeat it to compare.")] = (
+        None
+    )
+    actual: Annotated[str | None, name_flag("What really happened. In JSON, a.b is a nested field.")] = None
+    series: Annotated[list[str] | None, name_flag("The series, or 'none'. Repeat it to join several.")] = None
+    issued: Annotated[str | None, name_flag("When a forecast was made.")] = None
+    horizon: Annotated[str | None, name_flag("Steps ahead, or another label for the lead.")] = None
+    group: Annotated[str | None, name_flag("A label to calibrate on its own.")] = None
+    context: Annotated[list[str] | None, name_flag("A number known in advance. May be repeated.")] = None
+    rival: Annotated[list[str] | None, name_flag("Another forecast to draw on. May be repeated.")] = None
+    threshold: Annotated[str | None, name_flag("A limit, for the chance that the actual exceeds it.")] = None
+    scale: Annotated[str | None, name_flag("The expected size of the error, for normalized.")] = None
+    lower: Annotated[str | None, name_flag("The lower quantile forecast, for cqr.")] = None
+    upper: Annotated[str | None, name_flag("The upper quantile forecast, for cqr.")] = None
+    weight: Annotated[str | None, name_flag("The likelihood ratio, for weighted.")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The flags that were given, as `Engine`'s keywords."""
+        given = {item.name: getattr(self, item.name) for item in fields(NameFlags)}
+        names = {ENTRY_FIELDS.get(flag, flag): value for flag, value in given.items() if value}
+        return {"names": names} if names else {}
+
+
 def _option_value(text: str) -> Any:
     try:
         return orjson.loads(text.lower())
@@ -91,7 +135,10 @@ def _option_value(text: str) -> Any:
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer the fields of each dataclass parameter as flags, and call the command with the dataclass."""
+    """Offer the fields of each dataclass parameter as flags, and call the command with the dataclass.
+
+    A field whose name the command uses itself, as `kafka` does `group`, is offered as `--group-field`.
+    """
     hints = get_type_hints(command, include_extras=True)
     groups = {name: hint for name, hint in hints.items() if isinstance(hint, type) and is_dataclass(hint)}
     parameters = [
@@ -99,11 +146,15 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
         for name, parameter in inspect.signature(command).parameters.items()
         if name not in groups
     ]
+
+    def flag_of(field: str) -> str:
+        return f"{field}_field" if field in hints else field
+
     for group in groups.values():
         annotations = get_type_hints(group, include_extras=True)
         parameters += [
             inspect.Parameter(
-                item.name,
+                flag_of(item.name),
                 inspect.Parameter.KEYWORD_ONLY,
                 default=item.default,
                 annotation=annotations[item.name],
@@ -114,7 +165,7 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def call(**given: Any) -> None:
         built = {
-            name: group(**{item.name: given.pop(item.name) for item in fields(group)})
+            name: group(**{item.name: given.pop(flag_of(item.name)) for item in fields(group)})
             for name, group in groups.items()
         }
         command(**given, **built)

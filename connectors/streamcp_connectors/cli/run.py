@@ -1,7 +1,6 @@
 """`streamcp run`."""
 
 import gc
-import os
 import signal
 import sys
 from contextlib import ExitStack
@@ -12,11 +11,24 @@ import typer
 
 from streamcp.errors import SettingsError
 from streamcp_connectors.cli.messages import say
-from streamcp_connectors.cli.options import EngineFlags
+from streamcp_connectors.cli.options import EngineFlags, NameFlags
+from streamcp_connectors.cli.resuming import resume
+from streamcp_connectors.stdout import discard_stdout
+
+
+def stop_signals() -> list[int]:
+    """Those after which to save and stop. Under nohup, a hangup stays ignored."""
+    hangup = getattr(signal, "SIGHUP", None)
+    return [
+        signal.SIGINT,
+        signal.SIGTERM,
+        *([hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else []),
+    ]
 
 
 def run(
     flags: EngineFlags,
+    names: NameFlags,
     file: Annotated[Path, typer.Argument(help="Events, one JSON object a line; - is standard input.")] = Path(
         "-"
     ),
@@ -30,20 +42,29 @@ def run(
     monitor: Annotated[
         Path | None, typer.Option(help="Append a record for each settled forecast to this file.")
     ] = None,
+    reply: Annotated[
+        bool, typer.Option("--reply", help="Answer every line with one line, outcomes and refusals included.")
+    ] = False,
 ) -> None:
     """Read forecasts and outcomes as JSON Lines, and write each forecast's interval as it comes."""
     from streamcp.engine import Engine
+    from streamcp.state import is_state_file, lock_state
     from streamcp_connectors.pipe import Pipe, write_lines
 
     paths = [path.resolve() for path in (file, state, rejects, monitor) if path and not path.is_char_device()]
     if len(set(paths)) < len(paths):
         raise SettingsError("the input, --state, --rejects and --monitor must be different files")
-    if state and not state.resolve().parent.is_dir():
-        raise SettingsError(f"--state {state}: the folder does not exist")
+    for flag, path in (("--rejects", rejects), ("--monitor", monitor)):
+        if path and is_state_file(path):
+            raise SettingsError(f"{flag} {path} would damage a saved state; choose another name")
+    if file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        raise SettingsError(f"{file} is a table, and run reads JSON Lines; use streamcp update")
     with ExitStack() as files:
+        if state:
+            files.enter_context(lock_state(state))
         source = sys.stdin.buffer if str(file) == "-" else files.enter_context(file.open("rb"))
-        keywords = {**flags.keywords(), "monitor": monitor is not None}
-        engine = Engine.load(state, **keywords) if state and state.exists() else Engine(**keywords)
+        keywords = {**flags.keywords(), **names.keywords(), "monitor": monitor is not None}
+        engine = resume(state, keywords) if state and state.exists() else Engine(**keywords)
         rejected, monitored = (
             files.enter_context(path.open("ab")) if path else None for path in (rejects, monitor)
         )
@@ -59,21 +80,21 @@ def run(
         is_file = source is not sys.stdin.buffer and file.is_file()
         # Under PYTHONUNBUFFERED, sys.stdout.buffer drops the rest of a write that a signal interrupts.
         out = files.enter_context(open(sys.stdout.fileno(), "wb", closefd=False))
-        pipe = Pipe(engine, source.fileno(), out, refuse, monitored, state, save_every, is_file)
+        pipe = Pipe(engine, source.fileno(), out, refuse, monitored, state, save_every, is_file, reply)
         if skipped := pipe.skip_done_lines():
             say(f"resuming {file} after line {skipped}")
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in stop_signals():
             signal.signal(number, lambda *_: setattr(pipe, "stopping", True))
         gc.freeze()  # Numba leaves many long-lived objects, which every collection would walk again.
         try:
             if not pipe.run():
                 say(f"stopped after line {pipe.lines}" + (f"; state saved to {state}" if state else ""))
-        except BrokenPipeError:
+        except OSError as error:
             if not is_file:  # A file can be read again from the last save. A pipe cannot.
                 pipe.save(ended=False)
-            os.dup2(
-                os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-            )  # Or Python's last flush fails too.
+            if not isinstance(error, BrokenPipeError):
+                raise
+            discard_stdout()
             raise typer.Exit(2) from None
     if engine.counts.refused > refused_before:
         raise typer.Exit(1)

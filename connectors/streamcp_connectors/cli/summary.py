@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import orjson
 
+from streamcp_connectors.stdout import while_read
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -70,9 +72,13 @@ def print_json(result: Summarised, **more: Any) -> None:
         "refusals": refusals,
         **more,
     }
-    sys.stdout.flush()
-    sys.stdout.buffer.write(orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
-    sys.stdout.buffer.flush()
+    write_json(content)
+
+
+def write_json(content: Any) -> None:
+    with while_read():
+        sys.stdout.flush()
+        sys.stdout.buffer.write(orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
 def _remarks(result: Summarised) -> list[str]:

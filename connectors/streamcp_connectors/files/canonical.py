@@ -118,8 +118,8 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
         _describe(columns, times, mark),
         cells,
         columns,
-        Habits(
-            columns={role: [list(headers)] for role, headers in columns.roles.items() if role in ROLES},
+        replace(
+            columns.habits(),
             day_first=times.day_first,
             decimal=found_mark,
             slot_minutes=times.slot_minutes,

@@ -6,6 +6,7 @@ from typing import Any
 from streamcp.errors import SettingsError
 from streamcp_connectors.files.habits import Habits
 
+ENTRY_FIELDS = {"context": "x", "rival": "rivals"}  # the events' names for these flags
 FORMAT_FLAGS = ("day_first", "utc", "decimal", "separator", "encoding", "sheet")
 
 

@@ -8,9 +8,11 @@ from typing import Any
 import polars as pl
 
 from streamcp.errors import TableError
+from streamcp.events import ENTRIES
 from streamcp_connectors.files import names
-from streamcp_connectors.files.choices import Choices
+from streamcp_connectors.files.choices import ENTRY_FIELDS, Choices
 from streamcp_connectors.files.dates import looks_like_dates
+from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.numbers import is_missing, is_numeric
 from streamcp_connectors.files.periods import calendar_columns
 from streamcp_connectors.files.sheet import DoubtError, listed, quoted
@@ -20,7 +22,7 @@ METHOD_INPUTS = ("scale", "lower", "upper", "weight")
 IDENTITY = ("series", "time", "issued", "horizon", "group")
 ROLES = (*IDENTITY, "forecast", "actual", "rival", "threshold", "context", *METHOD_INPUTS)
 NEEDED = ("forecast", "actual")
-PREFIXES = {"context": "x_", "rival": "rival_"}
+PREFIXES = {role: ENTRIES[field].prefix for role, field in ENTRY_FIELDS.items()}
 ROW_NUMBERS = {"", "index", "unnamed0", "fold", "window", "split"}
 
 
@@ -41,6 +43,19 @@ class Columns:
     @property
     def has_only_actuals(self) -> bool:
         return not any(self[role] for role in ("forecast", "quantiles", "probabilities", "lower"))
+
+    def event_names(self) -> dict[str, Any]:
+        """The same choice as the engine's `names`. An event has its time in one field."""
+        names: dict[str, Any] = dict.fromkeys(
+            (ENTRY_FIELDS.get(role, role) for role in self.declined), "none"
+        )
+        for role in ROLES:
+            if len(self[role]) == 1 or (self[role] and role in ("series", *ENTRY_FIELDS)):
+                names |= {} if self[role] == (role,) else {ENTRY_FIELDS.get(role, role): list(self[role])}
+        return names
+
+    def habits(self) -> Habits:
+        return Habits(columns={role: [list(self[role])] for role in ROLES if self[role]})
 
     def describe(self) -> list[tuple[str, str]]:
         order = (*ROLES, "quantiles", "probabilities")

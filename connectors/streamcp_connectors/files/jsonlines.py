@@ -2,15 +2,18 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import reduce
 from itertools import islice
+from operator import getitem
 from typing import Any
 
 import orjson
 import polars as pl
 
 from streamcp.errors import EventError, TableError
+from streamcp.events import ENTRIES, Renamer
 from streamcp_connectors.files.columns import Columns
 from streamcp_connectors.files.limits import MAX_JSON_CELLS
 from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check_width, listed
@@ -18,7 +21,7 @@ from streamcp_connectors.jsonl import decode
 
 Event = dict[str, Any]
 BATCH_ROWS = 20_000
-NESTED = {"x": "x_", "probabilities": "p_", "quantiles": "forecast_p", "rivals": "rival_"}
+NESTED = {field: entries.prefix for field, entries in ENTRIES.items()}
 ARRAY = re.compile(rb"\s*\[\s*\{")
 COLUMNS = re.compile(rb'\s*\{\s*"(?!x"|probabilities")[^"]*":\s*\{\s*"0":')  # pandas' default layout
 OBJECT_LINE = re.compile(rb'^[ \t]*\{\s*"', re.MULTILINE)
@@ -54,8 +57,9 @@ def read_events(name: str, text: bytes, bad_rows: list[BadRow]) -> Iterator[tupl
             check_bad_rows(len(bad_rows), bad_rows[0])
 
 
-def read_json(name: str, text: bytes) -> Sheet:
-    """The objects as rows."""
+def read_json(name: str, text: bytes, wanted: Collection[str] = ()) -> Sheet:
+    """The objects as rows. A `wanted` name such as "after.load" is a path into them."""
+    paths = {path: path.split(".") for path in wanted if "." in path}
     if COLUMNS.match(text):
         raise TableError(
             f'{name} holds one JSON object for each column; save one for each row, as orient="records" does'
@@ -68,6 +72,7 @@ def read_json(name: str, text: bytes) -> Sheet:
     headers: set[str] = set()
     while batch := list(islice(events, BATCH_ROWS)):
         rows = [event if NESTED.keys().isdisjoint(event) else _flatten(event) for _, event in batch]
+        rows = [_with_paths(row, paths) for row in rows] if paths else rows
         orders = dict.fromkeys(map(tuple, rows))
         shapes.update(map(frozenset, orders))
         keys = dict.fromkeys(key for order in orders for key in order)
@@ -94,7 +99,10 @@ def read_json(name: str, text: bytes) -> Sheet:
 
 
 def is_log(sheet: Sheet, columns: Columns) -> bool:
-    """Whether some objects are forecasts and others only outcomes."""
+    """Whether some objects are forecasts and others only outcomes, or some are paths with lists of times."""
+    times = [sheet.cells[header] for header in columns["time"] if sheet.text is not None]
+    if any(time.dtype == pl.String and time.str.starts_with("[").any() for time in times):
+        return True
     predictions = {*columns["forecast"], *columns["quantiles"], *columns["probabilities"]}
     outcomes = (shape for shape in sheet.shapes if shape.intersection(columns["actual"]))
     return bool(predictions) and any(shape.isdisjoint(predictions) for shape in outcomes)
@@ -102,22 +110,28 @@ def is_log(sheet: Sheet, columns: Columns) -> bool:
 
 def replay(sheet: Sheet, columns: Columns) -> tuple[list[int], list[Event]]:
     """A log's positions and events, with the engine's keys. Their values are left for it to judge."""
-    renamed = {}
-    for role, headers in columns.roles.items():
-        if role not in ("context", "rival", "quantiles", "probabilities") and headers != (role,):
-            if len(headers) > 1:
-                raise TableError(
-                    f"a log has one {role} in each event; choose among {listed(headers)} with --{role}"
-                )
-            renamed[headers[0]] = role
-    replaced = {*renamed.values(), *columns.declined} - set(renamed)
+    for role in ("time", "forecast"):
+        if len(columns[role]) > 1:
+            raise TableError(
+                f"a log has one {role} in each event; choose among {listed(columns[role])} with --{role}"
+            )
+    renamer = Renamer(columns.event_names())
     positions, events = [], []
     for position, event in read_events(sheet.name, sheet.text or b"", []):
-        if renamed or replaced:
-            event = {renamed.get(key, key): value for key, value in event.items() if key not in replaced}
-        positions.append(position)
-        events.append(event)
+        try:
+            events.append(event if event.keys() <= renamer.plain_keys else renamer.rename(event))
+            positions.append(position)
+        except EventError as error:
+            sheet.refuse(position, error.cause)
     return positions, events
+
+
+def _with_paths(row: Event, paths: dict[str, list[str]]) -> Event:
+    found = {}
+    for path, steps in paths.items():
+        with suppress(KeyError, TypeError):
+            found[path] = reduce(getitem, steps, row)
+    return found | row
 
 
 def _flatten(event: Event) -> Event:

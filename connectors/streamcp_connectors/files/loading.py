@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from streamcp.errors import EventError, SettingsError, TableError
 from streamcp_connectors.files.canonical import FILE, OFFSET, POSITION, Part, convert, has_leads, series_notes
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import Columns, MissingColumnError
+from streamcp_connectors.files.columns import ROLES, Columns, MissingColumnError
 from streamcp_connectors.files.combining import combine
 from streamcp_connectors.files.delimited import read_delimited
 from streamcp_connectors.files.excel import read_excel
@@ -50,6 +51,7 @@ class Loaded:
     issued_at_is_assumed: bool = False
     delay: timedelta | None = None  # the length of the time ranges: an actual is known when its range ends
     arguments: tuple[str, ...] = ()  # the paths and flags that read these files again, if that can be done
+    names: dict[str, Any] = field(default_factory=dict)  # the columns' names, for the events that follow
     habits: Habits = field(default_factory=Habits)  # for reading the files that follow these
     # The rule and the issue times of each forecast whose header states a shorter lead than `issued_at`.
     other_rules: dict[str, tuple[str, pl.Series]] = field(default_factory=dict)
@@ -178,7 +180,7 @@ def load_sheets(
     if any(is_log(sheet, found) for (sheet, _), found in zip(groups, columns, strict=True)):
         if rule:
             raise SettingsError("--issued-at is for tables; a log is replayed in its own order")
-        return _load_log(sheets, groups, columns, timezone)
+        return _load_log(sheets, groups, columns, choices, timezone)
 
     parts = []
     for (sheet, files), found in zip(groups, columns, strict=True):
@@ -223,12 +225,19 @@ def load_sheets(
         issued_at=rule,
         issued_at_is_assumed=bool(rule) and not choices.issued_at and not habits.issued_at,
         delay=whole.span if says_when or rule or not has_forecasts else None,
+        names=_event_names(columns),
         habits=reduce(Habits.then, [*(part.habits for part in parts), whole.habits, lasting], habits),
         other_rules={
             name: (other, with_issue_times(whole.frame, other, whole.zone, time_unit)["issued"])
             for name, other in assumed.items()
         },
     )
+
+
+def _event_names(columns: list[Columns]) -> dict[str, Any]:
+    """Where files differ, the forecasts' names win."""
+    ordered = sorted(columns, key=lambda found: not found.has_only_actuals)
+    return {field: names for found in ordered for field, names in found.event_names().items()}
 
 
 def _check_not_empty(whole: Part, parts: list[Part], sheets: list[Sheet]) -> None:
@@ -253,11 +262,12 @@ def _read(source: Source, choices: Choices) -> Sheet:
     if choices.encoding or not content.startswith(b'{"'):
         content = as_utf8(name, content, choices.encoding)
     text = with_line_feeds(content)
-    return read_json(name, text) if is_json(name, text) else read_delimited(name, text, choices)
+    wanted = [*(name for role in ROLES for name in choices.named(role)), *choices.habits.headers(*ROLES)]
+    return read_json(name, text, wanted) if is_json(name, text) else read_delimited(name, text, choices)
 
 
 def _load_log(
-    sheets: list[Sheet], groups: list[Group], columns: list[Columns], timezone: str | None
+    sheets: list[Sheet], groups: list[Group], columns: list[Columns], choices: Choices, timezone: str | None
 ) -> Loaded:
     if tables := [sheet.name for sheet in sheets if sheet.text is None]:
         raise TableError(f"a log of events cannot be replayed together with the table {listed(tables)}")
@@ -279,6 +289,10 @@ def _load_log(
         columns={sheet.name: found.roles for (sheet, _), found in zip(groups, columns, strict=True)},
         sheets=[sheet.emptied() for sheet in sheets],
         origins=pl.concat(origins),
+        names=_event_names(columns),
+        habits=reduce(
+            Habits.then, [*(found.habits() for found in columns), Habits(choices.lasting())], choices.habits
+        ),
         bad_rows=[row for sheet in sheets for row in sheet.bad_rows],
         notes=[
             note

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
+from streamcp.events import ALIASES, SERIES_WORDS
+
 EXACT, USUAL, POSSIBLE = 3, 2, 1
 
 
@@ -12,24 +14,7 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Whole headers, with their words run together.
-USUAL_NAMES = {
-    "time": _set("ds timestamp datetime targettime targetdate validtime deliverystart deliverytime mtu"),
-    "issued": _set(
-        "cutoff issuedat issuetime issuedate issuedtime origin forecastorigin origintime origindate asof"
-        " referencetime inittime basetime runtime rundate publishtime publishedat modelrun"
-    ),
-    "series": _set("uniqueid seriesid seriesname itemid tsid timeseriesid"),
-    "horizon": _set("h lead leadtime forecasthorizon stepsahead fh"),
-    "forecast": _set("yhat ypred"),
-    "actual": _set("y ytrue"),
-    "lower": _set("yhatlower lowerbound lo"),
-    "upper": _set("yhatupper upperbound hi"),
-    "group": _set(""),
-    "scale": _set(""),
-    "weight": _set(""),
-    "threshold": _set(""),
-}
+ROLES = (*ALIASES, "group", "scale", "weight", "threshold")
 
 # Single words of longer headers.
 TIME_WORDS = _set("time date datetime timestamp mtu datum zeit zeitstempel uhrzeit fecha hora heure heures")
@@ -58,10 +43,6 @@ LEAD_WORDS = _set("j d h am pm hour week most recent latest")
 DERIVED_WORDS = _set(
     "error err residual diff difference deviation bias mae mape rmse ape accuracy std sd variance lower upper"
     " lo hi confidence horizon lead id version type name flag status"
-)
-SERIES_WORDS = _set(
-    "id station site meter sensor detector feeder region zone area country city location node store item sku"
-    " product plant asset customer client symbol ticker authority respondent"
 )
 FILLER_WORDS = _set("day ahead dayahead da intraday current total of the wert werte")
 COMPOUND = re.compile(r"(prognose|vorhersage|\bist(?=wert|last|verbrauch|erzeugung|einspeisung))")
@@ -145,7 +126,7 @@ def strength(role: str, header: str) -> int:
     if re.sub(r" \(\d+\)$", "", fold(header)) == role:  # a repeated header is numbered
         return EXACT
     name, parts = joined(header), set(words(header))
-    if name == role or name in USUAL_NAMES[role]:
+    if name == role or name in ALIASES.get(role, ()):
         return USUAL
     timely = bool(parts & TIME_WORDS) or words(header)[-1:] == ("at",)
     plain = not timely and not parts & DERIVED_WORDS
@@ -153,7 +134,9 @@ def strength(role: str, header: str) -> int:
     possible = {
         "time": timely or name in PERIOD_NAMES,
         "issued": timely and bool(parts & (ISSUE_WORDS | FORECAST_WORDS)),
-        "series": not timely and bool(parts & SERIES_WORDS) and not parts & (FORECAST_WORDS | ACTUAL_WORDS),
+        "series": not timely
+        and bool(parts & {*SERIES_WORDS, "id"})
+        and not parts & (FORECAST_WORDS | ACTUAL_WORDS),
         "forecast": plain and (bool(parts & (FORECAST_WORDS | MODEL_WORDS)) or bool(ahead)),
         "actual": plain and not parts & FORECAST_WORDS and bool(parts & ACTUAL_WORDS),
         "lower": bool(parts & {"lo", "lower"}),
@@ -163,7 +146,7 @@ def strength(role: str, header: str) -> int:
 
 
 def is_known(header: str) -> bool:
-    return any(strength(role, header) for role in USUAL_NAMES)
+    return any(strength(role, header) for role in ROLES)
 
 
 def hours_ahead(header: str) -> int | None:

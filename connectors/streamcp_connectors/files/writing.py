@@ -14,7 +14,8 @@ import polars.selectors as cs
 from polars.io.plugins import register_io_source
 
 from streamcp.errors import SettingsError, TableError
-from streamcp.state import replacing
+from streamcp.state import is_state_file, replacing
+from streamcp_connectors.stdout import while_read
 
 COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
 TEXT_FORMATS = {".csv", ".tsv", ".jsonl", ".ndjson"}
@@ -34,6 +35,8 @@ def check_destination(flag: str, path: str | Path, sources: Iterable[str | Path]
         raise SettingsError(f"{flag} {path}: there is no folder {path.parent}")
     if path.exists() and any(Path(source).exists() and path.samefile(source) for source in sources):
         raise SettingsError(f"{flag} {path} would overwrite an input; choose another name")
+    if flag != "--state" and is_state_file(path):
+        raise SettingsError(f"{flag} {path} would overwrite a saved state; choose another name")
     if path.suffix == ".parquet" and any(
         Path(source).resolve() in path.resolve().parents for source in sources
     ):
@@ -66,8 +69,9 @@ def write_blocks(
     check_height(height, path)
     if str(path) == "-":
         then()  # A reader may take only the first rows.
-        _write(blocks, kind, sys.stdout.buffer)
-        return sys.stdout.buffer.flush()
+        with while_read():
+            _write(blocks, kind, sys.stdout.buffer)
+        return
     with replacing(path) as draft:
         try:
             with _compressing(draft, compression) as stream:

@@ -49,6 +49,8 @@ class Destinations:
     out: Path | None = None
     state: Path | None = None
     report: Path | None = None
+    names: dict[str, Any] | None = None  # saved with the state, as is the bookmark
+    bookmark: dict[str, Any] | None = None
 
 
 def backtest_large(
@@ -86,7 +88,10 @@ def backtest_large(
             ordered = [buckets[key] for key in sorted(buckets, key=lambda key: (asked.index(key[0]), key[1]))]
             workers.write(partial(write_intervals, ordered, most_rows), out)
         if destinations.state:
-            workers.write(partial(write_state, subtotal.states), destinations.state)
+            workers.write(
+                partial(write_state, subtotal.states, destinations.names, destinations.bookmark),
+                destinations.state,
+            )
 
     summary = summary_frame(
         (comparison.names(*key), level, subtotal.totals[key, level])

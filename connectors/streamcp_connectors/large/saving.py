@@ -23,10 +23,14 @@ def write_intervals(buckets: Sequence[Bucket], most_rows: int, path: Path) -> No
     write_blocks(blocks(), sum(bucket.rows for bucket in buckets), path)
 
 
-def write_state(states: Sequence[StoredBlock], path: Path) -> None:
+def write_state(
+    states: Sequence[StoredBlock], names: dict[str, Any] | None, bookmark: dict[str, Any] | None, path: Path
+) -> None:
     """The states of engines that hold different series, read one at a time."""
     headers: list[dict[str, Any]] = [decode_state(state.content())[0] for state in states]
     header = headers[0] | {
+        "settings": headers[0]["settings"] | {"names": names or None},
+        "bookmark": bookmark or {},
         "has_sets": any(part["has_sets"] for part in headers),
         "series": [name for part in headers for name in part["series"]],
         "labels": list(dict.fromkeys(tuple(pair) for part in headers for pair in part["labels"])),

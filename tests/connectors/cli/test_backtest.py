@@ -5,6 +5,7 @@ import pty
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,6 @@ import polars as pl
 import pytest
 
 import streamcp
-from streamcp_connectors.cli.main import main
 from streamcp_connectors.files import Choices, load
 
 # Errors 1 to 9, then one of 20: only the last row has a bounded 90% interval, [-9, 9], and it misses by 11.
@@ -20,18 +20,8 @@ TEXTBOOK = "time,forecast,actual\n" + "".join(f"{time},0,{time}\n" for time in r
 
 
 @pytest.fixture
-def backtest(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, **files):
-        for name, content in files.items():
-            Path(name.replace("_", ".")).write_text(content, encoding="utf-8")
-        monkeypatch.setattr(sys, "argv", ["streamcp", "backtest", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capfd.readouterr()
-
-    return run
+def backtest(command):
+    return partial(command, "backtest")
 
 
 def operator_export(days=12):

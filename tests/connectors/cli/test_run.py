@@ -76,7 +76,7 @@ def test_bad_lines_are_reported_by_number_and_lose_nothing_else(clean, tmp_path)
     assert len(rejects) == 3
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_live_pipe_is_answered_at_once_and_resumes_after_a_signal(clean, tmp_path, number):
     with start("--state", tmp_path / "state") as process:
         first = "".join(send(process, EVENTS[:30]))
@@ -111,7 +111,7 @@ def test_a_file_that_was_stopped_part_way_goes_on_from_there(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--levels", "80"], "levels was (90,) and is now (80,)"),
+        (["--method", "split"], "method was 'aci' and is now 'split'"),
         (["--levels", "high"], "80,90,95"),
         (["absent.jsonl"], "No such file"),
     ],
@@ -145,3 +145,35 @@ def test_flags_reach_the_engine():
         "aci", (50, 80), limits=(-3, None), window=20, step=0.1, delay=2, signed=True, finite=True
     )
     assert json.loads(run(lines(EVENTS), *flags).stdout.splitlines()[-1]) == engine.feed(EVENTS).records[-1]
+
+
+def test_with_reply_every_line_gets_one(command):
+    good = lines([{"time": 1, "forecast": 1}, {"time": 1, "actual": 2, "id": 7}])
+    text = good + "\nnonsense\n" + lines([{"forecast": "x", "id": "b"}])
+    status, out, _ = command("run", "a.jsonl", "--method", "split", "--reply", a_jsonl=text)
+    replies = [json.loads(line) for line in out.splitlines()]
+    assert [reply["status"] for reply in replies] == ["warming_up", "accepted", "blank", "refused", "refused"]
+    assert replies[1] == {"line": 2, "status": "accepted", "id": 7}
+    assert replies[4] == {
+        "line": 5,
+        "status": "refused",
+        "error": "forecast must be a number, not 'x'",
+        "id": "b",
+    }
+    assert status == 1
+
+
+def test_flags_name_the_fields_and_the_state_remembers_them(command):
+    events = [{"meter": "a", "at": n, "after": {"model": 0, "mw": n}} for n in range(2)]
+    flags = ["--series", "meter", "--time", "at", "--forecast", "after.model", "--actual", "after.mw"]
+    command("run", "a.jsonl", "--method", "split", "--state", "s", *flags, a_jsonl=lines(events[:1]))
+    record = json.loads(command("run", "b.jsonl", "--state", "s", b_jsonl=lines(events[1:]))[1])
+    assert (record["series"], record["time"], record["n"]) == ("a", 1, 1)
+
+
+@pytest.mark.parametrize("flag", ["--rejects", "--monitor"])
+def test_no_output_lands_in_a_saved_state(command, tmp_path, flag):
+    streamcp.Engine("aci").save(tmp_path / "other")
+    status, _, err = command("run", "a.jsonl", flag, "other", a_jsonl="nonsense")
+    assert status == 2
+    assert "would damage a saved state" in err

@@ -1,0 +1,47 @@
+"""What a saved state remembers of the files that made it."""
+
+import base64
+import io
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import polars as pl
+
+from streamcp.engine import Engine
+from streamcp.errors import StateError
+from streamcp_connectors.files.habits import Habits
+
+MOST_DIGESTS = 5_000
+MOST_ANSWER_BYTES = 2**24
+Sums = dict[str, list[str] | str]
+
+
+@dataclass
+class Memory:
+    habits: Habits = field(default_factory=Habits)
+    sums: Sums = field(default_factory=dict)
+    digests: list[str] = field(default_factory=list)  # of each update's data, oldest first
+    # The latest update's bounds and quantiles: the ledger works quantiles out anew, and forgets old rows.
+    answers: str = ""
+
+    @classmethod
+    def of(cls, engine: Engine) -> "Memory":
+        try:
+            saved = dict(engine.bookmark.get("files", {}))
+            return cls(Habits(**saved.pop("habits", {})), **saved)
+        except (TypeError, ValueError):
+            raise StateError("the state's memory of its files is damaged, or from a later release") from None
+
+    def bookmark(self) -> dict[str, Any]:
+        return {"files": asdict(self)}
+
+    def add(self, digest: str, answers: pl.DataFrame) -> None:
+        self.digests = [*self.digests[1 - MOST_DIGESTS :], digest]
+        packed = io.BytesIO()
+        if answers.estimated_size() <= MOST_ANSWER_BYTES:
+            answers.write_parquet(packed, statistics=False)
+        self.answers = base64.b64encode(packed.getvalue()).decode()
+
+    def answers_to(self, digest: str) -> pl.DataFrame | None:
+        is_kept = self.answers and self.digests[-1:] == [digest]
+        return pl.read_parquet(base64.b64decode(self.answers)) if is_kept else None
