@@ -46,3 +46,8 @@ def classes(rows):
 
 def shuffled(rows):
     return rows.sample(fraction=1, shuffle=True, seed=1)
+
+
+def in_runs(rows):
+    """Each six hours' forecasts are issued together, an hour before they start."""
+    return rows.with_columns(issued=pl.col("time").dt.truncate("6h") - pl.duration(hours=1))

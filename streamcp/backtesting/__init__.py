@@ -2,10 +2,10 @@
 
 from streamcp.backtesting.backtest import backtest
 from streamcp.backtesting.long_series import LongSeries
-from streamcp.backtesting.replay import Progress
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.summary import Totals, summary_frame, totals_of
 from streamcp.backtesting.trials import Comparison, Trial, TrialKey, settings_by_method
+from streamcp.tables.process import Progress
 
 __all__ = [
     "BacktestResult",

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
+import polars as pl
 
-from streamcp.backtesting.replay import Progress
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.trials import Comparison, Trial
-from streamcp.errors import MostlyRefusedError
-from streamcp.tables.frames import to_polars
+from streamcp.errors import MostlyRefusedError, SettingsError
+from streamcp.events.names import Names
+from streamcp.tables.frames import attach, like, stack, to_polars
+from streamcp.tables.process import Progress
+from streamcp.tables.sums import Sums, members_of, sum_notes, with_sums
 
 
 def backtest(
@@ -17,28 +20,38 @@ def backtest(
     methods: Iterable[str] | str | None = None,
     levels: Iterable[float] | float = (90,),
     *,
-    forecasts: Sequence[str] = ("forecast",),
+    forecasts: Sequence[str] | str | None = None,
+    sums: Sums | None = None,
     progress: Progress = None,
     threads: int | None = None,
     **settings: Any,
 ) -> BacktestResult:
     """Replay a polars, pandas or Arrow table, or a list of events in its own order.
 
-    `forecasts` names the columns to compare. `progress` is told how many more rows are done, of the
-    table's rows times the trials. Other keywords are `Engine`'s. Bad rows are listed in `refusals`,
-    unless they are nine in ten or more, which raises.
+    `forecasts` names the columns to compare, and `sums` adds portfolios: `{"total": ["a", "b"], "all": "*"}`.
+    `progress` is told how many more rows are done, of the table's rows times the trials. Other keywords are
+    `Engine`'s. Bad rows are listed in `refusals`, unless they are nine in ten or more, which raises.
     """
-    comparison = Comparison.of(methods, forecasts, levels=levels, **settings)
     is_list = isinstance(history, Iterable) and not nw.dependencies.is_into_dataframe(history)
     is_log = is_list and not isinstance(history, str | Mapping)
-    data = list(history) if is_log else to_polars(history, also=comparison.models)
+    source = None if is_log else history.collect() if isinstance(history, pl.LazyFrame) else history
+    comparison = Comparison.of(methods, forecasts, source, levels=levels, **settings)
+    data = list(history) if is_log else to_polars(source, Names(comparison.settings.names), comparison.models)
+    count, notes = len(data), []
+    if sums:
+        if isinstance(data, list):
+            raise SettingsError("a sum of series needs a table; a log is replayed in its own order")
+        data = with_sums(data, sums, comparison.settings, comparison.models)
+        members = members_of(sums, set(data["series"][:count].fill_null("").unique()))
+        source = stack([attach(source, data[:count]), like(source, data[count:])])
+        notes = sum_notes(members, data[count:])
+
     trials = list(comparison.trials(data, progress, threads))
-    errors = {(error.position, error.cause): error for trial in trials for error in trial.replayed.refusals}
-    refusals = [errors[key] for key in sorted(errors)]
+    errors = {(error.position or 0, error.cause): error for one in trials for error in one.replayed.refusals}
+    refusals = [errors[key] for key in sorted(errors) if key[0] <= count]
     if refusals:
-        refused = min(len(trial.replayed.refusals) for trial in trials)
-        MostlyRefusedError.check(refused, len(data), refusals[0])
-    return BacktestResult(trials, None if is_log else history, _notes(trials, is_log), refusals)
+        MostlyRefusedError.check(min(len(trial.replayed.refusals) for trial in trials), count, refusals[0])
+    return BacktestResult(trials, source, [*_notes(trials, is_log), *notes], refusals)
 
 
 def _notes(trials: list[Trial], is_log: bool) -> list[str]:

@@ -16,7 +16,7 @@ from streamcp.settings.settings import Settings
 from streamcp.tables.columns import Floats, floats
 from streamcp.tables.issue_times import TimeGrid, distinct_times
 from streamcp.tables.moments import utc_offsets
-from streamcp.tables.rows import IMPLIED, PLACED, Rows, read_rows
+from streamcp.tables.rows import IMPLIED, LAST_ACTUAL, PLACED, Rows, read_rows
 
 _NIGHT = 26 * 3_600e6  # Reaches from any moment of a noon-to-noon span to the clock change in it.
 
@@ -32,6 +32,7 @@ class LongSeries:
         self._night_times: dict[str, Floats] = {}  # ...and their instants.
         self._grid: TimeGrid | None = None
         self._has_issued = False
+        self._last_actual = -math.inf
         self._wanted = np.empty(0)  # The times of rows that lack an actual...
         self._outcomes: list[pl.DataFrame] = []  # ...and what other rows say of those.
         if settings.timezone:
@@ -70,7 +71,9 @@ class LongSeries:
             rows = self._read(batch)
             time = rows.fields["time"]
             self._has_issued |= "issued" in rows.fields
-            wanted.append(np.unique(time[~np.isnan(time) & np.isnan(rows.fields["actual"])]))
+            empty = np.isnan(rows.fields["actual"])
+            wanted.append(np.unique(time[~np.isnan(time) & empty]))
+            self._last_actual = np.fmax.reduce(time[~empty], initial=self._last_actual)
             if "horizon" in batch.columns:
                 times.append(distinct_times(rows.series_codes(), time))
         self._grid, self._wanted = TimeGrid(times) if times else None, np.unique(np.concatenate(wanted))
@@ -88,7 +91,7 @@ class LongSeries:
             wanted = self._wanted[self._wanted.searchsorted(time).clip(max=len(self._wanted) - 1)] == time
             given = spelled_rows(rows, batch).select("time", "issued", "actual").filter(wanted)
             self._outcomes.append(latest_outcomes(given, ["time"]))
-        return batch.hstack(pl.DataFrame(added))
+        return batch.hstack(pl.DataFrame({**added, LAST_ACTUAL: self._last_actual}))
 
     @staticmethod
     def order(placed: pl.DataFrame) -> Floats:

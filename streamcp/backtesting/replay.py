@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from streamcp.backtesting.summary import path_hits
 from streamcp.errors import EventError, SettingsError
 from streamcp.events.records import ECHOED, Record
 from streamcp.fleet.feeder import Feeder
@@ -16,11 +17,11 @@ from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import class_key, label_text
 from streamcp.ledger.layout import DATED, PROBABILITIES
 from streamcp.tables.answers import STATUS
+from streamcp.tables.columns import Ints
 from streamcp.tables.moments import as_datetimes
-from streamcp.tables.process import process_table
+from streamcp.tables.process import Progress, process_table
 from streamcp.tables.rows import Rows
 
-Progress = Callable[[int], object] | None
 Spans = Mapping[str, tuple[float, float]]  # by series, the first and last time
 OUTCOME = "\n outcome"  # In a slice of a long series, the actuals that stand in other rows.
 _BATCH = 10_000
@@ -47,7 +48,9 @@ def replay_table(
         rows = _share_outcomes(rows)
     first = np.ones(read.count, np.bool_)
     first[done.repeats] = False
-    return _finish(fleet, rows, done.columns, pl.Series(first), bool(read.flags & DATED), refusals)
+    return _finish(
+        fleet, rows, done.columns, pl.Series(first), bool(read.flags & DATED), refusals, done.paths
+    )
 
 
 def spelled_rows(read: Rows, table: pl.DataFrame) -> pl.DataFrame:
@@ -186,13 +189,17 @@ def _finish(
     first: pl.Series,
     dated: bool,
     refusals: list[EventError],
+    paths: Ints | None = None,
 ) -> Replayed:
     scored = first & rows["actual"].is_not_null() & (answers["status"] != "late").fill_null(False)
+    answers = answers.with_columns(scored=scored)
+    if paths is not None and "time" in rows.columns:
+        answers = answers.hstack(path_hits(rows.hstack(answers), paths, fleet.settings.level_names))
     if dated:
         zone = fleet.settings.timezone or "UTC"
         times = [name for name in ("time", "issued") if name in rows.columns]
         rows = rows.with_columns(as_datetimes(rows[name].to_numpy(), zone).alias(name) for name in times)
-    return Replayed(rows, answers.with_columns(scored=scored), refusals)
+    return Replayed(rows, answers, refusals)
 
 
 def without_trained(replayed: Replayed, trained: Spans) -> Replayed:

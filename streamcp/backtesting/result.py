@@ -66,10 +66,10 @@ class BacktestResult:
         def cell(name: str, value: Any) -> str:
             if value is None:
                 return "-"
-            if name in ("width", "winkler"):
+            if name in ("width", "winkler", "pinball"):
                 return f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:#.4g}"
-            layouts = {"level": "{:g}%", "scored": "{:,}", "coverage": "{:.1%}", "unbounded": "{:.1%}"}
-            return layouts.get(name, "{}").format(value)
+            layouts = {"level": "{:g}%", "scored": "{:,}", "paths": "{:,}"}
+            return value if isinstance(value, str) else layouts.get(name, "{:.1%}").format(value)
 
         rows = self.summary_table.sort("level", maintain_order=True).iter_rows(named=True)
         return pl.DataFrame([{name: cell(name, value) for name, value in row.items()} for row in rows])

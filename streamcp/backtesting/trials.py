@@ -1,7 +1,7 @@
 """The one loop over forecast columns and methods. Backtests in memory, in buckets and on Spark all run it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import polars as pl
 
 from streamcp.backtesting.replay import (
-    Progress,
     Replayed,
     Spans,
     replay_log,
@@ -20,8 +19,11 @@ from streamcp.backtesting.replay import (
 from streamcp.backtesting.summary import Totals, totals_of
 from streamcp.engine.engine import Engine
 from streamcp.errors import SettingsError, TableError
+from streamcp.events.names import Names
 from streamcp.methods.registry import DEFAULT_METHOD
 from streamcp.settings.settings import Settings, option_names
+from streamcp.tables.frames import forecast_columns
+from streamcp.tables.process import Progress
 
 TrialKey = tuple[str, str]  # the forecast column and the method
 
@@ -37,6 +39,8 @@ class Trial:
     replayed: Replayed
     names: dict[str, str]
     """`method`, and `model` if the backtest compares forecast columns."""
+    unanswered: Sequence[str] = ()
+    """The columns of a distribution, which other methods in the backtest give and this one does not."""
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -53,9 +57,10 @@ class Trial:
 
     def added_columns(self) -> pl.DataFrame:
         """What the caller's rows gain."""
-        added = self.replayed.answers.with_columns(
-            **{name: pl.lit(text) for name, text in self.names.items()}
-        )
+        answers, place = self.replayed.answers.clone(), self.replayed.answers.get_column_index("n")
+        for name in reversed(self.unanswered):
+            answers.insert_column(place, pl.Series(name, dtype=pl.Float64).clear(answers.height))
+        added = answers.with_columns(**{name: pl.lit(text) for name, text in self.names.items()})
         return added if self.model == "forecast" else added.insert_column(0, self.replayed.rows["forecast"])
 
 
@@ -68,12 +73,20 @@ class Comparison:
 
     @classmethod
     def of(
-        cls, methods: Iterable[str] | str | None, forecasts: Sequence[str] | str, **keywords: Any
+        cls,
+        methods: Iterable[str] | str | None,
+        forecasts: Sequence[str] | str | None,
+        frame: Any = None,
+        /,
+        **keywords: Any,
     ) -> "Comparison":
+        """Without `forecasts`, they are found among the columns of `frame`."""
+        by_method = settings_by_method(methods, **keywords)
+        if forecasts is None:
+            forecasts = "forecast" if frame is None else forecast_columns(frame, Names(keywords.get("names")))
         if not forecasts:
             raise SettingsError("name at least one forecast column")
-        models = (forecasts,) if isinstance(forecasts, str) else tuple(forecasts)
-        return cls(settings_by_method(methods, **keywords), models)
+        return cls(by_method, (forecasts,) if isinstance(forecasts, str) else tuple(forecasts))
 
     @property
     def keys(self) -> list[TrialKey]:
@@ -100,12 +113,24 @@ class Comparison:
             if (model, method) not in kept:
                 kept[model, method] = Engine.from_settings(self.by_method[method])
             engine = kept[model, method]
+            unanswered = [] if method in self._with_distributions else self._distribution_columns(history)
             if isinstance(history, list):
                 replayed = replay_log(engine._fleet, history, progress)
             else:
-                replayed = replay_table(engine._fleet, _with_forecast(history, model), progress, threads)
+                table = history.drop("threshold", strict=False) if unanswered else history
+                replayed = replay_table(engine._fleet, _with_forecast(table, model), progress, threads)
             replayed = reduce(without_trained, self._trained, replayed)
-            yield Trial(model, method, engine, replayed, self.names(model, method))
+            yield Trial(model, method, engine, replayed, self.names(model, method), unanswered)
+
+    @cached_property
+    def _with_distributions(self) -> dict[str, Settings]:
+        return {name: settings for name, settings in self.by_method.items() if settings.plan().quantiles}
+
+    def _distribution_columns(self, history: pl.DataFrame | list[Any]) -> list[str]:
+        for settings in self._with_distributions.values():
+            has_threshold = isinstance(history, pl.DataFrame) and "threshold" in history.columns
+            return [*settings.quantile_names, *["probability_above"] * has_threshold]
+        return []
 
     @cached_property
     def _trained(self) -> list[Spans]:
@@ -122,12 +147,17 @@ def settings_by_method(methods: Iterable[str] | str | None, **keywords: Any) -> 
     )
     keywords.pop("method", None)
     claimed = {option for name in names for option in option_names(name)}
-    return {
+    by_method = {
         name: Settings.of(
             method=name, **{k: v for k, v in keywords.items() if k not in claimed or k in option_names(name)}
         )
         for name in names
     }
+    # Methods that give no quantiles can still be compared with one that does, on their intervals.
+    plain = [name for name, one in by_method.items() if one.quantiles and not one.plan().quantiles]
+    if len(plain) < len(names):
+        by_method |= {name: replace(by_method[name], quantiles=()) for name in plain}
+    return by_method
 
 
 def _with_forecast(table: pl.DataFrame, model: str) -> pl.DataFrame:
@@ -136,7 +166,8 @@ def _with_forecast(table: pl.DataFrame, model: str) -> pl.DataFrame:
     if model in table.columns:
         return table.with_columns(forecast=table[model])
     if model != "forecast" or not any(
-        name.startswith(("p_", "probabilities", "lower")) for name in table.columns
+        name.startswith(("p_", "probabilities", "lower", "forecast_p", "quantiles")) for name in table.columns
     ):
-        raise TableError(f"the table has no column named {model!r}")
+        remedy = "; name the forecast columns with forecasts=" if model == "forecast" else ""
+        raise TableError(f"the table has no column named {model!r}{remedy}")
     return table

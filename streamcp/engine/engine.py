@@ -168,17 +168,20 @@ class Engine:
         on_error: Callable[[EventError], object] | None = None,
         progress: Callable[[int], object] | None = None,
         threads: int | None = None,
+        names: GivenNames | None = None,
     ) -> Frame:
         """The rows of a polars, pandas or Arrow table with their bounds, in the same order and kind of frame.
 
         A bad row raises before any row is applied, or goes to `on_error` and gets null bounds.
         `progress` is told how many more rows are done. Series share `threads`, by default all cores.
+        `names` stand in for the engine's own, for this table.
         """
         from streamcp.tables.frames import attach, to_polars
         from streamcp.tables.process import process_table
 
         with self._turns:
-            result = process_table(self._fleet, to_polars(frame), on_error, progress, threads)
+            table = to_polars(frame, self._fleet.names if names is None else Names(names))
+            result = process_table(self._fleet, table, on_error, progress, threads)
             if self._feeder.retires:
                 self._fleet.retire()
         processed: Frame = attach(frame, result.columns)

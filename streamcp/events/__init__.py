@@ -1,7 +1,7 @@
 """Events in and records out: fields and their names, times and encoding."""
 
 from streamcp.events.fields import ENTRIES, FIELDS, MAX_VALUE, read_number
-from streamcp.events.names import ALIASES, SERIES_WORDS, Names
+from streamcp.events.names import ALIASES, SERIES_SEPARATOR, SERIES_WORDS, Match, Names
 from streamcp.events.records import Counts, Interval, Record
 from streamcp.events.renaming import Renamer
 from streamcp.events.times import EARLIEST, LATEST
@@ -13,9 +13,11 @@ __all__ = [
     "FIELDS",
     "LATEST",
     "MAX_VALUE",
+    "SERIES_SEPARATOR",
     "SERIES_WORDS",
     "Counts",
     "Interval",
+    "Match",
     "Names",
     "Record",
     "Renamer",

@@ -4,16 +4,27 @@ from streamcp.kernels.grouping import order_by_code
 from streamcp.tables.columns import Floats, Ints, distinct
 from streamcp.tables.frames import attach, to_polars
 from streamcp.tables.issue_times import leads_of
+from streamcp.tables.naming import engine_columns, match_columns
 from streamcp.tables.partitions import as_partition, of_series
+from streamcp.tables.sums import SUM_ORDER, Sums, members_of, sum_notes, sum_rows, summable, with_sums
 
 __all__ = [
+    "SUM_ORDER",
     "Floats",
     "Ints",
+    "Sums",
     "as_partition",
     "attach",
     "distinct",
+    "engine_columns",
     "leads_of",
+    "match_columns",
+    "members_of",
     "of_series",
     "order_by_code",
+    "sum_notes",
+    "sum_rows",
+    "summable",
     "to_polars",
+    "with_sums",
 ]

@@ -21,7 +21,9 @@ def answer_columns(fleet: Fleet, rows: Rows, answers: Floats, runners: list[Runn
     if rows.flags & PROBABILITIES:
         columns = _sets(fleet, rows, _gathered(runners, MEMBERS, MEMBER_FIELDS))
     else:
-        columns = pl.DataFrame(dict(zip(fleet.decoder.bound_names, answers[2:], strict=True)))
+        columns = pl.DataFrame(dict(zip(fleet.decoder.value_names, answers[2:], strict=False)))
+        if "threshold" in rows.fields:
+            columns = columns.with_columns(pl.Series("probability_above", answers[-1], nan_to_null=True))
     columns = columns.with_columns(
         n=pl.Series(answers[0].astype(np.int64)),
         status=pl.Series(STATUSES, dtype=STATUS).gather(answers[1].astype(np.uint32)),
@@ -52,7 +54,7 @@ def _sets(fleet: Fleet, rows: Rows, members: dict[str, Floats]) -> pl.DataFrame:
         -np.column_stack([values for _, values in rows.items.values()]), axis=1, kind="stable"
     )
     included = np.take_along_axis(included, ranking, axis=1)
-    labels = pl.Series(list(rows.items), dtype=pl.String)
+    labels = pl.Series(list(rows.items), dtype=pl.String).str.strip_prefix("p_")
     columns = {}
     for level, name in enumerate(fleet.settings.level_names):
         chosen = (included >> level & 1).astype(np.bool_)

@@ -8,7 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError, TableError
-from streamcp.events.fields import MAX_VALUE, Range
+from streamcp.events.fields import ANY_NUMBER, Range
+from streamcp.ledger.labels import label_text
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -32,17 +33,24 @@ def floats(column: pl.Series) -> Floats:
     return np.ascontiguousarray(column.cast(pl.Float64).to_numpy())
 
 
-def refuse_outside(
-    name: str, values: Floats, refusals: Refusals, lowest: float = -MAX_VALUE, highest: float = MAX_VALUE
-) -> bool:
+def refuse_outside(name: str, values: Floats, refusals: Refusals, allowed: Range = ANY_NUMBER) -> bool:
     """Refuse the rows whose value is out of range. Returns whether the column is also free of NaN."""
-    if not len(values) or (lowest <= values.min() and values.max() <= highest):
+    if not len(values) or (allowed.lowest <= values.min() and values.max() <= allowed.highest):
         return True
-    refusals.add(
-        (values < lowest) | (values > highest),
-        lambda row: Range(lowest, highest).objection(name, values[row]),
-    )
+    refusals.add(allowed.excludes(values), lambda row: allowed.objection(name, values[row]))
     return False
+
+
+def texts(column: pl.Series) -> pl.Series:
+    """Labels as the engine spells them."""
+    if column.dtype == pl.String:
+        return column
+    codes, values = distinct(column)
+    try:
+        spelled = [label_text(column.name, value) or None for value in values]
+    except EventError as error:
+        raise TableError(error.cause) from None
+    return pl.Series(column.name, spelled, pl.String).gather(codes)
 
 
 def distinct(column: pl.Series) -> tuple[Ints, list[Any]]:

@@ -9,9 +9,10 @@ import narwhals as nw
 import polars as pl
 
 from streamcp.errors import TableError
+from streamcp.events.names import SERIES_SEPARATOR, Names
+from streamcp.tables.columns import texts
+from streamcp.tables.naming import engine_columns, match_columns, nixtla_models, only_forecast, refuse_unread
 
-_FIELDS = {"series", "time", "issued", "horizon", "group", "forecast", "actual", "x", "probabilities"}
-_FIELDS |= {"scale", "lower", "upper", "weight"}
 _ODD_ZONE = re.compile(r"[-+]\d\d?:?(?!00)\d\d|^dateutil/(?!.*UTC)|^tz(?!utc)")
 _DATES = ("datetime64", "datetime", "date", "period")  # as pandas calls them
 
@@ -27,44 +28,33 @@ def _wrapped(frame: Any) -> Any:
         raise TableError(str(error)) from None
 
 
-def _is_input(name: object) -> bool:
-    return name in _FIELDS or str(name).startswith(("x_", "p_"))
-
-
-def _refuse_misspelt(columns: Collection[object]) -> None:
-    """Passing over one of these would merge series or look ahead, and nothing would show it."""
-    for name in columns:
-        meant = str(name).strip().lower()
-        if meant in ("series", "time", "issued", "horizon") and meant not in columns:
-            raise TableError(f"rename the column {name!r} to {meant!r}, or drop it")
-
-
-def _with_index(wrapped: Any) -> Any:
-    """A pandas index counts as columns where it has their names, and as `time` if it holds dates."""
+def _with_index(wrapped: Any, names: Names) -> Any:
+    """A pandas index counts as columns where it has names, and as `time` if it holds dates."""
     index = nw.maybe_get_index(wrapped)
     if index is None:
         return wrapped
     levels = [index.get_level_values(level) for level in range(index.nlevels)]
-    found = {level.name: level for level in levels if level.name in _FIELDS}
-    dates = [level for level in levels if level.inferred_type in _DATES and level.name not in _FIELDS]
-    if len(dates) == 1:
-        found.setdefault("time", dates[0])
-    added = {name: level for name, level in found.items() if name not in wrapped.columns}
+    added = {
+        level.name: level
+        for level in levels
+        if isinstance(level.name, str) and level.name not in wrapped.columns
+    }
+    fields = names.match([*wrapped.columns, *added]).fields
+    dates = [
+        level for level in levels if level.inferred_type in _DATES and (level.name,) not in fields.values()
+    ]
+    if len(dates) == 1 and "time" not in {*fields, *names.declined}:
+        added["time"] = dates[0]
     return _wrapped(wrapped.to_native().assign(**added))
 
 
-def _readable(wrapped: Any) -> Any:
+def _readable(wrapped: Any, times: Collection[str]) -> Any:
     """The same times in types that polars can take."""
     if wrapped.implementation.is_pandas_like():
         native = wrapped.to_native()
-        times = {name: _pandas_times(native[name]) for name in ("time", "issued") if name in native}
-        wrapped = _wrapped(native.assign(**times))
+        wrapped = _wrapped(native.assign(**{name: _pandas_times(native[name]) for name in times}))
     # polars knows no zone such as +05:30. All that matters of a zone here is that it is not UTC.
-    odd = [
-        name
-        for name, kind in wrapped.schema.items()
-        if _ODD_ZONE.search(getattr(kind, "time_zone", "") or "")
-    ]
+    odd = [name for name in times if _ODD_ZONE.search(getattr(wrapped.schema[name], "time_zone", "") or "")]
     return (
         wrapped.with_columns(wrapped[name].dt.convert_time_zone("Asia/Kolkata") for name in odd)
         if odd
@@ -82,18 +72,38 @@ def _pandas_times(column: Any) -> Any:
     return column
 
 
-def to_polars(frame: Any, also: Collection[str] = ()) -> pl.DataFrame:
-    """The columns that the engine reads. Others may hold anything, so they are not converted."""
-    wrapped = _with_index(_wrapped(frame))
-    _refuse_misspelt(wrapped.columns)
-    names = [name for name in wrapped.columns if _is_input(name) or name in also]
-    if not names:
+def forecast_columns(frame: Any, names: Names) -> list[str]:
+    """What a backtest compares unless it is told."""
+    wrapped = _with_index(_wrapped(frame), names)
+    return nixtla_models(wrapped, match_columns(wrapped.columns, names), names) or ["forecast"]
+
+
+def to_polars(frame: Any, names: Names | None = None, models: Collection[str] = ()) -> pl.DataFrame:
+    """The columns that the engine reads, under its names, and `models`. Others are not converted."""
+    names = names or Names()
+    wrapped = _with_index(_wrapped(frame), names)
+    match = match_columns(wrapped.columns, names, models)
+    refuse_unread(wrapped, match, names)
+    sources = engine_columns(match)
+    sources |= {name: (name,) for name in models if name in wrapped.columns and name not in sources}
+    if not models and (guessed := nixtla_models(wrapped, match, names)):
+        sources["forecast"] = (only_forecast(guessed, match),)
+    if not sources:
         raise TableError(f"the table needs a forecast column; it has {', '.join(map(str, wrapped.columns))}")
+    read = list(dict.fromkeys(name for own in sources.values() for name in own))
+    times = [sources[field][0] for field in ("time", "issued") if field in sources]
     try:
-        converted: pl.DataFrame = _readable(wrapped.select(names)).to_polars()
+        found: pl.DataFrame = _readable(wrapped[:, read], times).to_polars()
     except (TypeError, ValueError) as error:
         raise TableError(f"a column mixes types: {error}") from None
-    return converted
+    return pl.DataFrame({field: _joined([found[name] for name in own]) for field, own in sources.items()})
+
+
+def _joined(parts: list[pl.Series]) -> pl.Series:
+    if len(parts) == 1:
+        return parts[0]
+    spelled = [pl.lit(texts(part).fill_null("")) for part in parts]
+    return pl.select(pl.concat_str(spelled, separator=SERIES_SEPARATOR)).to_series()
 
 
 def like(frame: Any, table: pl.DataFrame) -> Any:
@@ -113,4 +123,4 @@ def attach(frame: Any, columns: pl.DataFrame) -> Any:
 def stack(frames: list[Any]) -> Any:
     if len(frames) == 1:
         return frames[0]
-    return nw.maybe_reset_index(nw.concat([_wrapped(frame) for frame in frames])).to_native()
+    return nw.maybe_reset_index(nw.concat([_wrapped(frame) for frame in frames], how="diagonal")).to_native()

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp.events.times import EARLIEST, LATEST, micros_of, parse_text
+from streamcp.events.times import EARLIEST, LATEST, Clock, micros_of, parse_text
+from streamcp.ledger.layout import DATED
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 from streamcp.tables.columns import Floats, Ints, Mask, Refusals, convert, distinct, floats
@@ -18,6 +19,22 @@ class Moments:
     values: Floats  # NaN where absent.
     dated: bool
     naive: Mask | bool = False  # Where the values are still local clock readings.
+    zone: str | None = None  # The column's own.
+    has_offset: Mask | bool = False  # Where text gave an offset that is not UTC's.
+
+    def kinds(self, clock: Clock) -> Ints | int:
+        """Each value's flags, as for a single event."""
+        if not self.dated or clock.naive_kind == clock.offset_kind:
+            return DATED * self.dated
+        has_offset = (
+            self.has_offset if self.zone in (None, "UTC") else utc_offsets(self.values, self.zone) != 0
+        )
+        kinds = np.where(self.naive, clock.naive_kind, np.where(has_offset, clock.offset_kind, DATED))
+        return (
+            np.where(np.isnan(self.values), DATED, kinds)
+            if kinds.ndim or np.isnan(self.values).any()
+            else int(kinds)
+        )
 
 
 def read_moments(column: pl.Series, settings: Settings, refusals: Refusals) -> Moments:
@@ -34,12 +51,13 @@ def read_moments(column: pl.Series, settings: Settings, refusals: Refusals) -> M
         else:
             moments = Moments(np.rint(floats(column) * MICROS_PER_UNIT[settings.time_unit]), dated=True)
     elif dtype in (pl.Datetime, pl.Date):
-        moments = Moments(floats(column.dt.epoch("us")), True, not getattr(dtype, "time_zone", None))
+        zone = getattr(dtype, "time_zone", None)
+        moments = Moments(floats(column.dt.epoch("us")), dated=True, naive=not zone, zone=zone)
     elif dtype in (pl.String, pl.Categorical, pl.Enum):
         moments = _parse(column, refusals)
     else:
         raise TableError(f"column {name!r} must hold dates, ISO 8601 text or numbers, not {dtype}")
-    values = moments.values
+    values, moments.naive = moments.values, False if settings.utc else moments.naive
     if len(values) and not (values.min() >= EARLIEST and values.max() <= LATEST):
         wild = (values < EARLIEST) | (values > LATEST)
         refusals.add(wild, f"{name} is out of range")
@@ -48,15 +66,17 @@ def read_moments(column: pl.Series, settings: Settings, refusals: Refusals) -> M
 
 
 def _parse(column: pl.Series, refusals: Refusals) -> Moments:
-    def read(text: str | None) -> tuple[float, bool]:
+    def read(text: str | None) -> tuple[float, bool, bool]:
         if text is None:
-            return math.nan, False
+            return math.nan, False, False
         moment = parse_text(column.name, text)
-        return micros_of(moment), moment.tzinfo is None
+        return micros_of(moment), moment.tzinfo is None, bool(moment.utcoffset())
 
     codes, texts = distinct(column)
-    parsed = np.array(convert(codes, texts, read, (math.nan, False), refusals)).reshape(-1, 2)
-    return Moments(parsed[codes, 0], dated=True, naive=parsed[codes, 1] == 1)
+    parsed = np.array(convert(codes, texts, read, (math.nan, False, False), refusals)).reshape(-1, 3)
+    return Moments(
+        parsed[codes, 0], dated=True, naive=parsed[codes, 1] == 1, has_offset=parsed[codes, 2] == 1
+    )
 
 
 def as_datetimes(micros: Floats, timezone: str | None = "UTC") -> pl.Series:

@@ -2,10 +2,12 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from queue import SimpleQueue
 
 import numpy as np
 import polars as pl
@@ -16,11 +18,15 @@ from streamcp.events.records import REFUSED
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.apply import Column
 from streamcp.ledger.binding import NO_CONTEXT, Runner
-from streamcp.ledger.layout import HAS_FORECAST, NO_RECORD, PROBABILITIES, Event
+from streamcp.ledger.layout import NO_RECORD, PROBABILITIES, Event
 from streamcp.tables.answers import answer_columns
 from streamcp.tables.columns import Floats, Ints
 from streamcp.tables.order import order_rows
+from streamcp.tables.paths import TablePaths
 from streamcp.tables.rows import Rows, read_rows
+
+OnError = Callable[[EventError], object] | None
+Progress = Callable[[int], object] | None
 
 _FIELDS = [*(Event.DTYPE.names or ()), *NO_CONTEXT]
 _SLICE = 65_536  # Rows between reports of progress, and between chances for Ctrl-C.
@@ -33,61 +39,44 @@ class Processed:
     columns: pl.DataFrame
     citations: Floats
     """What the method appended to `call.citations`, series by series."""
+    paths: Ints | None
+    """Each row's path or -1, if the engine makes paths."""
 
 
 def process_table(
     fleet: Fleet,
     table: pl.DataFrame,
-    on_error: Callable[[EventError], object] | None = None,
-    progress: Callable[[int], object] | None = None,
+    on_error: OnError = None,
+    progress: Progress = None,
     threads: int | None = None,
 ) -> Processed:
     rows = read_rows(fleet, table)
     order, repeats = order_rows(rows)
     _report(fleet, rows.refusals, on_error)
-    taken = rows.count if order is None else len(order)
-    answers = np.empty((2 + 2 * len(fleet.settings.levels), rows.count))
-    if taken < rows.count:
-        answers[1] = NO_RECORD
+    store, new = fleet.store, [name for name in rows.names if name not in fleet.store.indices]
+    if len(store.indices) + len(new) > fleet.settings.max_series:
+        raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
+    try:
+        job = _Job(fleet, rows, order, progress, threads or pl.thread_pool_size())
+        job.run(0, job.taken)
+    finally:
+        store.drop_unopened(new)
+    if progress and job.taken < rows.count:
+        progress(rows.count - job.taken)
 
-    parts = _split(rows, order, taken, threads or pl.thread_pool_size())
-    layout = _Layout(fleet, rows, order)
-    runners = [layout.runner(fleet, answers) for _ in parts]
-    stop, reporting = threading.Event(), threading.Lock()
-
-    def work(runner: Runner, part: tuple[int, int]) -> None:
-        for start in range(*part, _SLICE):
-            if stop.is_set():
-                return
-            runner.apply(runner.address, start, min(start + _SLICE, part[1]))
-            if progress:
-                with reporting:
-                    progress(min(_SLICE, part[1] - start))
-
-    if len(parts) == 1:
-        work(runners[0], parts[0])
-    else:
-        with ThreadPoolExecutor(len(parts)) as pool:
-            try:
-                list(pool.map(work, runners, parts))
-            finally:
-                stop.set()
-    if progress and taken < rows.count:
-        progress(rows.count - taken)
-
-    refused = np.flatnonzero(answers[1] < NO_RECORD).tolist()
-    if refused or taken < rows.count:
-        fleet.store.drop_unopened(rows.names)
-    for runner in runners:
-        fleet.warn_of_expiry(runner)
-    by_ledger = {row: LEDGER_REFUSALS[int(answers[1, row])] for row in refused}
+    by_ledger = job.refusals()
     _report(fleet, by_ledger, on_error)
     rows.refusals.update(by_ledger)
-    citations = np.concatenate([runner.take_citations() for runner in runners])
-    return Processed(rows, repeats, answer_columns(fleet, rows, answers, runners), citations)
+    for runner in job.runners:
+        fleet.warn_of_expiry(runner)
+    citations = np.concatenate([runner.take_citations() for runner in job.runners])
+    columns = answer_columns(fleet, rows, job.answers, job.runners)
+    if job.paths:
+        return Processed(rows, repeats, columns.hstack(job.paths.columns()), citations, job.paths.numbers)
+    return Processed(rows, repeats, columns, citations, None)
 
 
-def _report(fleet: Fleet, refusals: dict[int, str], on_error: Callable[[EventError], object] | None) -> None:
+def _report(fleet: Fleet, refusals: dict[int, str], on_error: OnError) -> None:
     for row in sorted(refusals):
         error = EventError(refusals[row], row + 1, unit="row")
         fleet.tally[REFUSED] += 1
@@ -96,46 +85,99 @@ def _report(fleet: Fleet, refusals: dict[int, str], on_error: Callable[[EventErr
         on_error(error)
 
 
-def _split(rows: Rows, order: Ints | None, taken: int, threads: int) -> list[tuple[int, int]]:
-    """Runs of whole series with about equal numbers of rows."""
-    if rows.codes is None or order is None or threads < 2 or taken < _SLICE // 8:
-        return [(0, taken)]
-    sizes = np.bincount(rows.codes if taken == rows.count else rows.codes[order])
-    ends = np.cumsum(sizes)
-    cuts = ends[np.abs(ends[:, None] - np.linspace(0, taken, threads + 1)[1:-1]).argmin(axis=0)]
-    return list(pairwise(sorted({0, *cuts.tolist(), taken})))
+class _Job:
+    """A table as the compiled loop takes it: where each field's column lies, and where the answers go."""
 
+    def __init__(
+        self, fleet: Fleet, rows: Rows, order: Ints | None, progress: Progress, threads: int
+    ) -> None:
+        self._fleet, self._rows, self._progress, self._threads = fleet, rows, progress, threads
+        self.taken = rows.count if order is None else len(order)
+        self.paths = None
+        if fleet.paths and not rows.flags & PROBABILITIES:
+            order = np.arange(rows.count) if order is None else order
+            self.paths = TablePaths(fleet.paths, rows, order)
+        self._order = None if order is None else np.ascontiguousarray(order, np.int64)
+        self.runners: list[Runner] = []
+        self.answers = np.empty(
+            (2 + len(fleet.decoder.value_names) + ("threshold" in rows.fields), rows.count)
+        )
+        self.answers[1] = NO_RECORD
 
-class _Layout:
-    """Tells the compiled loop where each field's column lies."""
-
-    def __init__(self, fleet: Fleet, rows: Rows, order: Ints | None) -> None:
-        store = fleet.store
-        if (
-            len(store.indices) + sum(name not in store.indices for name in rows.names)
-            > fleet.settings.max_series
-        ):
-            raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
-        indices = np.array([store.index(name) for name in rows.names if rows.count], np.float64)
+        indices = np.array([fleet.store.index(name) for name in rows.names if rows.count], np.float64)
         constants = {**NO_CONTEXT, "flags": rows.flags, "series": indices[0] if rows.count else 0}
         self._event = np.array(
             [constants.get(name, math.nan) for name in _FIELDS] + [0.0] * 2 * len(rows.items)
         )
         self._fields = dict(rows.fields)
-        if rows.codes is not None:
-            self._fields["series"] = indices[rows.codes]
-        if rows.absent is not None:
-            self._fields["flags"] = np.where(
-                rows.absent, float(rows.flags & ~(HAS_FORECAST | PROBABILITIES)), rows.flags
-            )
+        if rows.codes is not None or self.paths:
+            self._fields["series"] = indices[rows.series_codes()]
         columns = [(values.ctypes.data, _FIELDS.index(name), 0.0) for name, values in self._fields.items()]
         columns += [(values.ctypes.data, -1, key) for key, values in rows.items.values()]
         self._columns = np.array(columns, Column.DTYPE)
-        self._order = None if order is None else np.ascontiguousarray(order, np.int64)
 
-    def runner(self, fleet: Fleet, answers: Floats) -> Runner:
-        runner = fleet.new_runner()
-        runner.aim(self._event.copy(), answers.T)
+    def refusals(self) -> dict[int, str]:
+        refused = np.flatnonzero(self.answers[1] < NO_RECORD).tolist()
+        return {row: LEDGER_REFUSALS[int(self.answers[1, row])] for row in refused}
+
+    def run(self, start: int, stop: int) -> None:
+        """Apply a stretch of whole series. Progress is told on the caller's own thread."""
+        parts = [self._steps(self._runner(), *part) for part in self._split(start, stop)]
+        counts = parts[0] if len(parts) == 1 else _side_by_side(parts)
+        try:
+            for count in counts:
+                if self._progress:
+                    self._progress(count)
+        finally:
+            counts.close()
+
+    def _split(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Runs of whole series with about equal numbers of rows."""
+        codes, order = self._rows.codes, self._order
+        if codes is None or order is None or self._threads < 2 or stop - start < _SLICE // 8:
+            return [(start, stop)]
+        ends = np.append(start + 1 + np.flatnonzero(np.diff(codes[order[start:stop]])), stop)
+        cuts = ends[np.abs(ends[:, None] - np.linspace(start, stop, self._threads + 1)[1:-1]).argmin(axis=0)]
+        return list(pairwise(sorted({start, *cuts.tolist(), stop})))
+
+    def _steps(self, runner: Runner, start: int, stop: int) -> Generator[int, None, None]:
+        apply = partial(runner.apply, runner.address)
+        while start < stop:
+            end = min(start + _SLICE, stop)
+            if self.paths:
+                end = self.paths.uncut(end)
+                self.paths.apply(apply, start, end, self._fields["series"], self.answers.T)
+            else:
+                apply(start, end)
+            yield end - start
+            start = end
+
+    def _runner(self) -> Runner:
+        runner = self._fleet.new_runner()
+        runner.aim(self._event.copy(), self.answers.T)
         runner.job["columns"], runner.job["column_count"] = self._columns.ctypes.data, len(self._columns)
         runner.job["order"] = 0 if self._order is None else self._order.ctypes.data
+        self.runners.append(runner)
         return runner
+
+
+def _side_by_side(parts: list[Generator[int, None, None]]) -> Generator[int, None, None]:
+    """What the parts yield, each on a thread of its own. Closing this stops them and waits."""
+    stop, counts = threading.Event(), SimpleQueue[int | None]()
+
+    def work(part: Generator[int, None, None]) -> None:
+        try:
+            while not stop.is_set() and (count := next(part, None)):
+                counts.put(count)
+        finally:
+            counts.put(None)
+
+    with ThreadPoolExecutor(len(parts)) as pool:
+        futures = [pool.submit(work, part) for part in parts]
+        try:
+            for _ in parts:
+                yield from iter(counts.get, None)
+        finally:
+            stop.set()
+    for future in futures:
+        future.result()

@@ -7,7 +7,17 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import EventError, TableError
-from streamcp.events.fields import CONTEXT_NUMBERS, ENTRIES, MAX_PROBABILITY_SUM, MAX_VALUE, clock_objection
+from streamcp.events.fields import (
+    ANY_NUMBER,
+    CONTEXT_NUMBERS,
+    ENTRIES,
+    MAX_PROBABILITY_SUM,
+    MIXED_CLOCKS,
+    clock_objection,
+    needs_objection,
+    no_distribution,
+    sum_objection,
+)
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import CellKeys, class_key, label_text
 from streamcp.ledger.layout import DATED, HAS_CONTEXT, HAS_FORECAST, HAS_OUTCOME, PROBABILITIES, TABLE_ROW
@@ -22,13 +32,15 @@ from streamcp.tables.columns import (
     floats,
     refuse_outside,
 )
+from streamcp.tables.entries import columns_of, medians, read_entries
 from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, leads_of
 from streamcp.tables.moments import localise, read_moments, utc_offsets
 
 # A table may be one slice of a series that is too long for memory. These columns then hold what depends on
-# the other slices: the instants of local times, and the issue times that horizons imply.
+# the other slices: the instants of local times, the issue times that horizons imply, and the time of the
+# last actual.
 PLACED = {"time": "\n time", "issued": "\n issued"}
-IMPLIED = "\n implied"
+IMPLIED, LAST_ACTUAL = "\n implied", "\n last actual"
 
 
 @dataclass
@@ -39,10 +51,11 @@ class Rows:
     names: list[str] = field(default_factory=lambda: [""])
     codes: Ints | None = None  # Each row's place in `names`, if there are several.
     fields: dict[str, Floats] = field(default_factory=dict)
-    flags: int = TABLE_ROW
-    items: dict[str, tuple[float, Floats]] = field(default_factory=dict)  # Key and values, by name.
+    flags: int = TABLE_ROW  # Of any row. Where rows differ, each has its own in `fields`.
+    items: dict[str, tuple[float, Floats]] = field(default_factory=dict)  # Key and values, by column.
     absent: Mask | None = None  # Rows without a forecast, if there are any.
     blank: Mask | None = None  # Rows that say nothing, which are passed over.
+    is_one_issue: bool = False  # Forecasts without issue times or actuals, taken as made together.
     refusals: Refusals = field(default_factory=Refusals)
 
     def series_codes(self) -> Ints:
@@ -54,16 +67,17 @@ class Rows:
 
 def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Rows:
     rows = Rows(table.height)
-    for struct, prefix in (("x", "x_"), ("probabilities", "p_")):
-        if isinstance(table.schema.get(struct), pl.Struct):
-            table = table.with_columns(pl.col(struct).name.prefix_fields(prefix)).unnest(struct)
+    for name, entries in ENTRIES.items():
+        if isinstance(table.schema.get(name), pl.Struct):
+            table = table.with_columns(pl.col(name).name.prefix_fields(entries.prefix)).unnest(name)
     if "series" in table.columns:
         _read_series(rows, table["series"])
-    if "forecast" not in table.columns and any(name.startswith("p_") for name in table.columns):
+    has_numbers = "forecast" in table.columns or bool(columns_of(table, "quantiles"))
+    if not has_numbers and columns_of(table, "probabilities"):
         _read_probabilities(fleet, rows, table)
     else:
         _read_numbers(fleet, rows, table)
-    _read_times(fleet, rows, table)
+    kinds = _read_times(fleet, rows, table)
     if IMPLIED in table.columns:
         rows.fields["issued"] = floats(table[IMPLIED])
     elif (
@@ -74,9 +88,32 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Ro
         grid = TimeGrid([distinct_times(rows.series_codes(), rows.fields["time"])])
         rows.fields["issued"] = grid.issue_times(rows.series_codes(), rows.fields)
     if rows.absent is not None:
-        _find_blanks(rows, rows.absent, outcomes_only="forecast" not in table.columns and not rows.items)
-    rows.flags |= HAS_CONTEXT | HAS_FORECAST | (HAS_OUTCOME if "actual" in rows.fields else 0)
+        _find_blanks(rows, rows.absent, outcomes_only=not (has_numbers or rows.items))
+    _set_flags(rows, kinds, table)
+    if fleet.paths and not (rows.flags & PROBABILITIES or {"issued", "horizon"} & set(table.columns)):
+        rows.is_one_issue = bool(np.isnan(rows.fields.get("actual", math.nan)).all())
+        if not (rows.is_one_issue or (rows.absent is not None and rows.absent.all())):
+            raise TableError(
+                "a path is the forecasts that were issued together, so paths need an issued column, "
+                'or a rule such as --issued-at "10:00 day before"'
+            )
     return rows
+
+
+def _set_flags(rows: Rows, kinds: Ints | int, table: pl.DataFrame) -> None:
+    shared = rows.flags | HAS_CONTEXT | HAS_FORECAST | (HAS_OUTCOME if "actual" in rows.fields else 0)
+    flags = shared | kinds
+    if rows.absent is not None:
+        flags = np.where(rows.absent, flags & ~(HAS_FORECAST | PROBABILITIES), flags)
+    if {"time", "actual"} <= rows.fields.keys() and (empty := np.isnan(rows.fields["actual"])).any():
+        # An empty cell beside a forecast, after its series' last actual, is not missing. It is still to come.
+        time, codes, last = rows.fields["time"], rows.series_codes(), np.full(len(rows.names), -math.inf)
+        np.fmax.at(last, codes[~empty], time[~empty])
+        awaited = time > (floats(table[LAST_ACTUAL]) if LAST_ACTUAL in table.columns else last[codes])
+        flags = np.where(awaited & (flags & HAS_FORECAST > 0), flags & ~HAS_OUTCOME, flags)
+    rows.flags = shared | int(np.bitwise_or.reduce(flags, axis=None))
+    if isinstance(flags, np.ndarray):
+        rows.fields["flags"] = flags.astype(np.float64)
 
 
 def _find_blanks(rows: Rows, absent: Mask, outcomes_only: bool) -> None:
@@ -102,43 +139,49 @@ def _read_series(rows: Rows, column: pl.Series) -> None:
 
 def _read_numbers(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
     plan, fields = fleet.methods.plan, rows.fields
-    for name in CONTEXT_NUMBERS:
-        if name in table.columns and name in plan.needs + plan.reads:
+    for name, allowed in CONTEXT_NUMBERS.items():
+        if name in table.columns and name in (*plan.needs, *plan.reads, "threshold"):
             fields[name] = floats(table[name])
-            refuse_outside(name, fields[name], rows.refusals, CONTEXT_NUMBERS[name].lowest)
+            refuse_outside(name, fields[name], rows.refusals, allowed)
         elif name in plan.needs:
             raise TableError(f"method {fleet.settings.method} needs a column {name!r}")
-    if "forecast" in table.columns:
-        fields["forecast"] = floats(table["forecast"])
-    elif "lower" in plan.needs:
-        fields["forecast"] = (fields["lower"] + fields["upper"]) / 2
-    elif "actual" in table.columns:
-        fields["forecast"] = np.full(rows.count, math.nan)
-    else:
-        raise TableError("the table needs a column named forecast, or actual, or both")
+    if not plan.quantiles and not np.isnan(fields.pop("threshold", math.nan)).all():
+        raise TableError(no_distribution(fleet.settings, "a threshold"))
+    for name in ENTRIES:
+        rows.items |= read_entries(name, table, rows.refusals) if name in plan.reads else {}
+    fields["forecast"] = _read_forecasts(rows, table, from_sides="lower" in plan.needs)
     if not refuse_outside("forecast", fields["forecast"], rows.refusals):
         rows.absent = np.isnan(fields["forecast"])
     for name in plan.needs:
         lacking = np.isnan(fields[name]) & ~np.isnan(fields["forecast"])
-        rows.refusals.add(lacking, f"method {fleet.settings.method} needs {name} with each forecast")
+        rows.refusals.add(lacking, needs_objection(fleet.settings, name))
     if "actual" in table.columns:
         actual = fields["actual"] = floats(table["actual"])
-        if rows.count and not (actual.min() >= -MAX_VALUE and actual.max() <= MAX_VALUE):
+        if rows.count and not (actual.min() >= ANY_NUMBER.lowest and actual.max() <= ANY_NUMBER.highest):
             fields["actual"] = np.where(np.isinf(actual), math.nan, actual)
             refuse_outside("actual", fields["actual"], rows.refusals)
     if "series_key" in plan.reads:
         fields["series_key"] = np.array([text_key(name) for name in rows.names])[rows.series_codes()]
-    if "x" in plan.reads:
-        for name, values in _prefixed(table, "x_").items():
-            refuse_outside(f"x_{name}", values, rows.refusals)
-            rows.items[name] = text_key(name), values
 
 
-def _prefixed(table: pl.DataFrame, prefix: str) -> dict[str, Floats]:
-    names = sorted(name for name in table.columns if name.startswith(prefix))
-    if len(names) > ENTRIES["x"].most:
-        raise TableError(f"the table has more than {ENTRIES['x'].most:,} {prefix}* columns")
-    return {name.removeprefix(prefix): floats(table[name]) for name in names}
+def _read_forecasts(rows: Rows, table: pl.DataFrame, from_sides: bool) -> Floats:
+    """The forecasts, or what stands in for them. NaN where there is neither."""
+    has_quantiles = bool(columns_of(table, "quantiles"))
+    if "forecast" in table.columns:
+        forecasts = floats(table["forecast"])
+    elif from_sides and not has_quantiles:
+        return (rows.fields["lower"] + rows.fields["upper"]) / 2
+    elif has_quantiles or "actual" in table.columns:
+        forecasts = np.full(rows.count, math.nan)
+    else:
+        raise TableError("the table needs a column named forecast, or actual, or both")
+    if has_quantiles and (lacking := np.isnan(forecasts)).any():
+        forecasts, refusals = forecasts.copy(), Refusals()
+        own = read_entries("quantiles", table.filter(lacking), refusals)
+        forecasts[lacking] = medians(sorted(own.values(), key=lambda item: item[0]), refusals)
+        places = np.flatnonzero(lacking)
+        rows.refusals.update({int(places[row]): cause for row, cause in refusals.items()})
+    return forecasts
 
 
 def _read_probabilities(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
@@ -147,17 +190,12 @@ def _read_probabilities(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
     except EventError as error:
         raise TableError(error.cause) from None
     rows.flags |= PROBABILITIES
+    rows.items = read_entries("probabilities", table, rows.refusals)
     total, absent = np.zeros(rows.count), np.ones(rows.count, np.bool_)
-    for label, values in _prefixed(table.drop("p_value", strict=False), "p_").items():
-        refuse_outside(f"the probability of {label!r}", values, rows.refusals, 0.0, MAX_PROBABILITY_SUM)
-        rows.items[label] = class_key(label), values
+    for _, values in rows.items.values():
         total += np.nan_to_num(values)
         absent &= np.isnan(values)
-    if len({key for key, _ in rows.items.values()}) < len(rows.items):
-        raise TableError("the probability columns name one label twice")
-    rows.refusals.add(
-        total > MAX_PROBABILITY_SUM, lambda row: f"the probabilities add up to {total[row]:g}, not 1"
-    )
+    rows.refusals.add(total > MAX_PROBABILITY_SUM, lambda row: sum_objection(total[row]))
     rows.absent = absent if absent.any() else None
     if "actual" in table.columns:
         codes, labels = distinct(table["actual"])
@@ -182,7 +220,8 @@ def _read_labels(fleet: Fleet, rows: Rows, table: pl.DataFrame, without_horizon:
     rows.fields.update({name: keys[codes, place] for place, name in enumerate(CellKeys._fields)})
 
 
-def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
+def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> Ints | int:
+    """Returns the flags that say what kind of times each row has."""
     settings, fields = fleet.settings, rows.fields
     _read_labels(fleet, rows, table)
     present = [
@@ -195,14 +234,18 @@ def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
             raise TableError(
                 "a delay or an issued column needs a time column, to tell when outcomes are known"
             )
-        return
+        return 0
     moments = {name: read_moments(table[name], settings, rows.refusals) for name in present if name in table}
     dated = moments["time"].dated
     if any(column.dated != dated for column in moments.values()):
-        raise TableError("time and issued must both be dates or both be plain numbers")
+        raise TableError(MIXED_CLOCKS)
     if dated in clock_objection(settings):
         raise TableError(clock_objection(settings)[dated])
     rows.flags |= DATED if dated else 0
+    kinds = moments["time"].kinds(fleet.encoder.clock)
+    if "issued" in moments:
+        of_issue = moments["issued"].kinds(fleet.encoder.clock)
+        kinds = kinds | (of_issue if rows.absent is None else np.where(rows.absent, 0, of_issue))
     for name, column in moments.items():
         fields[name] = column.values
         if settings.timezone and np.any(column.naive):
@@ -220,3 +263,4 @@ def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
         lead = fields["time"] - fields["issued"]
         fields["lead"] = np.where(np.isnan(lead), -math.inf, lead)
         _read_labels(fleet, rows, table, without_horizon=~np.isnan(lead))
+    return kinds

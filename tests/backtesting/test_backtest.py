@@ -107,3 +107,12 @@ def test_a_backtest_that_refuses_nearly_every_row_raises():
     assert streamcp.backtest(spoiled(50), "split").refused == 50
     with pytest.raises(streamcp.TableError, match="95 of 100 rows were refused: row 1: forecast must lie"):
         streamcp.backtest(spoiled(95), "split")
+
+
+def test_sure_hits_are_told_apart_where_they_are_many():
+    rows = history().with_columns(actual=pl.when(pl.col("time") % 2 == 0).then(0.0).otherwise("actual"))
+    result = streamcp.backtest(rows, "split")
+    by_day = result.intervals.filter(pl.col("time") % 2 == 1)
+    rest = by_day.select(pl.col("actual").is_between("lower_90", "upper_90").mean()).item()
+    assert result.summary["sure_hits", "coverage_of_rest"].row(0) == (0.5, rest)
+    assert f"{rest:.1%}" in repr(result)

@@ -61,3 +61,13 @@ def test_a_log_s_quoted_actuals_are_scored():
 def test_a_log_refuses_to_monitor():
     with pytest.raises(SettingsError, match="streamcp run"):
         streamcp.backtest([{"forecast": 0, "actual": 1}], "split", monitor=True)
+
+
+def test_an_empty_actual_after_the_series_last_one_is_still_to_come():
+    engine = streamcp.Engine("split")
+    engine.process(
+        pl.DataFrame(
+            {"series": list("aaab"), "time": [1, 2, 3, 1], "forecast": 0, "actual": [None, 5, None, None]}
+        )
+    )
+    assert engine.counts.missing == 1

@@ -234,12 +234,6 @@ def test_a_horizon_says_when_a_row_was_issued(horizon):
     assert streamcp.Engine("aci").process(frame)["n"].tolist() == [0] * 23 + list(range(177))
 
 
-@pytest.mark.parametrize("name", ["Time", "SERIES", "issued "])
-def test_a_column_that_would_be_passed_over_for_its_spelling_is_named(name):
-    with pytest.raises(streamcp.TableError, match=f"rename the column '{name}'"):
-        streamcp.Engine("aci").process(pl.DataFrame({name: [1], "forecast": [1]}))
-
-
 @pytest.mark.parametrize(
     "index",
     [

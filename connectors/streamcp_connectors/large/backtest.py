@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ import polars as pl
 
 from streamcp.backtesting import BacktestResult, Comparison, Progress, summary_frame
 from streamcp.errors import ClashError, EventError, MostlyRefusedError, TableError
+from streamcp.tables import Sums
 from streamcp_connectors.files import Loaded
 from streamcp_connectors.files.backtesting import (
     backtest_loaded,
@@ -27,8 +28,9 @@ from streamcp_connectors.large.excerpt import excerpt
 from streamcp_connectors.large.replaying import MOST_LISTED, Replay, Subtotal
 from streamcp_connectors.large.saving import write_intervals, write_state
 from streamcp_connectors.large.series import bucket_numbers, series_names
-from streamcp_connectors.large.sources import Source
+from streamcp_connectors.large.sources import Source, Unread
 from streamcp_connectors.large.spill import MOST_BUCKETS, ROW, Block, gather, to_blocks
+from streamcp_connectors.large.sums import Summing
 from streamcp_connectors.large.workers import Workers
 
 REPORT_ROWS = 1_000_000
@@ -59,6 +61,7 @@ def backtest_large(
     methods: Sequence[str],
     destinations: Destinations,
     progress: Progress = None,
+    sums: Sums | None = None,
     **keywords: Any,
 ) -> LargeResult:
     """What `files.backtesting.backtest_loaded` finds and the command writes, in bounded memory."""
@@ -71,12 +74,26 @@ def backtest_large(
 
     bulk = max(1, (loaded.frame.width + 2 * len(comparison.settings.levels)) / USUAL_WIDTH)
     most_rows = math.ceil(workers.most_rows / bulk)
+    read, chunks = source.read, source.chunks(most_rows)
+    buckets = min(math.ceil(8 * source.height / most_rows), workers.most_buckets)
+    added, of_sums = pl.DataFrame(), list[str]()
+    if sums:
+        summing = Summing(read, comparison)
+        read, (added, of_sums) = summing.read, summing.rows(sums, source, chunks, buckets, workers)
     kept = out or destinations.state
     with workers.folder(kept) if kept else nullcontext() as folder:
         range_rows = max(most_rows // 2, math.ceil(source.height / MOST_BUCKETS))
         saved = asked[0] if destinations.state else None
         replay = Replay(comparison, most_rows, folder, asked if out else [], range_rows, saved)
-        subtotal = _replay(source, workers, replay, progress)
+        spread = partial(_spread, read, source.loaded.forecasts, buckets)
+        try:
+            inputs = [
+                *((chunk, None) for chunk in chunks),
+                *((None, rows) for rows in added.iter_slices(most_rows)),
+            ]
+            subtotal = workers.replay(inputs, spread, buckets, replay, progress)
+        except ClashError as error:
+            raise located(error, lambda row: source.bad_row(row, "").where) from None
         sizes = _sizes(subtotal, max_series=comparison.settings.max_series)
         refusals = _refusals(source, subtotal)
         if refusals:
@@ -98,12 +115,18 @@ def backtest_large(
         for key in comparison.keys
         for level in comparison.settings.levels
     )
+    notes += of_sums
     if sizes is not None:
         notes += source.series_notes(sizes)
     notes += gap_notes(subtotal.read, subtotal.gaps)
     result = LargeResult(summary, notes, refusals, subtotal.refused + len(source.bad_rows))
     if destinations.report:
-        rows = excerpt(source, source.chunks(most_rows), sizes, math.ceil(REPORT_ROWS / bulk), workers)
+        if sizes is not None and sums:
+            sizes = sizes.filter(~pl.col("series").is_in(list(sums)).fill_null(False))
+        rows = excerpt(source, chunks, sizes, math.ceil(REPORT_ROWS / bulk), workers)
+        keywords["sums"] = (
+            sums if rows.height == subtotal.read else None
+        )  # A sum needs all its members' rows.
         _report(source, rows, subtotal.read, result, methods, keywords).report(destinations.report)
     return result
 
@@ -119,19 +142,18 @@ def _rehearse(loaded: Loaded, methods: Sequence[str], keywords: dict[str, Any]) 
     return [note for note in notes if note not in gap_notes(rows.height, gaps_of(rows, loaded.forecasts))]
 
 
-def _replay(source: Source, workers: Workers, replay: Replay, progress: Progress) -> Subtotal:
-    buckets = min(math.ceil(8 * source.height / replay.most_rows), workers.most_buckets)
-    read, forecasts = source.read, source.loaded.forecasts  # A task is sent these, not the whole source.
-
-    def spread(chunk: Any) -> tuple[dict[int, Block], Subtotal]:
+def _spread(
+    read: Callable[[Any], tuple[pl.DataFrame, Unread]],
+    forecasts: Sequence[str],
+    buckets: int,
+    item: tuple[Any, pl.DataFrame | None],
+) -> tuple[dict[int, Block], Subtotal]:
+    """A chunk of the input, or else rows of sums, by series."""
+    (chunk, rows), subtotal = item, Subtotal()
+    if rows is None:
         rows, unread = read(chunk)
         subtotal = Subtotal(read=rows.height, gaps=Counter(gaps_of(rows, forecasts))).refuse(unread)
-        return to_blocks(rows, bucket_numbers(rows, buckets)), subtotal
-
-    try:
-        return workers.replay(source.chunks(replay.most_rows), spread, buckets, replay, progress)
-    except ClashError as error:
-        raise located(error, lambda row: source.bad_row(row, "").where) from None
+    return to_blocks(rows, bucket_numbers(series_names(rows), buckets)), subtotal
 
 
 def _sizes(subtotal: Subtotal, max_series: int) -> pl.DataFrame | None:
@@ -144,7 +166,10 @@ def _sizes(subtotal: Subtotal, max_series: int) -> pl.DataFrame | None:
 
 
 def _refusals(source: Source, subtotal: Subtotal) -> list[EventError]:
-    rows = [*source.bad_rows, *(source.bad_row(*refusal) for refusal in subtotal.refusals)]
+    rows = [
+        *source.bad_rows,
+        *(source.bad_row(*refusal) for refusal in subtotal.refusals if refusal[0] < source.height),
+    ]
     files = {name: index for index, name in enumerate(source.names)}
     rows.sort(key=lambda row: (files[row.file], row.position))
     return [EventError(row.cause, row.position, unit=f"{row.file} {row.unit}") for row in rows[:MOST_LISTED]]

@@ -31,7 +31,7 @@ MOST_LISTED = 10_000  # refusals; the rest are only counted
 
 @dataclass
 class Subtotal:
-    """What some rows add to a backtest. It holds no row, so it stays small."""
+    """What some rows add to a backtest. It holds no row of the input, so it stays small."""
 
     totals: dict[tuple[TrialKey, float], Totals] = field(default_factory=dict)
     read: int = 0
@@ -42,6 +42,7 @@ class Subtotal:
     sizes: list[pl.DataFrame] = field(default_factory=list)  # `series` and its `count` of rows
     intervals: list[dict[tuple[TrialKey, int], StoredBlock]] = field(default_factory=list)  # by range of rows
     states: list[StoredBlock] = field(default_factory=list)
+    sums: list[pl.DataFrame] = field(default_factory=list)  # the rows of sums of series
     warnings: list[Warning] = field(default_factory=list)  # from other processes
 
     def refuse(self, refusals: Iterable[tuple[int, str]]) -> "Subtotal":
@@ -60,6 +61,7 @@ class Subtotal:
         self.sizes += other.sizes
         self.intervals += other.intervals
         self.states += other.states
+        self.sums += other.sums
         self.warnings = self.warnings or other.warnings
         return self
 

@@ -28,8 +28,8 @@ def name_hashes(names: pl.Series) -> Ints:
     return (checksums * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)).astype(np.int64)
 
 
-def bucket_numbers(frame: pl.DataFrame, count: int) -> Ints:
-    codes, names = distinct(series_names(frame))
+def bucket_numbers(keys: pl.Series, count: int) -> Ints:
+    codes, names = distinct(keys)
     return (name_hashes(pl.Series(names, dtype=pl.String)) % count)[codes]
 
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import polars as pl
 
 from streamcp.backtesting import Progress
-from streamcp_connectors.large.replaying import Replay, Subtotal
+from streamcp_connectors.large.replaying import Subtotal
 from streamcp_connectors.large.spill import (
     MOST_BUCKETS,
     Block,
@@ -24,6 +24,7 @@ from streamcp_connectors.large.spill import (
 
 Result = TypeVar("Result")
 Spread = Callable[[Any], tuple[dict[int, Block], Subtotal]]  # from a chunk to its block for each bucket
+Work = Callable[[Bucket, Progress], Subtotal]
 
 ROWS_IN_MEMORY = 4_000_000  # over all threads
 MOST_ROWS, FEWEST_ROWS = 1_000_000, 125_000  # for one
@@ -42,7 +43,7 @@ class Workers(Protocol):
     def map(self, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]: ...
 
     def replay(
-        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Replay, progress: Progress
+        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Work, progress: Progress
     ) -> Subtotal:
         """Spread every chunk over the buckets, then replay each bucket."""
 
@@ -75,7 +76,7 @@ class Threads:
         return [future.result() for future in futures]
 
     def replay(
-        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Replay, progress: Progress
+        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Work, progress: Progress
     ) -> Subtotal:
         def advance(rows: int) -> None:
             if self._stopping.is_set():

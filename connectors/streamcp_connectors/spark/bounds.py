@@ -1,6 +1,7 @@
 """From a Spark frame of history to a Spark frame of bounds."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,10 @@ from pyspark.sql.types import (
 
 from streamcp.backtesting import Comparison
 from streamcp.errors import TableError
-from streamcp_connectors.spark.partition import KEY, PartitionReplay, by_batch
+from streamcp.events import SERIES_SEPARATOR, Match, Names
+from streamcp.tables import Sums, engine_columns, match_columns
+from streamcp_connectors.spark.partition import KEY, PartitionReplay, by_batch, in_utc
+from streamcp_connectors.spark.sums import SUM_RANKS, with_sums
 
 _TYPES = {
     pa.float64(): DoubleType(),
@@ -36,7 +40,8 @@ def backtest(
     method: Iterable[str] | str | None = None,
     levels: Iterable[float] | float = (90,),
     *,
-    forecasts: Sequence[str] | str = ("forecast",),
+    forecasts: Sequence[str] | str | None = None,
+    sums: Sums | None = None,
     order_by: Sequence[Column | str] | Column | str = (),
     partitions: int | None = None,
     **settings: Any,
@@ -47,38 +52,54 @@ def backtest(
     `order_by` gives one where it matters: without a time column, and for local times that occur twice.
     """
     order = [order_by] if isinstance(order_by, Column | str) else list(order_by)
-    comparison = Comparison.of(settings.pop("methods", method), forecasts, levels=levels, **settings)
-    replay = PartitionReplay(comparison, is_ordered=bool(order))
-
-    _refuse_text(frame, comparison.models)
-    # No rows are needed to check the other columns and the settings, and to learn what is added.
-    added = next(replay.added_columns(frame.limit(0).toArrow())).schema
-    if "time" not in frame.columns and not order:
+    # No rows are needed to check the columns and the settings, and to learn what is added.
+    empty = in_utc(frame.limit(0).toArrow())
+    comparison = Comparison.of(settings.pop("methods", method), forecasts, empty, levels=levels, **settings)
+    names = Names(comparison.settings.names)
+    match = match_columns(frame.columns, names, comparison.models)
+    _refuse_text(frame, match, comparison.models)
+    replay = PartitionReplay(comparison, is_ordered=bool(order), names=names)
+    added = next(replay.added_columns(empty)).schema
+    if "time" not in match.fields and not order:
         raise TableError("a Spark frame has no row order; give it a time column, or name one with order_by")
-    replaced = {name.lower() for name in added.names}  # Spark's names ignore case.
-    own = [field for field in frame.schema if field.name.lower() not in replaced]
-    schema = StructType([*own, *(StructField(field.name, _TYPES[field.type]) for field in added)])
 
     ranks = {f"{KEY}_{place}": F.col(by) if isinstance(by, str) else by for place, by in enumerate(order)}
-    keyed = frame.withColumns({KEY: _series_key(frame), **ranks})
+    frame, hidden, series = frame.withColumns(ranks), list(ranks), match.fields.get("series", ())
+    if sums:
+        frame = with_sums(_in_own_names(frame, match), sums, comparison, hidden)
+        hidden, series = [*hidden, *SUM_RANKS], ("series",)
+        replay = replace(replay, names=Names())
+    replaced = {name.lower() for name in added.names}  # Spark's names ignore case.
+    own = [field for field in frame.schema if field.name.lower() not in {*replaced, *hidden}]
+    schema = StructType([*own, *(StructField(field.name, _TYPES[field.type]) for field in added)])
+
+    keyed = frame.withColumn(KEY, F.xxhash64(F.lit(0), *(_as_name(frame, name) for name in series)))
     spread = keyed.repartition(partitions, KEY) if partitions else keyed.repartition(KEY)
-    grouped = spread.sortWithinPartitions(KEY, *ranks).drop(*ranks)
+    grouped = spread.sortWithinPartitions(KEY, *hidden).drop(*hidden)
     return by_batch(grouped, partial(replay, own=[field.name for field in own]), schema)
 
 
-def _refuse_text(frame: DataFrame, models: Sequence[str]) -> None:
+def _refuse_text(frame: DataFrame, match: Match, models: Sequence[str]) -> None:
     """Spark reads a CSV file as text unless it is told otherwise."""
     kinds = dict(frame.dtypes)
-    for name in (*models, "actual") if models[0] in kinds else ():
-        if kinds.get(name) == "string":
+    forecasts = [name for model in models for name in match.fields.get(model, [model]) if name in kinds]
+    for name in (*forecasts, *match.fields.get("actual", ())) if forecasts else ():
+        if kinds[name] == "string":
             raise TableError(f"column {name!r} must hold numbers, not text; cast it, or read with a schema")
 
 
-def _series_key(frame: DataFrame) -> Column:
-    """A number, which sorts faster than a name. Series that share one merely travel together."""
-    if "series" not in frame.columns:
-        return F.lit(0).cast("long")
-    series = F.col("series")
-    if isinstance(frame.schema["series"].dataType, FloatType | DoubleType):
+def _in_own_names(frame: DataFrame, match: Match) -> DataFrame:
+    """With the engine's columns beside the user's, as a backtest in memory returns them with sums."""
+    columns = {}
+    for field, names in engine_columns(match).items():
+        joined = F.concat_ws(SERIES_SEPARATOR, *(_as_name(frame, name) for name in names))
+        columns[field] = joined if names[1:] else F.col(f"`{names[0]}`")
+    return frame.withColumns(columns)
+
+
+def _as_name(frame: DataFrame, name: str) -> Column:
+    """Equal wherever the engine sees one series. Series that share its hash merely travel together."""
+    series = F.col(f"`{name}`")
+    if isinstance(frame.schema[name].dataType, FloatType | DoubleType):
         series = F.nanvl(series, F.lit(None)) + 0.0  # To the engine NaN is no name, and -0.0 is 0.
-    return F.xxhash64(F.coalesce(series.cast("string"), F.lit("")))
+    return F.coalesce(series.cast("string"), F.lit(""))

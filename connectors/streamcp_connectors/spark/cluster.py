@@ -17,9 +17,9 @@ from pyspark.errors import PySparkException, PySparkRuntimeError
 
 from streamcp.backtesting import Progress
 from streamcp.errors import SettingsError, StreamcpError
-from streamcp_connectors.large.replaying import Replay, Subtotal
+from streamcp_connectors.large.replaying import Subtotal
 from streamcp_connectors.large.spill import Block, Bucket, scratch_folder, store
-from streamcp_connectors.large.workers import MOST_ROWS, Result, Spread
+from streamcp_connectors.large.workers import MOST_ROWS, Result, Spread, Work
 
 _ON_THIS_MACHINE = re.compile(r"local\b.*|spark://(127\.0\.0\.1|localhost):\d+")
 _OWN_ERROR = re.compile(r"streamcp error ([0-9a-f]+)")
@@ -48,7 +48,7 @@ class Cluster:
             return self._context.parallelize(items, len(items)).map(partial(_guarded, work)).collect()
 
     def replay(
-        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Replay, progress: Progress
+        self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Work, progress: Progress
     ) -> Subtotal:
         def send(chunk: Any) -> list[tuple[int, Block | Subtotal]]:
             blocks, unread = _guarded(spread, chunk)
@@ -65,7 +65,7 @@ class Cluster:
         return subtotal
 
 
-def _replay_received(replay: Replay, items: Iterable[Block | Subtotal]) -> Subtotal:
+def _replay_received(replay: Work, items: Iterable[Block | Subtotal]) -> Subtotal:
     subtotal, bucket = Subtotal(), Bucket()
     with scratch_folder() as folder, warnings.catch_warnings(record=True) as caught:
         for item in items:
@@ -74,7 +74,7 @@ def _replay_received(replay: Replay, items: Iterable[Block | Subtotal]) -> Subto
             else:
                 bucket.blocks += store({0: item}, folder).values()
         if bucket.blocks:
-            subtotal.add(replay(bucket))
+            subtotal.add(replay(bucket, None))
     subtotal.warnings += [item.message for item in caught[:1] if isinstance(item.message, Warning)]
     return subtotal
 

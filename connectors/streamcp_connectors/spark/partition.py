@@ -11,11 +11,12 @@ from pyspark.sql.types import StructType
 
 from streamcp.backtesting import Comparison, Trial
 from streamcp.errors import ClashError, TableError
+from streamcp.events import Names
 from streamcp.tables import as_partition, of_series, to_polars
 from streamcp_connectors.large.series import MOST_SERIES
 
 KEY = "_streamcp_key"
-SCORED_ACTUAL = "scored_actual"
+SCORED = {"actual": "scored_actual", "forecast": "scored_forecast"}
 CALL_ROWS = 250_000
 BATCH_ROWS = 50_000
 
@@ -24,6 +25,7 @@ BATCH_ROWS = 50_000
 class PartitionReplay:
     comparison: Comparison
     is_ordered: bool  # whether the rows of a series come in an order that the user gave
+    names: Names | None = None
 
     def __call__(self, batches: Iterable[pa.RecordBatch], own: list[str]) -> Iterator[pa.RecordBatch]:
         for table in whole_series(batches):
@@ -34,7 +36,7 @@ class PartitionReplay:
     def added_columns(self, arrow: pa.Table) -> Iterator[pa.Table]:
         """For each forecast column and method."""
         settings, models = self.comparison.settings, self.comparison.models
-        table = as_partition(to_polars(_in_utc(arrow), also=models), settings, models, self.is_ordered)
+        table = as_partition(to_polars(in_utc(arrow), self.names, models), settings, models, self.is_ordered)
         try:
             for trial in self.comparison.trials(table, threads=1):
                 yield _as_arrow(self._added(trial))
@@ -52,8 +54,12 @@ class PartitionReplay:
                 [(error.position or 1) - 1 for error in refusals], [error.cause for error in refusals]
             )
         hits = [trial.rows[f"hit_{name}"] for name in trial.engine.settings.level_names if trial.is_sets]
-        actual = pl.when("scored").then(trial.replayed.rows["actual"]).alias(SCORED_ACTUAL)
-        return added.with_columns(*hits, actual, causes)
+        values = (
+            pl.when("scored").then(trial.replayed.rows[name]).alias(own)
+            for name, own in SCORED.items()
+            if name in trial.replayed.rows
+        )
+        return added.with_columns(*hits, *values, causes)
 
 
 def by_batch(
@@ -88,7 +94,7 @@ def whole_series(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def _in_utc(arrow: pa.Table) -> pa.Table:
+def in_utc(arrow: pa.Table) -> pa.Table:
     """Spark labels instants with the session's time zone, which must have no say."""
     instants = pa.timestamp("us", "UTC")
     fields = (

@@ -19,9 +19,10 @@ from streamcp.backtesting import Totals, summary_frame, totals_of
 from streamcp.errors import MostlyRefusedError, TableError
 from streamcp.settings import tidy_level
 from streamcp.tables import distinct
-from streamcp_connectors.spark.partition import SCORED_ACTUAL, by_batch
+from streamcp_connectors.spark.partition import SCORED, by_batch
 
 _BOUND = re.compile(r"(lower|upper|set)_[0-9.]+")
+_OF_DISTRIBUTION = re.compile(r"quantile_[0-9.]+|probability_above")
 
 
 @dataclass
@@ -54,7 +55,7 @@ def summary(bounds: DataFrame, by: Sequence[str] | str = ()) -> DataFrame:
     rows = bounds.select(
         F.struct(*names).alias("names"),
         F.to_json(F.struct(*names)).alias("key"),
-        F.col(SCORED_ACTUAL).alias("actual"),
+        *(F.col(own).alias(name) for name, own in SCORED.items() if own in bounds.columns),
         "refusal",
         *(f"`{name}`" for name in answers),
     )
@@ -91,8 +92,11 @@ def _add_up(levels: list[float], batches: Iterable[pa.RecordBatch]) -> Iterator[
 
 
 def _answers(bounds: DataFrame) -> list[str]:
-    """The columns that the backtest added: the bounds or sets, which stand right before `n`, and the rest."""
-    if not {"n", "scored", SCORED_ACTUAL, "refusal"} <= set(bounds.columns):
+    """The columns that the backtest added: those that stand right before `n`, and the rest."""
+    if not {"n", "scored", SCORED["actual"], "refusal"} <= set(bounds.columns):
         raise TableError("summary takes the frame that backtest returned, with all the columns that it added")
-    middle, end = bounds.columns.index("n"), bounds.columns.index(SCORED_ACTUAL)
-    return [*takewhile(_BOUND.fullmatch, reversed(bounds.columns[:middle])), *bounds.columns[middle:end]]
+    middle, end = bounds.columns.index("n"), bounds.columns.index(SCORED["actual"])
+    before = bounds.columns[middle - 1 :: -1]
+    further = list(takewhile(_OF_DISTRIBUTION.fullmatch, before))
+    own = [*takewhile(_BOUND.fullmatch, before[len(further) :]), *reversed(further)]
+    return [*own, *bounds.columns[middle:end]]

@@ -11,7 +11,8 @@ from streamcp_connectors.cli import large
 from streamcp_connectors.files import Choices
 from streamcp_connectors.large import backtest, replaying
 from streamcp_connectors.large.replaying import Replay
-from tests.histories import ZONE, classes, fleet, local, shuffled, with_horizons, with_issued
+from streamcp_connectors.large.workers import Threads
+from tests.histories import ZONE, classes, fleet, in_runs, local, shuffled, with_horizons, with_issued
 from tests.rarecp_model import untrained_model
 
 IN_ZONE = ("--timezone", ZONE)
@@ -67,6 +68,7 @@ CASES = {
         ),
         100,
     ),
+    "long, with paths": (in_runs(TWO), 50, "--method", "split", "--levels", "50", "--option", "paths=true"),
     "long classes": (classes(ONE.with_columns(series=1)), 90),
 }
 
@@ -76,6 +78,19 @@ def test_results_are_those_in_memory(case, same_as_in_memory):
     rows, most_rows, *flags = CASES[case]
     rows.write_parquet("in.parquet", row_group_size=130)
     same_as_in_memory("in.parquet", *flags, most_rows=most_rows)
+
+
+@pytest.mark.parametrize("rows", [shuffled(with_horizons(fleet(3, 100))), local(in_runs(fleet(3, 100)))])
+def test_sums_are_those_in_memory(rows, tmp_path):
+    rows.write_parquet(tmp_path / "in.parquet")
+    source = large.large_source([tmp_path / "in.parquet"], Choices(), on_spark=True, timezone=ZONE)
+    keywords = {"sums": {"pair": ["m2", "m0"], "all": "*"}, "timezone": ZONE}
+    out = backtest.Destinations(["split"], tmp_path / "out.parquet")
+    found = backtest.backtest_large(source, Threads(2, 120), ["split"], out, **keywords)
+    expected = streamcp.backtest(source.loaded.frame, "split", **keywords)
+    assert found.summary_table.equals(expected.summary)
+    assert pl.read_parquet(out.out).equals(expected.intervals)
+    assert expected.notes[-1] in found.notes
 
 
 def test_no_table_is_larger_than_a_thread_may_hold(command, monkeypatch):

@@ -24,7 +24,7 @@ from streamcp_connectors.cli.main import main
 from streamcp_connectors.files import load
 from streamcp_connectors.files.backtesting import backtest_loaded
 from streamcp_connectors.spark import cluster, partition
-from tests.histories import ZONE, classes, fleet, local, shuffled, with_horizons
+from tests.histories import ZONE, classes, fleet, in_runs, local, shuffled, with_horizons
 
 pytestmark = [
     pytest.mark.xdist_group("spark"),
@@ -99,6 +99,20 @@ def test_the_summary_is_the_same_to_the_last_bit(on_spark):
     tiny = streamcp.backtest(rows.filter(series="m0"), ("aci", "split"), **settings).summary
     by_series = collected(spark.summary(bounds, by="series"))
     assert by_series.filter(series="m0")["winkler"].sort().equals(tiny["winkler"].sort())
+
+
+def test_nixtla_names_with_sums_and_paths(on_spark):
+    rows = local(in_runs(fleet(3, 300))).rename(
+        {"series": "unique_id", "time": "ds", "issued": "cutoff", "actual": "y", "forecast": "a.b"}
+    )
+    settings = {"levels": 60, "timezone": ZONE, "paths": True, "sums": {"all": "*"}}
+    bounds = spark.backtest(on_spark(rows), "split", order_by="row", **settings).cache()
+    expected = streamcp.backtest(rows, "split", **settings)
+    names = ["series", "time", "upper_60", "total_upper_60", "band_hit_60", "scored_actual"]
+    found = pl.from_arrow(bounds.select(names).toArrow())
+    wanted = expected.intervals.with_columns(scored_actual=pl.when("scored").then("actual"))[names]
+    assert found.sort(names).equals(wanted.sort(names))
+    assert_same_summary(bounds, expected)
 
 
 def test_label_sets(on_spark):
