@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test faults lint
+.PHONY: demo test checked faults lint
 
 demo: .venv/.core
 	$(BIN)/streamcp demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+# Again with every node guarded: see tests/checked.py.
+CHECKED := tests/methods/test_wild_feeds.py tests/state/test_damaged_words.py
+checked: .venv/.dev
+	$(BIN)/pytest -n 2 --checked end $(CHECKED) tests/ledger/test_against_reference.py -k "not resuming"
+	$(BIN)/pytest -n 2 --checked start $(CHECKED)
 
 faults: .venv/.dev
 	$(BIN)/pytest -m faults tests/connectors/kafka

@@ -11,3 +11,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("streamcp")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--checked", choices=("end", "start"), help="guard this side of every node")
+
+
+def pytest_configure(config):
+    if side := config.getoption("--checked"):
+        from tests.checked import install
+
+        install(side)

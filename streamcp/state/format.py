@@ -54,7 +54,7 @@ def pack_series(words: NDArray[np.float64]) -> bytes:
 def unpack_series(packed: Any) -> NDArray[np.float64]:
     try:
         if not 0 < zstandard.frame_content_size(packed) <= _MAX_RATIO * len(packed):
-            raise StateError("its length")
+            raise ValueError("it claims too much room")
         planes = np.frombuffer(_codecs()[1].decompress(packed), np.uint8).reshape(8, -1)
     except (zstandard.ZstdError, ValueError):
         raise StateError("its compressed bytes") from None
