@@ -58,7 +58,7 @@ def update(
         before, known = engine.counts, set(engine.names)
         morning = updating.update(engine, loaded, memory)
         print_refusals(morning.refusals, len(morning.refusals))
-        write_table(morning.intervals, out, then=lambda: morning.is_repeat or engine.save(state))
+        write_table(morning.intervals, out, then=lambda: None if morning.is_repeat else engine.save(state))
 
     written = f"wrote {counted(morning.intervals.height, 'interval')}" + ("" if to_stdout else f" to {out}")
     if is_new:
@@ -94,7 +94,7 @@ def _read(
         partial=True,
     )
     if not state:
-        engine = Engine(**implied_settings(loaded) | {"names": loaded.names} | keywords)
+        engine = Engine(**{**implied_settings(loaded), "names": loaded.names, **keywords})
     elif unknown := {
         field: name for field, name in loaded.names.items() if field not in (settings.names or {})
     }:

@@ -343,6 +343,8 @@ def _is_whole_days(column: pl.Series) -> bool:
         return column.dtype == pl.Date
     if column.dtype == pl.Datetime:
         return bool((column == column.dt.truncate("1d")).all())
+    if {"date", "datum"} & set(names.words(column.name)) and is_numeric(column):  # 20240301, or day 45352
+        return bool(column.cast(pl.String).str.contains(r"^([0-9]{5}|[0-9]{8})$").all())
     return looks_like_dates(column) and not column.str.contains(r"[1-9]0?:[0-9]|:[0-9]?[1-9]").any()
 
 

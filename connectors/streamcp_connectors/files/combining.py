@@ -1,5 +1,6 @@
 """Several files as one table: stacked, or forecasts joined to their actuals."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -129,7 +130,7 @@ def _with_like_series(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
     ]
 
 
-def _example(frame: pl.DataFrame, keys: list[str], sheets: list[Sheet]) -> str:
+def _example(frame: pl.DataFrame, keys: Sequence[str], sheets: list[Sheet]) -> str:
     row = frame.sort(keys, maintain_order=True).row(0, named=True)
     series = f"{quoted(row['series'])} at " if "series" in row else ""
     return f"{sheets[row[FILE]].where(row[POSITION])} is for {series}{row['time']}"

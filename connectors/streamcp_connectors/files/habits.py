@@ -26,7 +26,7 @@ class Habits:
             role: [*new, *(old for old in self.columns.get(role, ()) if old not in new)]
             for role, new in later.columns.items()
         }
-        merged = {}
+        merged: dict[str, Any] = {}
         for name, old in vars(self).items():
             new = columns if name == "columns" else getattr(later, name)
             merged[name] = old | new if isinstance(old, dict) else old if new is None else new

@@ -56,7 +56,7 @@ def slot_columns(headers: Sequence[str]) -> tuple[str, dict[str, str]]:
         return "Time", clocks | ({last: "24:00"} if not clocks[last].strip("0:") else {})
     slots = {header: found for header in headers if (found := SLOT.fullmatch(header.lower()))}
     numbers = [int(found["label"]) for found in slots.values()]
-    if not set(range(1, 24)) <= set(numbers) or numbers[0] > 1:
+    if not set(range(1, 24)) <= set(numbers):
         return "", {}
     name = "Period" if max(numbers) > 25 else "Hour" if 0 in numbers else "Hour Ending"
     return name, {

@@ -198,7 +198,7 @@ def load_sheets(
     if not partial:
         _check_not_empty(whole, parts, sheets)
 
-    has_forecasts, assumed = not whole.columns.has_only_actuals, {}
+    has_forecasts, assumed = not whole.columns.has_only_actuals, dict[str, str]()
     dated = "time" in frame.columns and (frame["time"].dtype.is_temporal() or time_unit is not None)
     says_when = "issued" in frame.columns or has_leads(frame)
     if dated and not choices.issued_at and not says_when:

@@ -61,6 +61,11 @@ def fold(header: str) -> str:
     return " ".join("".join(c for c in letters if not unicodedata.combining(c)).casefold().split())
 
 
+def spelling(text: str) -> str:
+    """The same for texts that differ only in case, spacing, accents or punctuation."""
+    return " ".join(re.findall(r"\w+", fold(text)))
+
+
 def spaced(header: str) -> str:
     """With a space wherever capitals start a word, as in "GMTIntervalEnd"."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=UTC|GMT)(?=[A-Z][a-z])", " ", header[:300])

@@ -73,9 +73,11 @@ def _spread_kinds(sheet: Sheet, choices: Choices) -> Sheet:
         return sheet
     values = _value_columns(cells)
     for column in filter(is_words, cells) if len(values) == 1 else ():
-        kinds = column.drop_nulls().unique().cast(pl.String)
+        kinds = column.drop_nulls().unique(maintain_order=True).cast(pl.String)
         if len(kinds) <= MOST_KINDS and any(_role_of(kind, choices) for kind in kinds):
-            return _spread(sheet, column.cast(pl.String), values[0])
+            first = {names.spelling(kind): kind for kind in reversed(kinds)}
+            spelled = {kind: first[names.spelling(kind)] for kind in kinds}
+            return _spread(sheet, column.cast(pl.String).replace(spelled), values[0])
     return sheet
 
 

@@ -55,6 +55,9 @@ def read_times(
     }
     slots, minutes = None, 0
     if len(parts["time"]) == 2:
+        day = parts["time"][0]
+        if is_numeric(day) and not _is_spelled_date(day.cast(pl.String)):
+            parts["time"][0] = _numeric(day, mark, sheet.verbatim, result.remarks).alias(day.name)
         header, usual = parts["time"][1].name, choices.habits.slot_minutes
         minutes = usual[header] if header in usual else slot_minutes(parts["time"][1])
         result.slot_minutes[header] = minutes

@@ -41,7 +41,7 @@ def test_without_a_kind_the_files_names_say_what_they_hold(save):
 
 def test_a_column_of_kinds_and_one_of_values(read):
     loaded = read(
-        "time,kind,MW\n1,Load forecast,10\n1,Actual load,11\n2,Actual load,21\n2,Load forecast,20\n"
+        "time,kind,MW\n1,Load forecast,10\n1,Actual load,11\n2,ACTUAL LOAD,21\n2,Load forecast,20\n"
     )
     assert loaded.frame.rows() == [(1, 10, 11), (2, 20, 21)]
 

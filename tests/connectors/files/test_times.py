@@ -53,6 +53,9 @@ def test_a_range_is_its_start_and_is_known_at_its_end(read, end):
         ("Date;Time", lambda time: f"{time:%d/%m/%Y;%H:%M}"),
         ("Datum;Anfang;Ende", lambda time: f"{time:%d.%m.%Y;%H:%M};{time + timedelta(hours=1):%H:%M}"),
         ("date;hour", lambda time: f"{time:%Y-%m-%d};{time.hour}"),
+        ("date;hour", lambda time: f"{time:%Y%m%d};{time.hour + 1}"),
+        ("date;hour", lambda time: f"{(time - datetime(1899, 12, 30)).days};{time.hour + 1}"),
+        ("date;hour", lambda time: f"{(time - datetime(1899, 12, 30)).days};{time.hour}"),
         ("date;Hour Ending", lambda time: f"{time:%Y-%m-%d};{time.hour + 1}"),
         (
             "Datum von;Datum bis",
