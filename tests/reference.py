@@ -1,6 +1,6 @@
 """The ledger's rules with `split` and `aci`, slowly and obviously. It shares no code with the engine.
 
-It never forgets, so it matches the engine while a series has no more settled times than `memory`.
+It never forgets and holds no reading back, so it matches the engine on short series with odd revisions.
 """
 
 import math
@@ -22,6 +22,7 @@ class Forecast:
     scored: bool = True
     learned: bool = False
     score: float = math.nan
+    lessons_before: int = 0
 
 
 @dataclass
@@ -30,6 +31,32 @@ class Cell:
     learned: list = field(default_factory=list)
     issued: int = 0
     backlog: float = 1.0
+
+
+class Cadence:
+    def __init__(self):
+        self.times, self.silences, self.frontier = [], [[0]], None
+        self.step = self.pause = self.usual = 0
+
+    def is_stale(self, time, made, frontier):
+        if self.times and (gap := time - max(self.times)) > 0:
+            step = self.step or gap
+            self.step = min(max(gap, step / 1.25), step * 1.25)
+            self.pause = max(0.998 * max(self.pause, gap if gap <= 100 * step else 0), self.step)
+        self.times.append(time)
+        if frontier != self.frontier:
+            *_, earlier, last = [0, *map(max, self.silences)]
+            if len(self.silences) > 8:
+                last = min(last, max(earlier, 2 * self.usual + self.step))
+            self.frontier, self.usual = frontier, max(0.995 * self.usual, last)
+            self.silences.append([0])
+        silence = made - (min(self.times) if frontier is None else frontier)
+        patience = 3 * self.usual + 6 * self.step + self.pause
+        is_young = len(self.silences) <= 8
+        stale = self.step > 0 and silence > max(patience, 400 * self.step * is_young)
+        if not (stale and is_young):
+            self.silences[-1].append(silence)
+        return stale
 
 
 class Reference:
@@ -41,7 +68,7 @@ class Reference:
         self.alphas = [round(1 - level / 100, 9) for level in levels]
         self.forecasts, self.actuals = defaultdict(list), defaultdict(dict)
         self.cells = defaultdict(lambda: Cell([0.0] * len(levels)))
-        self.counts = Counter()
+        self.counts, self.cadences = Counter(), defaultdict(Cadence)
 
     def run(self, events):
         for event in events:
@@ -80,10 +107,17 @@ class Reference:
                 self.learn(other, self.actuals[series][other.time])
 
         cell = self.cells[key]
+        if twins and self.actuals[series].get(time) is None and twins[-1].lessons_before == len(cell.learned):
+            twins[-1].scored = False
+            self.counts["replaced"] += 1
         forecast = Forecast(time, issued, key, event["forecast"], cell.issued, scored=not (restated and own))
         cell.issued += forecast.scored
+        forecast.lessons_before = len(cell.learned)
         self.issue(forecast, cell)
         seen = [other.time for other in self.forecasts[series] if other.learned]
+        usable = (time if issued is None else issued) - self.delay
+        if forecast.scored and self.cadences[series].is_stale(time, usable, max(seen, default=None)):
+            forecast.status = "stale"
         if own or (issued is not None and any(other + self.delay > issued for other in seen)):
             forecast.status = "late"
             self.counts["late"] += 1
@@ -166,5 +200,5 @@ class Reference:
             if forecast.scored and self.actuals[series].get(forecast.time) is not None
         ]
         hits = {level: sum(not misses[place] for misses in judged) for place, level in enumerate(self.levels)}
-        counted = {name: self.counts[name] for name in ("missing", "repeated", "revised", "late")}
+        counted = {name: self.counts[name] for name in ("missing", "repeated", "revised", "late", "replaced")}
         return {"learned": len(judged), **counted, "expired": 0, "refused": 0, "hits": hits}

@@ -104,6 +104,7 @@ class Counts:
     revised: int
     late: int
     expired: int
+    replaced: int
     refused: int
     hits: Mapping[float, int]
 

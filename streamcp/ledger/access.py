@@ -19,7 +19,8 @@ from streamcp.jit.nodes import (
 )
 from streamcp.jit.pointers import Pointer, address, invoke, move, words
 from streamcp.ledger.calls import prepare
-from streamcp.ledger.layout import MAX_CELLS, SETS, Run, Series
+from streamcp.ledger.layout import MAX_CELLS, MAX_FORECASTS_PER_TIME, NO_RECORD, SETS, Run, Series
+from streamcp.ledger.rules import objection
 from streamcp.ledger.storage import (
     add_cell,
     binding_of,
@@ -78,6 +79,15 @@ def copy_series(root: int, index: int, other_root: int) -> None:
     """Copy a series to the first place of another root."""
     ensure(words(other_root), 0, 0, 1)
     copy_tree(_series(root, index), child(words(other_root), 0), 0)
+
+
+@entry_point
+def may_refuse(run_address: int, index: int, flags: int, count: int) -> bool:
+    run = Run(words(run_address))
+    node = child(child(run.root, 0), index)
+    held = max(Series(node).entry_count, Series(node).cell_count) if exists(node) else 0
+    is_crowded = held + count >= min(MAX_CELLS, MAX_FORECASTS_PER_TIME)
+    return is_crowded or objection(run, node, flags, 0.0) != NO_RECORD
 
 
 @entry_point

@@ -105,7 +105,7 @@ def _fill_new_levels(call: Call, fresh: Pointer) -> None:
 
 @inlined
 def _tail_probability(call: Call, tail: int) -> float:
-    return abs((tail & 1) - call.alphas[tail >> 1] / 2)
+    return float(abs((tail & 1) - call.alphas[tail >> 1] / 2))
 
 
 @kernel

@@ -56,7 +56,7 @@ def _digest(values: Pointer, count: int) -> float:
 
 @entry_point
 def apply_events(job_address: int, start: int, stop: int) -> int:
-    """Returns whether any event was refused or anything expired."""
+    """Returns whether any event was refused, anything expired, or there is a notice."""
     job = Job(words(job_address))
     run, event = Run(job.run), job.events
     ordered = address(job.order) != 0
@@ -73,4 +73,4 @@ def apply_events(job_address: int, start: int, stop: int) -> int:
             event = event + (
                 EVENT_WORDS + (CONTEXT_WORDS + 2 * int(context.item_count) if has_context else 0)
             )
-    return run.refused | run.expired
+    return run.refused | run.expired | run.noticed

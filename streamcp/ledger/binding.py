@@ -1,7 +1,7 @@
 """Fills in the structs that the compiled loop reads, and keeps what they point to alive."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,12 +13,26 @@ from streamcp.jit.nodes import take_list
 from streamcp.jit.pointers import Struct
 from streamcp.ledger import access
 from streamcp.ledger.apply import Job, apply_events
-from streamcp.ledger.layout import ENTRY_WORDS, INTERVALS, SETS, Binding, Run
+from streamcp.ledger.layout import (
+    ENTRY_WORDS,
+    INTERVALS,
+    LIST_COUNT,
+    NONE,
+    NOTICE_FIELDS,
+    NOTICES,
+    SETS,
+    Binding,
+    Replay,
+    Run,
+)
+from streamcp.ledger.levels import change_levels
 from streamcp.ledger.store import Store, owned_node
+from streamcp.ledger.summary import Summary, summarise
 from streamcp.methods.base.interface import Call, Context, Plan, Verdict
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
 
+LEAST_MEMORY, MOST_MEMORY = 200, 4400
 NO_CONTEXT = dict.fromkeys(Context.DTYPE.names or (), math.nan) | {
     "labels": 0.0,
     "lead": -math.inf,
@@ -62,11 +76,22 @@ class Methods:
         self._parameters.append(np.array(plan.parameters, dtype=np.float64))
         operations = ("issue", "learn", "revise", *(["score"] if self._settings.monitor else []))
         operations += ("quantiles",) if plan.quantiles else ()
-        sizes = ("relearns", "has_notes", "cell_words", "cell_links", "shared_words", "shared_links")
+        sizes = (
+            "relearns",
+            "memo_words",
+            "has_notes",
+            "cell_words",
+            "cell_links",
+            "shared_words",
+            "shared_links",
+        )
         self.bindings[kind] = new_struct(
             Binding,
             parameters=self._parameters[-1],
-            entry_words=ENTRY_WORDS + 2 * len(self._settings.levels) + plan.memo_words,
+            entry_words=ENTRY_WORDS
+            + 2 * len(self._settings.levels)
+            + plan.memo_words
+            + plan.relearns * Replay.WORDS,
             **{name: address_of(getattr(plan, name), Call.TYPE) for name in operations},
             **{name: getattr(plan, name) for name in sizes},
         )[0]
@@ -79,7 +104,7 @@ class Runner:
         self, settings: Settings, methods: Methods, store: Store, percents: Sequence[float] | None = None
     ) -> None:
         """`percents`, in ascending order, stand in for the settings' quantiles."""
-        self._store = store
+        self._store, self._levels = store, settings.levels
         self._probabilities = np.array(settings.quantiles if percents is None else percents) / 100
         self._values = np.zeros(len(self._probabilities) + 2)
         self.answer_width = 3 + 2 * len(settings.levels) + len(self._probabilities)
@@ -88,7 +113,7 @@ class Runner:
         self._verdict = new_struct(
             Verdict, anomaly_rate=settings.anomaly_rate, drift_threshold=settings.drift_threshold
         )
-        self._lists, self._citations = owned_node(self, 2), owned_node(self, 1)
+        self._lists, self._citations = owned_node(self, LIST_COUNT), owned_node(self, 1)
         self.call = new_struct(
             Call,
             level_count=len(settings.levels),
@@ -110,7 +135,8 @@ class Runner:
             lowest=-math.inf if lowest is None else lowest,
             highest=math.inf if highest is None else highest,
             max_open=settings.max_open,
-            memory=settings.memory or 200,
+            least_memory=settings.memory or LEAST_MEMORY,
+            most_memory=settings.memory or MOST_MEMORY,
             sets_only=settings.sets_only,
             watch=methods.watch,
             verdict=self._verdict,
@@ -159,5 +185,31 @@ class Runner:
 
     def take_expired(self) -> int:
         expired = int(self.run["expired"][0])
-        self.run["expired"] = self.run["refused"] = 0
+        self.run["expired"] = self.run["refused"] = self.run["noticed"] = 0
         return expired
+
+    def take_notices(self) -> NDArray[np.float64]:
+        """A row of `NOTICE_FIELDS` for each thing to warn of."""
+        return self.take(NOTICES, len(NOTICE_FIELDS))
+
+    def may_refuse(self, index: int, flags: int, count: int) -> bool:
+        """False only if a series accepts any `count` events whose flags together are these."""
+        return access.may_refuse(self.run.ctypes.data, index, flags, count)
+
+    def summaries(self, indices: Sequence[int]) -> NDArray[Any]:
+        """For each of these series: the fields of `Summary`, and `coverage` and `width` by level."""
+        by_level = [(name, np.float64, (len(self._levels),)) for name in ("coverage", "width")]
+        dtype = np.dtype([*Summary.DTYPE.descr, *by_level])
+        rows = np.full((len(indices), dtype.itemsize // 8), math.nan)
+        run, start = self.run.ctypes.data, rows.ctypes.data
+        for place, index in enumerate(indices):
+            summarise(run, index, start + place * dtype.itemsize)
+        return rows.view(dtype)[:, 0]
+
+    def change_levels(self, indices: Iterable[int], old_levels: Sequence[float]) -> None:
+        """Bring series of intervals that were loaded with `old_levels` to this runner's."""
+        places = np.array(
+            [old_levels.index(level) if level in old_levels else NONE for level in self._levels]
+        )
+        for index in indices:
+            change_levels(self.run.ctypes.data, index, len(old_levels), places.ctypes.data)

@@ -20,7 +20,7 @@ from streamcp.ledger.layout import (
     Run,
     Series,
 )
-from streamcp.ledger.storage import binding_of, cell_at, entry_at
+from streamcp.ledger.storage import binding_of, cell_at, entry_at, is_dated, replay_of
 from streamcp.methods.base.interface import OK, Call, Verdict
 from streamcp.methods.sets.notes import label_at, listed_count, true_label
 
@@ -38,7 +38,7 @@ def prepare(run: Run, node: Pointer, time: float, index: int) -> Call:
     call.forecast = entry.forecast
     call.time = time if time > TIMELESS_END else math.nan
     call.issued = entry.issued if entry.issued > -math.inf else math.nan
-    call.dated = Series(node).dated_events > Series(node).tick_events
+    call.dated = is_dated(node)
     call.bounds = words(entry) + ENTRY_WORDS
     call.memo = call.bounds + 2 * call.level_count
     call.notes, call.note_index = child(node, ENTRIES), index
@@ -54,6 +54,8 @@ def within_limits(run: Run, value: float) -> float:
 @inlined
 def issue(run: Run, node: Pointer, call: Call) -> None:
     call.n, call.status = 0, OK
+    for word in range(binding_of(run, node).memo_words):
+        call.memo[word] = 0.0
     invoke(binding_of(run, node).issue, call)
     if Series(node).kind == SETS:
         labels = child(call.notes, call.note_index)
@@ -92,7 +94,7 @@ def learn(run: Run, node: Pointer, time: float, index: int, actual: float) -> No
     entry, binding = entry_at(run, node, index), binding_of(run, node)
     cell = cell_at(node, entry.cell)
     lag = (cell.forecasts - entry.ticket) & TICKET_MASK
-    cell.lessons += 1
+    cell.lessons, cell.forecasts_at_lesson = cell.lessons + 1, cell.forecasts
     if lag != cell.backlog:
         cell.backlog += max(_BACKLOG_RATE, 1 / cell.lessons) * (lag - cell.backlog)
     call = prepare(run, node, time, index)
@@ -100,6 +102,9 @@ def learn(run: Run, node: Pointer, time: float, index: int, actual: float) -> No
     call.actual, call.lag, call.ticket = actual, lag, 0
     invoke(binding.learn, call)
     entry.ticket, entry.stage = call.ticket, LEARNED
+    if binding.relearns:
+        replay = replay_of(run, node, index)
+        replay.in_method, replay.in_checkpoint = 1, 0
     if binding.has_notes and Series(node).kind == INTERVALS:
         release(call.notes, index)
 
@@ -122,6 +127,8 @@ def report(run: Run, node: Pointer, index: int, call: Call, actual: float, misse
     verdict.call, verdict.parent, verdict.link = run.call, child(node, CELLS), 2 * cell + 1
     verdict.is_set = Series(node).kind == SETS
     invoke(run.watch, verdict)
+    if verdict.drift:
+        Series(node).last_drift = call.time
     row = append(run.lists, SETTLEMENTS, len(SETTLEMENT_FIELDS))
     row[0], row[1], row[2], row[3] = run.row, call.time, call.issued, call.dated
     row[4], row[5] = cell_at(node, cell).labels, math.nan if verdict.is_set else call.forecast

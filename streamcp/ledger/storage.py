@@ -1,10 +1,11 @@
-"""Where a series keeps its times, forecasts and cells, and when it forgets them."""
+"""Where a series keeps its times, forecasts and cells."""
 
 import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import (
     allocate,
+    append,
     attach,
     child,
     detach,
@@ -12,37 +13,50 @@ from streamcp.jit.nodes import (
     ensure,
     exists,
     free_tree,
+    links,
     load_tree,
     release,
     roomier,
     size,
 )
 from streamcp.jit.pointers import Pointer, ints, move, words
+from streamcp.kernels.heap import heap_pop, heap_push
 from streamcp.ledger.layout import (
     BINDING_WORDS,
+    CADENCE,
     CELL_WORDS,
     CELLS,
+    CHECKPOINT,
+    DATED,
     ENTRIES,
+    HITS,
+    ITEMS,
     LEARNED,
-    MISSING,
     NONE,
+    NOTICE_FIELDS,
+    NOTICES,
+    QUEUED,
+    READY_TIMES,
+    RELEARNING,
     SERIES_LINKS,
-    SERIES_WORDS,
+    SETTLING,
     SHARED,
     SLOT_WORDS,
     SLOTS,
-    TIMELESS_END,
     UNSETTLED,
     Binding,
+    Cadence,
     Cell,
     Entry,
+    Event,
+    Relearning,
+    Replay,
     Run,
     Series,
+    Settling,
     Slot,
 )
 from streamcp.methods.base.interface import Call, Context
-
-_STRAYS_PER_REMEMBERED = 10
 
 
 @kernel
@@ -58,12 +72,15 @@ def copy_tree(source: Pointer, parent: Pointer, index: int) -> None:
 
 @kernel
 def open_series(run: Run, index: int) -> Pointer:
-    node = ensure(child(run.root, 0), index, SERIES_WORDS + Call(run.call).level_count, SERIES_LINKS)
+    node = ensure(child(run.root, 0), index, HITS + 2 * Call(run.call).level_count, SERIES_LINKS)
     series = Series(node)
     series.free_entry = NONE
     series.stamp = 1
-    series.floor = series.frontier = series.oldest_pending = series.oldest_open = -math.inf
-    series.latest = series.heard = math.nan
+    series.frontier = series.oldest_pending = series.oldest_open = series.resent = -math.inf
+    series.latest = series.heard = series.last_drift = math.nan
+    cadence, settling = Cadence(node + CADENCE), Settling(node + SETTLING)
+    cadence.first, cadence.made = math.inf, math.nan
+    cadence.furthest = cadence.frontier = settling.newest = settling.revised_until = -math.inf
     return node
 
 
@@ -90,6 +107,11 @@ def first_entry(run: Run, node: Pointer, slot: Slot) -> int:
 @inlined
 def next_entry(run: Run, node: Pointer, slot: Slot, index: int) -> int:
     return NONE if index == slot.last else entry_at(run, node, index).following
+
+
+@inlined
+def is_dated(node: Pointer) -> bool:
+    return Series(node).dated_events > Series(node).tick_events
 
 
 @inlined
@@ -126,82 +148,61 @@ def holds(node: Pointer, place: int, time: float) -> bool:
 
 
 @inlined
-def is_forgotten(node: Pointer, place: int, time: float) -> bool:
-    if holds(node, place, time) and not is_vacant(slot_at(node, place)):
-        return False
-    return TIMELESS_END < time <= Series(node).floor
-
-
-@inlined
-def claim_slot(run: Run, node: Pointer, place: int, time: float) -> Slot:
-    """The slot for a time, made if need be. Other slots may move."""
-    if holds(node, place, time):
-        return slot_at(node, place)
-    series = Series(node)
-    if (series.slot_count + 1) * SLOT_WORDS > size(child(node, SLOTS)):
-        _make_room(run, node)
-        place = locate(node, time)
-    slot = slot_at(node, place)
-    if place < series.slot_count:
-        move(words(slot) + SLOT_WORDS, words(slot), (series.slot_count - place) * SLOT_WORDS)
-    series.slot_count += 1
-    slot.time, slot.actual, slot.last, slot.stamp = time, math.nan, NONE, UNSETTLED
-    return slot
-
-
-@inlined
-def _was_learned(run: Run, node: Pointer, slot: Slot) -> bool:
+def was_learned(run: Run, node: Pointer, slot: Slot) -> bool:
     index = first_entry(run, node, slot)
     while index != NONE and entry_at(run, node, index).stage != LEARNED:
         index = next_entry(run, node, slot, index)
     return index != NONE
 
 
-@kernel
-def _make_room(run: Run, node: Pointer) -> None:
-    """Forget settled times that are old enough, and grow if that frees too little.
+@inlined
+def replay_of(run: Run, node: Pointer, index: int) -> Replay:
+    return Replay(words(entry_at(run, node, index)) + (binding_of(run, node).entry_words - 1))
 
-    Events at or before a forgotten time count as late, so forgetting a wrong time far in the future
-    would stall the series. An old time is therefore forgotten only if it lies before the median of
-    the recent ones. Old times past the median, and null outcomes that may yet get a value, are
-    strays: they stay, up to an allowance, and leave without raising the floor.
-    """
-    series = Series(node)
-    oldest_recent = max(series.stamp - run.memory, 0) + 1
-    excess = series.strays - _STRAYS_PER_REMEMBERED * run.memory
-    kept = recent = strays = 0
-    frontier = -math.inf
-    for place in range(series.slot_count):
-        slot = slot_at(node, place)
-        keep = not is_vacant(slot)
-        if slot.stamp >= oldest_recent and slot.actual != MISSING:
-            recent += 1
-            frontier = slot.time
-        elif 0 < slot.stamp < oldest_recent and (2 * recent < run.memory or slot.time < TIMELESS_END):
-            keep = False
-            series.floor = max(series.floor, slot.time)
-        elif slot.stamp > 0:
-            keep = excess <= 0
-            excess -= 1
-            strays += keep
-        elif slot.time <= series.frontier and _was_learned(run, node, slot):
-            frontier = slot.time  # A late forecast has queued it again.
-        if keep:
-            # Stamps restart from 1 here, so that they never outgrow their 32 bits.
-            stamp = slot.stamp if slot.stamp <= 0 else max(slot.stamp - max(oldest_recent - 2, 0), 1)
-            target = slot_at(node, kept)
-            target.time, target.actual, target.last, target.stamp = slot.time, slot.actual, slot.last, stamp
-            kept += 1
-        else:
-            while slot.last != NONE:
-                free_entry(run, node, unlink_first(run, node, slot))
-    series.slot_count, series.strays = kept, strays
-    series.stamp -= max(oldest_recent - 2, 0)
-    if recent:
-        # A wrong future time that was learned stops marking forecasts late once it is no longer recent.
-        series.frontier = min(series.frontier, frontier)
-    if (kept + roomier(kept)) // 2 * SLOT_WORDS > size(child(node, SLOTS)):
-        ensure(node, SLOTS, roomier(kept) * SLOT_WORDS, 0)
+
+@inlined
+def items_of(node: Pointer, index: int) -> Pointer:
+    """The context items that were kept for an entry. They may be absent."""
+    items = child(node, ITEMS)
+    return child(items, index) if exists(items) and index < links(items) else words(0)
+
+
+@inlined
+def queue_slot(node: Pointer, slot: Slot) -> None:
+    slot.stamp = QUEUED
+    heap_push(node, READY_TIMES, Series(node).ready_count, slot.time)
+    Series(node).ready_count += 1
+
+
+@inlined
+def dequeue_time(node: Pointer) -> float:
+    Series(node).ready_count -= 1
+    return heap_pop(child(node, READY_TIMES), Series(node).ready_count + 1)
+
+
+@kernel
+def empty_slot(run: Run, node: Pointer, slot: Slot) -> None:
+    while slot.last != NONE:
+        index = unlink_first(run, node, slot)
+        if binding_of(run, node).relearns and entry_at(run, node, index).stage == LEARNED:
+            Relearning(node + RELEARNING).has_forgotten = 1
+            if not replay_of(run, node, index).in_checkpoint:
+                release(node, CHECKPOINT)  # Starting from it would now lose this lesson.
+        free_entry(run, node, index)
+    clear_slot(slot)
+
+
+@inlined
+def clear_slot(slot: Slot) -> None:
+    slot.actual, slot.last, slot.stamp = math.nan, NONE, UNSETTLED
+    slot.age, slot.moved, slot.marks = 0.0, 0, 0
+
+
+@kernel
+def notify(run: Run, kind: int, event: Event, time: float) -> None:
+    row = append(run.lists, NOTICES, len(NOTICE_FIELDS))
+    row[0], row[1], row[2], row[3] = kind, event.series, time, int(event.flags) & DATED
+    run.noticed = 1
 
 
 @inlined
@@ -213,7 +214,7 @@ def is_oversized(node: Pointer) -> bool:
 def shrink(run: Run, node: Pointer) -> None:
     """Give back the room that a backlog has left. Entries get new indices."""
     series, binding = Series(node), binding_of(run, node)
-    slots, entries = detach(node, SLOTS), detach(node, ENTRIES)
+    slots, entries, items = detach(node, SLOTS), detach(node, ENTRIES), detach(node, ITEMS)
     move(
         ensure(node, SLOTS, roomier(series.slot_count) * SLOT_WORDS, 0), slots, series.slot_count * SLOT_WORDS
     )
@@ -228,11 +229,22 @@ def shrink(run: Run, node: Pointer) -> None:
             move(words(entry_at(run, node, index)), entries + old * binding.entry_words, binding.entry_words)
             if binding.has_notes:
                 attach(child(node, ENTRIES), index, detach(entries, old))
+            if exists(items) and old < links(items):
+                attach(items_for(node, index), index, detach(items, old))
             link_entry(run, node, slot, index)
             old = NONE if old == last else old
     free_tree(slots)
     if exists(entries):
         free_tree(entries)
+    if exists(items):
+        free_tree(items)
+
+
+@inlined
+def items_for(node: Pointer, index: int) -> Pointer:
+    """The parent of the entries' items, with a link for this one."""
+    items = child(node, ITEMS)
+    return items if exists(items) and index < links(items) else ensure(node, ITEMS, 0, roomier(index))
 
 
 @inlined
@@ -254,6 +266,8 @@ def new_entry(run: Run, node: Pointer) -> int:
 def free_entry(run: Run, node: Pointer, index: int) -> None:
     if binding_of(run, node).has_notes:
         release(child(node, ENTRIES), index)
+    if exists(items_of(node, index)):
+        release(child(node, ITEMS), index)
     entry_at(run, node, index).following = Series(node).free_entry
     Series(node).free_entry = index
 

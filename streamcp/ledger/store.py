@@ -11,7 +11,7 @@ from streamcp.errors import EventError
 from streamcp.jit.nodes import take_list
 from streamcp.ledger import access
 from streamcp.ledger.labels import LabelBook, label_text
-from streamcp.ledger.layout import SERIES_WORDS, Series
+from streamcp.ledger.layout import HITS, Series
 
 
 def owned_node(owner: object, link_count: int) -> int:
@@ -27,7 +27,13 @@ class Store:
         self.indices: dict[str, int] = {}
         self.labels = LabelBook()
         self._max_series = max_series
-        self._head = np.dtype([("series", Series.DTYPE), ("hits", np.int64, (level_count,))])
+        self._head = np.dtype(
+            {
+                "names": ["series", "hits", "unjudged"],
+                "formats": [Series.DTYPE, *[np.dtype((np.int64, (level_count,)))] * 2],
+                "offsets": [0, 8 * HITS, 8 * (HITS + level_count)],
+            }
+        )
         self._free: list[int] = []
         self._capacity = 0
 
@@ -81,11 +87,9 @@ class Store:
         return set(take_list(self.root, 1).tolist()) & self.labels.spellings.keys()
 
     def heads(self) -> NDArray[Any]:
-        """A copy of every place's `Series` and hits. Free places are all zeros."""
+        """A copy of every place's `Series` and counts by level. Free places are all zeros."""
         heads = np.zeros(self.place_count, self._head)
-        access.copy_heads(
-            self.root, len(heads), SERIES_WORDS + self._head["hits"].shape[0], heads.ctypes.data
-        )
+        access.copy_heads(self.root, len(heads), self._head.itemsize // 8, heads.ctypes.data)
         return heads
 
     @property

@@ -92,6 +92,8 @@ def decode_state(data: Any) -> tuple[dict[str, Any], list[memoryview]]:
         header = orjson.loads(view[_START.size : position]) | {"version": version}
         if version == 1:
             header["chosen"] = _chosen_in_version_1(header["settings"])
+            if "tally" in header:
+                header["tally"][6:6] = [0]  # The count of replaced forecasts.
         for name, kind in _HEADER_FIELDS.items():
             if not isinstance(header[name], kind):
                 raise TypeError(f"its {name} field has the wrong type")

@@ -1,7 +1,7 @@
 """Replays tables through the engine, so that training sees each forecast exactly as serving would."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ def replay(
                 hint = "; a row number will do, and keeps backtests off the trained rows" * (column == "time")
                 raise TableError(f"training needs a column named {column}{hint}")
         report = partial(_report, on_error, f"table {index} row" if len(tables) > 1 else "row")
-        processed = process_table(Fleet(settings, plan), table, report)
+        processed = process_table(Fleet(settings, replace(plan, relearns=False)), table, report)
         _note_spans(result.trained, processed.rows)
         if len(result.trained) > MAX_SERIES:
             raise TableError(

@@ -8,6 +8,7 @@ from tests.made_events import after, bounds, pairs
 from tests.sizes import held_bytes
 
 UNBOUNDED = (-math.inf, math.inf)
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 START = datetime(2024, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
 
@@ -165,18 +166,60 @@ def test_times_in_the_wrong_year_stall_nothing(wrong, with_issued):
     assert last["status"] == "ok"
 
 
-def test_the_last_200_times_are_remembered_and_older_events_are_late():
-    engine = streamcp.Engine("aci", window=5000)
-    events = pairs([n % 17 for n in range(1000)])
+@pytest.mark.parametrize(
+    ("step", "settings", "remembered"),
+    [(HOUR, {}, 62 * 24), (HOUR / 12, {}, 4400), (24 * HOUR, {}, 200), (HOUR, {"memory": 300}, 300)],
+)
+def test_recent_times_are_remembered_and_older_events_are_late(step, settings, remembered):
+    engine = streamcp.Engine("aci", window=10_000, **settings)
+    events = [{"time": START + n * step, "forecast": 0, "actual": n % 17} for n in range(7000)]
     first = engine.feed(events).records
     again = engine.feed(events).records
-    assert again[-200:] == first[-200:]
-    assert {record["status"] for record in again[:700]} == {"late"}
-    assert engine.counts.learned == engine.predict(0, time=1001).n == 1000
+    assert again[-remembered:] == first[-remembered:]
+    assert {record["status"] for record in again[: -remembered * 5 // 4 - 32]} == {"late"}
+    assert engine.counts.learned == engine.predict(0, time=START + 7000 * step).n == 7000
+
+
+def test_a_revision_past_the_history_makes_the_series_remember_longer():
+    engine, late = streamcp.Engine("split"), []
+    for day in range(1500):
+        engine.feed([{"time": START + day * 24 * HOUR, "forecast": 0, "actual": 1}])
+        if day >= 400:
+            engine.observe(1.01, time=START + (day - 400) * 24 * HOUR)
+        late.append(engine.counts.late)
+    assert 0 < late[700] == late[-1] <= 200
+    assert engine.counts.revised == 1100 - late[-1]
+
+
+def test_times_that_were_never_seen_are_learned_however_old_and_only_once():
+    engine = streamcp.Engine("split", window=10_000, memory=50)
+    old, gap, rest = pairs([1] * 300), pairs([1] * 20, start=1001), pairs([1] * 700, start=301)
+    engine.feed(rest + pairs([1] * 1000, start=1021))
+    for _ in range(2):
+        engine.feed(old + gap + pairs([1] * 500, start=2021))
+    assert engine.counts.learned == engine.predict(0, time=2521).n == 2520
+
+
+def test_a_backfill_that_knows_the_future_stays_marked_late():
+    engine = streamcp.Engine("split")
+    events = [{"time": time, "issued": time - 1, "forecast": 0, "actual": 1} for time in range(6100)]
+    engine.feed(events[6000:])
+    assert {record["status"] for record in engine.feed(events[:6000]).records} == {"late"}
+
+
+def test_a_second_value_replaces_an_open_forecast_unless_an_outcome_came_between():
+    engine = after(range(1, 10))
+    drafts = [{"time": 10, "forecast": 1000}, {"time": 10, "forecast": 0}]
+    first, again = engine.feed(drafts).records, engine.feed(drafts).records
+    engine.feed([{"time": 11, "forecast": 1}, {"time": 10, "actual": 2}, {"time": 11, "forecast": 0}])
+    engine.observe(3, time=11)
+    interval = engine.predict(0, time=12)
+    assert first == again
+    assert (bounds(interval), interval.n, engine.counts.replaced) == ((-9, 9), 12, 1)
 
 
 def test_an_open_forecast_outlives_the_memory_and_can_then_be_revised():
-    engine = streamcp.Engine("split", 99.9, window=5000)
+    engine = streamcp.Engine("split", 99.9, window=5000, memory=200)
     engine.predict(0, time=0)
     engine.feed(pairs([1] * 1000))
     engine.observe(7, time=0)
@@ -209,6 +252,15 @@ def test_the_newest_forecasts_survive_expiry():
 
 
 @pytest.mark.filterwarnings("ignore::streamcp.ExpiryWarning")
+def test_overdue_forecasts_expire_first_and_then_those_furthest_ahead():
+    engine = streamcp.Engine("split", 50, max_open=3)
+    engine.predict(0, time=1, issued=0)
+    engine.feed([{"time": time, "issued": 10, "forecast": 0} for time in range(11, 16)])
+    engine.feed([{"time": time, "actual": time} for time in (11, 12, 13)])
+    assert (engine.counts.expired, engine.counts.learned) == (3, 3)
+
+
+@pytest.mark.filterwarnings("ignore::streamcp.ExpiryWarning")
 @pytest.mark.parametrize(
     "make",
     [
@@ -223,7 +275,7 @@ def test_the_newest_forecasts_survive_expiry():
     ],
 )
 def test_memory_levels_off(make):
-    engine = streamcp.Engine("aci", max_open=500)
+    engine = streamcp.Engine("aci", max_open=500, memory=200)
     engine.feed([make(n) for n in range(20_000)])
     size = held_bytes(engine)
     engine.feed([make(n) for n in range(20_000, 60_000)])

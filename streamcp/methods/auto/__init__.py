@@ -68,6 +68,7 @@ def plan(request: Request) -> Plan:
         score,
         memo_words=MEMO_WORDS,
         has_notes=True,
+        relearns=True,
         cell_words=CELL_WORDS,
         shared_words=MODEL_WORDS,
         shared_links=MODEL_LINKS,

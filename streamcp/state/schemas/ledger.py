@@ -1,3 +1,5 @@
+"""The ledger's schema, and its checks of a loaded series."""
+
 import math
 
 from streamcp.jit.checks import has_room, is_count, require
@@ -7,15 +9,20 @@ from streamcp.jit.pointers import Pointer, Struct, ints, invoke, words
 from streamcp.ledger import layout
 from streamcp.ledger.calls import prepare
 from streamcp.ledger.layout import (
+    BACKLOG,
+    CADENCE,
     CELL_WORDS,
     CELLS,
+    CHECKPOINT,
     CLOSED,
+    COUNTERS,
     ENTRIES,
-    FIRST_COUNTER,
+    HITS,
     IGNORED,
     INTERVALS,
     LEARNED,
     MAX_CELLS,
+    MAX_SPANS,
     MISSING,
     NONE,
     OPEN,
@@ -23,22 +30,34 @@ from streamcp.ledger.layout import (
     READY,
     READY_TIMES,
     SERIES_LINKS,
-    SERIES_WORDS,
     SETS,
     SHARED,
     SLOT_WORDS,
     SLOTS,
+    SPAN_WORDS,
+    SPANS,
     UNSETTLED,
-    Cell,
-    Entry,
+    Backlog,
+    Binding,
+    Cadence,
+    Event,
     Run,
     Series,
     Slot,
 )
-from streamcp.ledger.storage import binding_of, entry_at, holds, is_vacant, locate, slot_at
+from streamcp.ledger.storage import (
+    binding_of,
+    entry_at,
+    holds,
+    is_vacant,
+    items_of,
+    locate,
+    replay_of,
+    slot_at,
+)
 from streamcp.methods.base.interface import STATUSES, Call
 from streamcp.methods.sets.notes import Label
-from streamcp.state.schema import Schema, constants_in
+from streamcp.state.schema import Schema, constants_in, structs_in
 
 
 class Checks(Struct):
@@ -52,6 +71,7 @@ class Checks(Struct):
     scratch: Pointer  # A node with one link.
 
 
+_FIRST_COUNTER = Series.WORDS - len(COUNTERS)
 _CHECKS_WORDS, _LABEL_WORDS, _STATUS_COUNT = Checks.WORDS, Label.WORDS, len(STATUSES)
 
 
@@ -61,27 +81,48 @@ def _run(check: int, call: Call) -> None:
         invoke(check, call)
 
 
+@inlined
+def _check_shared(binding: Binding, checks: Checks, call: Call, shared: Pointer) -> None:
+    require(has_room(shared, binding.shared_words, binding.shared_links), "the method's size")
+    call.shared = shared
+    _run(checks.shared, call)
+
+
+@inlined
+def _check_cell(binding: Binding, checks: Checks, call: Call, cell: Pointer) -> None:
+    require(has_room(cell, binding.cell_words, binding.cell_links), "a cell's size")
+    call.cell = cell
+    _run(checks.cell, call)
+
+
 @kernel
 def _check_cells(run: Run, checks: Checks, node: Pointer) -> None:
     series, binding, call, cells = Series(node), binding_of(run, node), Call(run.call), child(node, CELLS)
     require(0 <= series.last_cell < max(series.cell_count, 1) <= MAX_CELLS, "the number of cells")
     if series.cell_count == 0:
-        require(not exists(cells) and not exists(child(node, SHARED)), "the number of cells")
+        for link in (CELLS, SHARED, CHECKPOINT):
+            require(not exists(child(node, link)), "the number of cells")
         return
     require(binding.issue, "the kind of series")
     require(has_room(cells, series.cell_count * CELL_WORDS, 2 * (size(cells) // CELL_WORDS)), "the cells")
-    call.parameters, call.shared = binding.parameters, child(node, SHARED)
-    require(has_room(call.shared, binding.shared_words, binding.shared_links), "the method's size")
-    _run(checks.shared, call)
+    call.parameters = binding.parameters
+    _check_shared(binding, checks, call, child(node, SHARED))
     for link in range(links(cells)):
         call.cell = child(cells, link)
         if link >= 2 * series.cell_count:
             require(not exists(call.cell), "the number of cells")
         elif link % 2 == 0:
-            require(has_room(call.cell, binding.cell_words, binding.cell_links), "a cell's size")
-            _run(checks.cell, call)
+            _check_cell(binding, checks, call, call.cell)
         elif exists(call.cell):
             _run(checks.monitor, call)
+    checkpoint = child(node, CHECKPOINT)
+    if exists(checkpoint):
+        count = links(checkpoint) - 1
+        require(binding.relearns and 0 < count <= series.cell_count, "the checkpoint")
+        require(size(checkpoint) == count * CELL_WORDS, "the checkpoint")
+        _check_shared(binding, checks, call, child(checkpoint, 0))
+        for cell in range(count):
+            _check_cell(binding, checks, call, child(checkpoint, 1 + cell))
 
 
 @inlined
@@ -97,16 +138,29 @@ def _check_entry(run: Run, checks: Checks, node: Pointer, slot: Slot, index: int
     require((entry.status >= 0) & (entry.status < _STATUS_COUNT) & (entry.n >= 0), "a forecast's status")
     require(math.isfinite(entry.forecast) & (entry.issued < math.inf), "a forecast's value")
     if math.isfinite(slot.actual):
-        is_ready = entry.stage == READY and slot.stamp == QUEUED
-        require(is_ready | (entry.stage == LEARNED) | (entry.stage == IGNORED), "a forecast's stage")
+        fits = entry.stage == LEARNED or (entry.stage == READY and slot.stamp == QUEUED)
     else:
-        require(entry.stage == (CLOSED if slot.actual == MISSING else OPEN), "a forecast's stage")
+        fits = entry.stage == (CLOSED if slot.actual == MISSING else OPEN)
+    require(fits | (entry.stage == IGNORED), "a forecast's stage")
     call = prepare(run, node, slot.time, index)
     call.ticket = entry.ticket
     if Series(node).kind == SETS:
         require(size(child(call.notes, index)) >= _LABEL_WORDS, "a set's labels")
-    if entry.stage != IGNORED:
-        _run(checks.learned if entry.stage == LEARNED else checks.open, call)
+    if entry.stage == IGNORED:
+        return
+    check, relearns = (
+        checks.learned if entry.stage == LEARNED else checks.open,
+        binding_of(run, node).relearns,
+    )
+    if not relearns or entry.stage != LEARNED or replay_of(run, node, index).in_method:
+        _run(check, call)
+    checkpoint, items = child(node, CHECKPOINT), items_of(node, index)
+    if exists(checkpoint) and replay_of(run, node, index).in_checkpoint:
+        require(1 + entry.cell < links(checkpoint), "the checkpoint")
+        call.shared, call.cell = child(checkpoint, 0), child(checkpoint, 1 + entry.cell)
+        _run(check, call)
+    for word in range(size(items)):
+        require(math.isfinite(items[word]), "a forecast's context")
 
 
 @kernel
@@ -121,6 +175,7 @@ def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
     for place in range(series.slot_count):
         slot = slot_at(node, place)
         require(previous < slot.time < math.inf and slot.actual != math.inf, "the order of times")
+        require(slot.age >= 0, "a revision's age")
         previous, index, waiting = slot.time, slot.last, slot.last == NONE and math.isfinite(slot.actual)
         while index != NONE:
             _claim(node, seen, index)
@@ -140,6 +195,7 @@ def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
     index = series.free_entry
     while index != NONE:
         _claim(node, seen, index)
+        require(not exists(items_of(node, index)), "a forecast's context")
         index = entry_at(run, node, index).following
 
 
@@ -161,11 +217,17 @@ def _check_queue(checks: Checks, node: Pointer) -> None:
 def check_series(run_address: int, checks_address: int, index: int) -> None:
     run = Run(words(run_address))
     node, call = child(child(run.root, 0), index), Call(run.call)
-    require(size(node) == SERIES_WORDS + call.level_count and links(node) == SERIES_LINKS, "its size")
+    require(size(node) == HITS + 2 * call.level_count and links(node) == SERIES_LINKS, "its size")
     series = Series(node)
     require((series.kind == INTERVALS) | (series.kind == SETS), "the kind of series")
-    for word in range(FIRST_COUNTER, size(node)):
-        require(is_count(ints(node)[word]), "its counts")
+    for first, stop in ((_FIRST_COUNTER, CADENCE), (HITS, size(node))):
+        for word in range(first, stop):
+            require(is_count(ints(node)[word]), "its counts")
+    backlog = Backlog(node + BACKLOG)
+    require(is_count(backlog.usual | backlog.excess | backlog.lowest), "its backlog")
+    require(0 <= Cadence(node + CADENCE).step < math.inf, "its step")
+    require(0 <= series.last_status < _STATUS_COUNT, "its status")
+    require(0 <= series.span_count <= min(size(child(node, SPANS)) // SPAN_WORDS, MAX_SPANS), "its spans")
     require(is_count(series.dated_events | series.tick_events | series.cell_count), "its counts")
     require(0 <= series.timeless_forecasts < 2**50 and 0 < series.stamp < 2**30, "its counts")
     checks = Checks(words(checks_address) + series.kind * _CHECKS_WORDS)
@@ -176,7 +238,9 @@ def check_series(run_address: int, checks_address: int, index: int) -> None:
 
 SCHEMA = Schema(
     2,
-    [Series, Slot, Entry, Cell],
-    constants_in(layout, "SLOTS ENTRIES READY_TIMES CELLS SHARED PATHS SERIES_LINKS INTERVALS SETS")
+    structs_in(layout, but=(Event, Binding, Run)),
+    constants_in(layout, "SLOTS ENTRIES READY_TIMES CELLS SHARED PATHS SPANS ITEMS CHECKPOINT")
+    | constants_in(layout, "SERIES_LINKS CADENCE SETTLING RELEARNING REGIME BACKLOG HITS INTERVALS SETS")
+    | constants_in(layout, "REVISED BEHIND PAIRED ABSURD FORMER OBSOLETE")
     | constants_in(layout, "OPEN READY LEARNED CLOSED IGNORED NONE UNSETTLED QUEUED"),
 )

@@ -1,0 +1,118 @@
+"""How each series is doing, for `status`."""
+
+import math
+
+from streamcp.jit.compiler import entry_point, inlined
+from streamcp.jit.nodes import allocate, child, exists, free_tree
+from streamcp.jit.pointers import Pointer, Struct, words
+from streamcp.ledger.cadence import patience
+from streamcp.ledger.calls import misses, prepare
+from streamcp.ledger.layout import (
+    CADENCE,
+    IGNORED,
+    INTERVALS,
+    NONE,
+    OPEN,
+    REVISED,
+    SETS,
+    SETTLING,
+    TIMELESS_END,
+    Cadence,
+    Run,
+    Series,
+    Settling,
+)
+from streamcp.ledger.storage import entry_at, first_entry, is_dated, next_entry, slot_at
+from streamcp.methods.base.interface import OK, STALE, WARMING_UP, Call, miss
+
+_RECENT = 200
+
+
+class Summary(Struct):
+    """Followed by each level's recent coverage, then its recent mean width. NaN marks what is unknown."""
+
+    status: float  # The last forecast's that was not late, as far as outcomes since have not changed it.
+    dated: float
+    last_forecast: float
+    last_actual: float
+    stale_after: float  # The time from which the series is stale, if no outcome comes.
+    last_open: float  # The latest forecast without an outcome...
+    last_waiting: float  # ...and outcome without a forecast.
+    last_drift: float
+    open: float
+    learned: float
+    recent: float  # Settled times behind the recent figures...
+    recent_revisions: float  # ...and how many of them were revised.
+    hold: float  # How long readings are held back until they are final.
+
+
+_SUMMARY_WORDS = Summary.WORDS
+
+
+@inlined
+def _known(time: float) -> float:
+    return time if TIMELESS_END < time < math.inf else math.nan
+
+
+@entry_point
+def summarise(run_address: int, index: int, out: int) -> None:
+    """Fill in a `Summary`, whose words start as NaN."""
+    run, summary = Run(words(run_address)), Summary(words(out))
+    node, call = child(child(run.root, 0), index), Call(run.call)
+    if not exists(node):
+        return
+    series, cadence = Series(node), Cadence(node + CADENCE)
+    summary.open = summary.recent = summary.recent_revisions = 0.0
+    sums = allocate(4 * call.level_count, 0)
+    for place in range(series.slot_count - 1, -1, -1):
+        slot = slot_at(node, place)
+        if slot.stamp > 0 and summary.recent >= _RECENT:
+            if slot.time < series.oldest_pending:
+                break
+            continue
+        is_settled = slot.last != NONE and math.isfinite(slot.actual)
+        if slot.last == NONE and math.isfinite(slot.actual) and math.isnan(summary.last_waiting):
+            summary.last_waiting = slot.time
+        if is_settled and slot.stamp > 0 and slot.time > series.frontier:
+            continue  # A wrong clock's.
+        if is_settled and summary.recent == 0:
+            summary.last_actual = _known(slot.time)
+        is_recent = is_settled and summary.recent < _RECENT
+        summary.recent += is_recent
+        summary.recent_revisions += is_recent and slot.marks & REVISED != 0
+        entry = first_entry(run, node, slot)
+        while entry != NONE:
+            stage = entry_at(run, node, entry).stage
+            if stage == OPEN:
+                summary.last_open = summary.last_open if summary.open else _known(slot.time)
+                summary.open += 1
+            elif is_recent and stage != IGNORED:
+                _add_judgement(node, prepare(run, node, slot.time, entry), slot.actual, sums)
+            entry = next_entry(run, node, slot, entry)
+    for level in range(call.level_count):
+        total = sums + 4 * level
+        words(summary)[_SUMMARY_WORDS + level] = total[1] / total[0]
+        words(summary)[_SUMMARY_WORDS + call.level_count + level] = total[3] / total[2]
+    free_tree(sums)
+
+    summary.dated, summary.learned, summary.last_drift = is_dated(node), series.learned, series.last_drift
+    summary.last_forecast, summary.hold = _known(cadence.furthest), Settling(node + SETTLING).hold
+    heard = cadence.first if math.isnan(summary.last_actual) else summary.last_actual
+    summary.stale_after = _known(heard + call.delay + patience(node))
+    summary.status = series.last_status if series.cell_count else WARMING_UP
+    if series.last_status == STALE and cadence.made <= summary.stale_after:
+        summary.status = OK
+
+
+@inlined
+def _add_judgement(node: Pointer, call: Call, actual: float, sums: Pointer) -> None:
+    """For each level: how many were judged, hit and bounded, and the sum of those widths."""
+    missed = misses(node, call, actual)
+    for level in range(call.level_count):
+        total, width = sums + 4 * level, call.bounds[2 * level + 1] - call.bounds[2 * level]
+        if Series(node).kind == SETS or not math.isnan(call.bounds[2 * level]):
+            total[0] += 1
+            total[1] += 1 - miss(missed, level)
+        if Series(node).kind == INTERVALS and width < math.inf:
+            total[2] += 1
+            total[3] += max(width, 0.0)
