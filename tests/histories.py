@@ -51,3 +51,19 @@ def shuffled(rows):
 def in_runs(rows):
     """Each six hours' forecasts are issued together, an hour before they start."""
     return rows.with_columns(issued=pl.col("time").dt.truncate("6h") - pl.duration(hours=1))
+
+
+def with_outage(rows):
+    """The actuals of the third fifth never come, and a stretch before that is in the wrong unit."""
+    share = pl.int_range(pl.len()) / pl.len()
+    actual = pl.when(share.is_between(0.3, 0.32)).then(pl.col("actual") * 1000).otherwise("actual")
+    return rows.with_columns(actual=pl.when(~share.is_between(0.4, 0.6)).then(actual))
+
+
+def mornings(rows, engine):
+    """Each issue's forecasts, with the actuals that have come since the last."""
+    known = rows["time"].min() - timedelta(days=1)
+    for (issued,), forecasts in rows.group_by("issued", maintain_order=True):
+        actuals = rows.filter(pl.col("time").is_between(known, issued, "right")).drop("forecast", "issued")
+        table, known = pl.concat([forecasts.drop("actual"), actuals], how="diagonal"), issued
+        yield engine.process(table).drop_nulls("forecast")

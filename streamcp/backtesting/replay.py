@@ -1,22 +1,17 @@
-"""History through an engine, as a table or as a log of events, with each forecast beside its outcome."""
+"""A table of history through an engine, with each forecast beside its outcome."""
 
 import math
-from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streamcp.backtesting.summary import path_hits
-from streamcp.errors import EventError, SettingsError
-from streamcp.events.records import ECHOED, Record
-from streamcp.fleet.feeder import Feeder
+from streamcp.errors import EventError
 from streamcp.fleet.fleet import Fleet
-from streamcp.ledger.labels import class_key, label_text
+from streamcp.ledger.labels import class_key
 from streamcp.ledger.layout import DATED, PROBABILITIES
-from streamcp.tables.answers import STATUS
 from streamcp.tables.columns import Ints
 from streamcp.tables.moments import as_datetimes
 from streamcp.tables.process import Progress, process_table
@@ -24,7 +19,6 @@ from streamcp.tables.rows import Rows
 
 Spans = Mapping[str, tuple[float, float]]  # by series, the first and last time
 OUTCOME = "\n outcome"  # In a slice of a long series, the actuals that stand in other rows.
-_BATCH = 10_000
 
 
 @dataclass
@@ -48,7 +42,7 @@ def replay_table(
         rows = _share_outcomes(rows)
     first = np.ones(read.count, np.bool_)
     first[done.repeats] = False
-    return _finish(
+    return scored_replay(
         fleet, rows, done.columns, pl.Series(first), bool(read.flags & DATED), refusals, done.paths
     )
 
@@ -86,114 +80,19 @@ def latest_outcomes(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     return rows.drop_nulls("actual").sort(issued, "actual").unique(keys, keep="last")
 
 
-def replay_log(fleet: Fleet, events: Sequence[Any], progress: Progress = None) -> Replayed:
-    """One row for each forecast, in the log's own order, with the last value of its outcome."""
-    if fleet.settings.monitor:
-        raise SettingsError("a log's backtest cannot monitor; use a table, or `streamcp run --monitor`")
-    feeder, joiner, refusals = Feeder(fleet), _Joiner(fleet), []
-    for start in range(0, len(events), _BATCH):
-        part = events[start : start + _BATCH]
-        batch = feeder.many(part)
-        refusals += [
-            EventError(error.cause, start + place + 1, part[place]) for place, error in batch.refusals
-        ]
-        refused, records = (
-            {place for place, _ in batch.refusals},
-            dict(zip(batch.sources, batch.records, strict=True)),
-        )
-        for place, event in enumerate(part):
-            if place not in refused:
-                joiner.take(event, records.get(place))
-        if progress:
-            progress(len(part))
-
-    is_sets = any(name.startswith("set_") for record in joiner.records[:1] for name in record)
-    names = [f"set_{level}" for level in fleet.settings.level_names] if is_sets else fleet.decoder.bound_names
-    schema: dict[str, Any] = dict.fromkeys(names, pl.List(pl.String) if is_sets else pl.Float64)
-    answers = pl.DataFrame(joiner.records, {**schema, "n": pl.Int64, "status": STATUS}, strict=False)
-    rows = joiner.rows(is_sets)
-    is_first = pl.struct(pl.exclude("actual")).is_first_distinct() | pl.col("time").is_null()
-    first = rows.select(is_first).to_series()
-    unused = [name for name in ECHOED[1:] if not rows[name].count()]
-    return _finish(fleet, rows.drop(unused), answers, first, joiner.dated, refusals)
-
-
-class _Joiner:
-    """Collects a log's forecasts and outcomes, to score them once the last revision is known."""
-
-    def __init__(self, fleet: Fleet) -> None:
-        self.records: list[Record] = []
-        self.dated = False
-        self._clock = fleet.encoder.clock
-        self._keys: list[tuple[str, float | None, float | None]] = []
-        self._actuals: dict[object, Any] = {}
-        self._open: defaultdict[str, deque[object]] = defaultdict(deque)
-
-    def take(self, event: Mapping[str, Any], record: Record | None) -> None:
-        series, time = label_text("series", event.get("series")), self._moment(event, "time")
-        key: object = (series, time)
-        if record is not None:
-            key = len(self.records) if time is None else key
-            self.records.append(record)
-            self._keys.append((series, time, self._moment(event, "issued")))
-            self._open[series].append(key)
-        elif time is None:
-            waiting = self._open[series]
-            while waiting and waiting[0] in self._actuals:
-                waiting.popleft()
-            key = waiting[0] if waiting else None
-        if "actual" in event:
-            actual = event["actual"]
-            is_missing = actual is None or (isinstance(actual, float) and not math.isfinite(actual))
-            self._actuals[key] = self._actuals.get(key) if is_missing else actual
-
-    def _moment(self, event: Mapping[str, Any], name: str) -> float | None:
-        if event.get(name) is None:
-            return None
-        value, dated = self._clock.read(name, event[name])
-        self.dated |= dated
-        return float(value)
-
-    def rows(self, is_sets: bool) -> pl.DataFrame:
-        actuals = [
-            self._actuals.get(place if time is None else (series, time))
-            for place, (series, time, _) in enumerate(self._keys)
-        ]
-        keys = pl.DataFrame(
-            self._keys, {"series": pl.String, "time": pl.Float64, "issued": pl.Float64}, orient="row"
-        )
-        return keys.with_columns(
-            *(_texts(name, [record.get(name) for record in self.records]) for name in ("horizon", "group")),
-            pl.Series("forecast", [record.get("forecast") for record in self.records], pl.Float64),
-            _texts("actual", actuals) if is_sets else _numbers("actual", actuals),
-        )
-
-
-def _texts(name: str, values: list[Any]) -> pl.Series:
-    return pl.Series(name, [label_text(name, value) or None for value in values], pl.String)
-
-
-def _numbers(name: str, values: list[Any]) -> pl.Series:
-    """Numbers may be quoted."""
-    quoted = pl.Series([value if isinstance(value, str) else None for value in values], dtype=pl.String)
-    plain = pl.Series(
-        name, [None if isinstance(value, str) else value for value in values], pl.Float64, strict=False
-    )
-    return plain.fill_null(quoted.str.strip_chars().cast(pl.Float64, strict=False))
-
-
-def _finish(
+def scored_replay(
     fleet: Fleet,
     rows: pl.DataFrame,
     answers: pl.DataFrame,
     first: pl.Series,
     dated: bool,
     refusals: list[EventError],
-    paths: Ints | None = None,
+    paths: Ints | None,
 ) -> Replayed:
+    """`first` is false for the rows that only repeat another, and `paths` numbers each row's path."""
     scored = first & rows["actual"].is_not_null() & (answers["status"] != "late").fill_null(False)
     answers = answers.with_columns(scored=scored)
-    if paths is not None and "time" in rows.columns:
+    if paths is not None:
         answers = answers.hstack(path_hits(rows.hstack(answers), paths, fleet.settings.level_names))
     if dated:
         zone = fleet.settings.timezone or "UTC"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from streamcp.kernels.exact_sum import exact_sum
 from streamcp.kernels.grouping import order_by_code
@@ -111,7 +112,11 @@ def _pinball_losses(rows: pl.DataFrame) -> dict[str, pl.Expr]:
 
 def path_hits(rows: pl.DataFrame, paths: Ints, level_names: Sequence[str]) -> pl.DataFrame:
     """Whether each band, total and peak held, on the first row of each path whose times are all scored."""
-    steps = rows.with_columns(path=paths).with_row_index("row").filter(pl.col("path") >= 0)
+    steps = (
+        rows.with_columns(path=paths, time=rows.get_column("time", default=None))
+        .with_row_index("row")
+        .filter(pl.col("path") >= 0)
+    )
     steps = steps.unique(["path", "time"], keep="first", maintain_order=True)
     steps = steps.filter(pl.col("scored").all().over("path")).sort("path", "time")
     actual, firsts = floats(steps["actual"]), np.unique(steps["path"], return_index=True)[1]
@@ -149,7 +154,7 @@ def totals_of(
     return found
 
 
-def _sum(values: np.ndarray) -> Any:
+def _sum(values: NDArray[Any]) -> Any:
     return int(np.count_nonzero(values)) if values.dtype == np.bool_ else exact_sum(values)
 
 

@@ -1,6 +1,6 @@
 """The one loop over forecast columns and methods. Backtests in memory, in buckets and on Spark all run it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from streamcp.backtesting.logs import replay_log
 from streamcp.backtesting.replay import (
     Replayed,
     Spans,
-    replay_log,
     replay_table,
     with_set_measures,
     without_trained,
@@ -115,7 +115,9 @@ class Comparison:
             engine = kept[model, method]
             unanswered = [] if method in self._with_distributions else self._distribution_columns(history)
             if isinstance(history, list):
-                replayed = replay_log(engine._fleet, history, progress)
+                is_baseline = self._with_distributions and method not in self._with_distributions
+                events = list(map(_without_threshold, history)) if is_baseline else history
+                replayed = replay_log(engine._fleet, events, progress)
             else:
                 table = history.drop("threshold", strict=False) if unanswered else history
                 replayed = replay_table(engine._fleet, _with_forecast(table, model), progress, threads)
@@ -158,6 +160,10 @@ def settings_by_method(methods: Iterable[str] | str | None, **keywords: Any) -> 
     if len(plain) < len(names):
         by_method |= {name: replace(by_method[name], quantiles=()) for name in plain}
     return by_method
+
+
+def _without_threshold(event: Any) -> Any:
+    return {**event, "threshold": None} if isinstance(event, Mapping) and "threshold" in event else event
 
 
 def _with_forecast(table: pl.DataFrame, model: str) -> pl.DataFrame:

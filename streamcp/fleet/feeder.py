@@ -26,6 +26,8 @@ from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import (
     EVENT_WORDS,
     HAS_OUTCOME,
+    LANDING_FIELDS,
+    LANDINGS,
     MEMBER_FIELDS,
     MEMBERS,
     NO_RECORD,
@@ -151,6 +153,14 @@ class Feeder:
     def settlements(self, events: Sequence[Mapping[str, Any]]) -> list[Record]:
         rows = self._runner.take(SETTLEMENTS, len(SETTLEMENT_FIELDS)).tolist()
         return [self._fleet.decoder.settlement(events[int(row[0])], row) for row in rows]
+
+    def list_landings(self) -> None:
+        """Note where each accepted event goes in the ledger, until `take_landings` is called."""
+        self._runner.run["lists_landings"] = 1
+
+    def take_landings(self) -> NDArray[np.float64]:
+        self._runner.run["lists_landings"] = 0
+        return self._runner.take(LANDINGS, len(LANDING_FIELDS))
 
     def many(self, events: Sequence[Any], renamer: Renamer | None = None) -> Batch:
         batch, start = Batch(), 0

@@ -1,4 +1,4 @@
-"""What `streamcp.paths` needs of a series: its outcomes, to read, and a node for its own words."""
+"""What paths and tables need of a series: its times and outcomes, to read, and a node for paths' words."""
 
 import ctypes
 import math
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamcp.jit.compiler import entry_point, inlined
 from streamcp.jit.nodes import child, ensure, exists, release
 from streamcp.jit.pointers import Pointer, address, move, words
-from streamcp.ledger.layout import PATHS, Series
+from streamcp.ledger.layout import PATHS, TIMELESS_END, Series
 from streamcp.ledger.storage import slot_at
 
 
@@ -29,6 +29,16 @@ def known_outcomes(root: int, index: int) -> NDArray[np.float64]:
             found[0, count], found[1, count] = slot.time, slot.actual
             count += 1
     return found[:, :count]
+
+
+@entry_point
+def known_times(root: int, index: int) -> NDArray[np.float64]:
+    """Every remembered time, settled or not, ascending. A table's horizons count them."""
+    node = _series(root, index)
+    found = np.empty(Series(node).slot_count if exists(node) else 0)
+    for place in range(len(found)):
+        found[place] = slot_at(node, place).time
+    return found[found > TIMELESS_END]
 
 
 @entry_point

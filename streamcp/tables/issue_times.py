@@ -2,14 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from streamcp.errors import SettingsError
+from streamcp.ledger.outcomes import known_times
+from streamcp.ledger.store import Store
 from streamcp.settings.spans import span_length, tidy_span
-from streamcp.tables.columns import Floats, Ints, distinct, floats
+from streamcp.tables.columns import Floats, Ints, Mask, distinct, floats
 
 
 def leads_of(horizon: pl.Series) -> Floats | None:
@@ -41,6 +44,22 @@ def distinct_times(codes: Ints, times: Floats) -> pl.DataFrame:
     return pl.DataFrame({"code": codes, "time": times}).drop_nans().unique()
 
 
+def earlier_times(
+    store: Store, names: list[str], codes: Ints, fields: dict[str, Floats]
+) -> Iterator[pl.DataFrame]:
+    """The times from earlier calls that these rows' horizons reach, so that a series may come in parts."""
+    held = [(code, store.indices[name]) for code, name in enumerate(names) if name in store.indices]
+    if held:
+        reach = int(fields["horizon"][counts_steps(fields["horizon"])].max()) + 1
+        firsts = np.full(len(names), math.inf)
+        np.fmin.at(firsts, codes, fields["time"])
+        known = ((code, known_times(store.root, index)) for code, index in held)
+        times = [own[max(own.searchsorted(firsts[code]) - reach, 0) :].copy() for code, own in known]
+        yield distinct_times(
+            np.repeat([code for code, _ in held], list(map(len, times))), np.concatenate(times)
+        )
+
+
 class TimeGrid:
     """Each series' own times, which a whole-number horizon counts.
 
@@ -67,10 +86,11 @@ class TimeGrid:
         return issued
 
 
-def counts_steps(horizon: Floats) -> np.ndarray:
-    return (horizon >= 0) & (horizon == np.floor(horizon))
+def counts_steps(horizon: Floats) -> Mask:
+    is_whole: Mask = (horizon >= 0) & (horizon == np.floor(horizon))
+    return is_whole
 
 
-def _paired(codes: Ints, times: Floats) -> np.ndarray:
+def _paired(codes: Ints, times: Floats) -> NDArray[np.complex128]:
     """NumPy orders complex numbers by one part and then the other."""
     return codes + 1j * times

@@ -57,8 +57,19 @@ def process_table(
     if len(store.indices) + len(new) > fleet.settings.max_series:
         raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
     try:
+        # If a refusal is to raise, the series that the ledger might refuse go first, and can be put back.
+        doubtful = [] if on_error else _doubtful(fleet, rows)
+        order, count = _first(rows, order, doubtful)
         job = _Job(fleet, rows, order, progress, threads or pl.thread_pool_size())
-        job.run(0, job.taken)
+        held = {rows.names[code] for code in doubtful}.difference(new)
+        backups = {name: store.dump(name) for name in held}
+        job.run(0, count)
+        if count and (refusals := job.refusals()):
+            store.drop(new)
+            for name, backup in backups.items():
+                store.load(name, backup)
+            _report(fleet, refusals, None)
+        job.run(count, job.taken)
     finally:
         store.drop_unopened(new)
     if progress and job.taken < rows.count:
@@ -74,6 +85,27 @@ def process_table(
     if job.paths:
         return Processed(rows, repeats, columns.hstack(job.paths.columns()), citations, job.paths.numbers)
     return Processed(rows, repeats, columns, citations, None)
+
+
+def _doubtful(fleet: Fleet, rows: Rows) -> list[int]:
+    """The codes of the series that might refuse a row."""
+    runner, sizes = (
+        fleet.new_runner(),
+        [rows.count] if rows.codes is None else np.bincount(rows.codes).tolist(),
+    )
+    return [
+        code
+        for code, (name, size) in enumerate(zip(rows.names, sizes, strict=False))
+        if size and runner.may_refuse(fleet.store.index(name), rows.flags, size)
+    ]
+
+
+def _first(rows: Rows, order: Ints | None, codes: list[int]) -> tuple[Ints | None, int]:
+    """The order with these series in front, and how many rows they have."""
+    if order is None or len(codes) in (0, len(rows.names)):
+        return order, (rows.count if order is None else len(order)) if codes else 0
+    chosen = np.isin(rows.series_codes()[order], codes)
+    return np.concatenate([order[chosen], order[~chosen]]), int(chosen.sum())
 
 
 def _report(fleet: Fleet, refusals: dict[int, str], on_error: OnError) -> None:

@@ -33,7 +33,7 @@ from streamcp.tables.columns import (
     refuse_outside,
 )
 from streamcp.tables.entries import columns_of, medians, read_entries
-from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, leads_of
+from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, earlier_times, leads_of
 from streamcp.tables.moments import localise, read_moments, utc_offsets
 
 # A table may be one slice of a series that is too long for memory. These columns then hold what depends on
@@ -85,8 +85,10 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Ro
         and {"time", "horizon"} <= rows.fields.keys()
         and counts_steps(rows.fields["horizon"]).any()
     ):
-        grid = TimeGrid([distinct_times(rows.series_codes(), rows.fields["time"])])
-        rows.fields["issued"] = grid.issue_times(rows.series_codes(), rows.fields)
+        codes = rows.series_codes()
+        earlier = earlier_times(fleet.store, rows.names, codes, rows.fields)
+        grid = TimeGrid([distinct_times(codes, rows.fields["time"]), *earlier])
+        rows.fields["issued"] = grid.issue_times(codes, rows.fields)
     if rows.absent is not None:
         _find_blanks(rows, rows.absent, outcomes_only=not (has_numbers or rows.items))
     _set_flags(rows, kinds, table)

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import streamcp
+from tests.histories import fleet, in_runs
 from tests.made_events import pairs
 
 TEXTBOOK = [1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 8, 8, 9, 10, 11, 12, 15]
@@ -116,3 +117,42 @@ def test_sure_hits_are_told_apart_where_they_are_many():
     rest = by_day.select(pl.col("actual").is_between("lower_90", "upper_90").mean()).item()
     assert result.summary["sure_hits", "coverage_of_rest"].row(0) == (0.5, rest)
     assert f"{rest:.1%}" in repr(result)
+
+
+def test_a_log_scores_no_forecast_that_was_replaced():
+    log = [{"ds": 1, "yhat": value} for value in (1, 2, 1, 3)] + [{"ds": 1, "y": 5}, {"ds": 1, "y": 6}]
+    result = streamcp.backtest(log, "split")
+    assert result.intervals["actual", "scored"].rows() == [(6, False)] * 3 + [(6, True)]
+    assert result.trials[0].engine.counts.learned == 1
+
+
+def test_a_log_without_times_is_paired_as_the_ledger_pairs_it_after_a_lost_outcome():
+    values = (100 * np.random.default_rng(0).normal(size=400)).tolist()
+    log = [
+        event
+        for place, value in enumerate(values)
+        for event in ({"forecast": value}, {"actual": value + np.sin(place)})[: 1 + (place != 200)]
+    ]
+    result = streamcp.backtest(log, "split")
+    assert result.intervals["actual"][-1] == log[-1]["actual"]
+    assert result.trials[0].totals()[90].hits == result.trials[0].engine.counts.hits[90]
+
+
+def test_a_log_of_paths_gives_what_its_table_gives():
+    rows = in_runs(fleet(1, 200))
+    log = [
+        {"series": "m0", "issued": issued, **path["time", "forecast", "actual"].to_dict(as_series=False)}
+        for (issued,), path in rows.group_by("issued", maintain_order=True)
+    ]
+    found, expected = (streamcp.backtest(history, "split", 60, paths=True) for history in (log, rows))
+    assert found.summary.equals(expected.summary)
+    assert found.trials[0].rows.equals(expected.trials[0].rows)
+
+
+def test_a_log_of_classes_keeps_its_labels():
+    log = [
+        {"probabilities": {"cat": 0.9, "7": 0.1}},
+        {"actual": "cat"},
+        {"probabilities": {"7": 1}, "actual": 7},
+    ]
+    assert streamcp.backtest(log, "split").intervals["actual"].to_list() == ["cat", "7"]

@@ -4,7 +4,7 @@ import pytest
 
 import streamcp
 from streamcp.tables import process
-from tests.histories import fleet, in_runs, shuffled
+from tests.histories import fleet, in_runs, mornings, shuffled
 
 ROWS = in_runs(fleet(2, 240))
 FIELDS = [
@@ -42,12 +42,7 @@ def test_a_table_gives_what_its_paths_give_as_events(threads, monkeypatch):
 
 
 def test_mornings_of_tables_give_what_one_backtest_gives():
-    live, mornings, known = engine(), [], ROWS["time"].min() - pl.Series([1], dtype=pl.Duration("us"))[0]
-    for (issued,), path in ROWS.group_by("issued", maintain_order=True):
-        actuals = ROWS.filter(pl.col("time").is_between(known, issued, "right")).drop("forecast", "issued")
-        table, known = pl.concat([path.with_columns(actual=None), actuals], how="diagonal_relaxed"), issued
-        mornings.append(live.process(table).drop_nulls("forecast"))
-    assert pl.concat(mornings)[FIELDS].equals(
+    assert pl.concat(mornings(ROWS, engine()))[FIELDS].equals(
         streamcp.backtest(ROWS, "split", 60, paths=True).intervals[FIELDS]
     )
 

@@ -41,7 +41,7 @@ def update(engine: Engine, loaded: Loaded, memory: Memory) -> Morning:
         table = _as_the_engine_has_it(engine, loaded)
         digest, actuals = _digest(table), table["actual"].count()
         try:
-            answers = engine.process(table, on_error=errors.append)
+            answers = engine.process(table, on_error=errors.append, names={})
         except ClashError as error:
             raise located(error, loaded.where) from None
         answered = answers["status"].is_not_null()

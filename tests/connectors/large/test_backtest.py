@@ -12,7 +12,17 @@ from streamcp_connectors.files import Choices
 from streamcp_connectors.large import backtest, replaying
 from streamcp_connectors.large.replaying import Replay
 from streamcp_connectors.large.workers import Threads
-from tests.histories import ZONE, classes, fleet, in_runs, local, shuffled, with_horizons, with_issued
+from tests.histories import (
+    ZONE,
+    classes,
+    fleet,
+    in_runs,
+    local,
+    shuffled,
+    with_horizons,
+    with_issued,
+    with_outage,
+)
 from tests.rarecp_model import untrained_model
 
 IN_ZONE = ("--timezone", ZONE)
@@ -69,6 +79,7 @@ CASES = {
         100,
     ),
     "long, with paths": (in_runs(TWO), 50, "--method", "split", "--levels", "50", "--option", "paths=true"),
+    "long, with an outage": (with_outage(in_runs(ONE)), 90),
     "long classes": (classes(ONE.with_columns(series=1)), 90),
 }
 

@@ -24,7 +24,7 @@ from streamcp_connectors.cli.main import main
 from streamcp_connectors.files import load
 from streamcp_connectors.files.backtesting import backtest_loaded
 from streamcp_connectors.spark import cluster, partition
-from tests.histories import ZONE, classes, fleet, in_runs, local, shuffled, with_horizons
+from tests.histories import ZONE, classes, fleet, in_runs, local, shuffled, with_horizons, with_outage
 
 pytestmark = [
     pytest.mark.xdist_group("spark"),
@@ -81,7 +81,9 @@ def assert_same_summary(bounds, expected):
 
 @pytest.mark.parametrize(("zone", "partitions"), [("UTC", 1), ("America/St_Johns", 5), ("GMT+05:45", None)])
 def test_bounds_do_not_depend_on_partitions_or_the_session_zone(on_spark, zone, partitions):
-    rows = shuffled(with_horizons(fleet(6, 100))).with_columns(pl.col("series").replace("m1", None))
+    rows = shuffled(with_horizons(with_outage(fleet(4, 200)))).with_columns(
+        pl.col("series").replace("m1", None)
+    )
     settings = {"levels": (80, 97.5), "timezone": ZONE}
     bounds = spark.backtest(on_spark(rows, zone).repartition(3), "auto", partitions=partitions, **settings)
     assert_same(bounds, streamcp.backtest(rows, "auto", **settings))
