@@ -25,7 +25,6 @@ from streamcp.settings.spans import span_length
 from streamcp.state.format import encode_state, pack_series
 from streamcp.state.loading import load_series
 from streamcp.state.schema import versions
-from streamcp.state.settings import other_settings, saved_settings
 
 
 class Fleet:
@@ -108,14 +107,7 @@ class Fleet:
         return encode_state(header, (pack_series(self.store.dump(name)) for name in names))
 
     def restore(self, header: dict[str, Any], series: list[memoryview]) -> None:
-        differences = self.settings.differences(saved_settings(header))
-        if not differences and header["identity"] != self.methods.plan.identity:
-            differences = ["the model is another one"]
-        if differences:
-            raise other_settings(differences)
         try:
-            if header["has_sets"]:
-                self.methods.bind_sets()
             for horizon, group in header["labels"]:
                 self.store.labels.keys(horizon, group)
             load_series(header, series, self.settings, self.methods, self.store)

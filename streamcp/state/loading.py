@@ -1,6 +1,7 @@
 """Puts saved series in a store: migrated, checked, and all of them or none."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,19 @@ import numpy as np
 from streamcp.errors import StateError
 from streamcp.jit.compiler import address_of, integer_overload
 from streamcp.ledger.binding import Methods, Runner, new_struct
+from streamcp.ledger.layout import NONE
+from streamcp.ledger.levels import change_levels
+from streamcp.ledger.outcomes import path_words
 from streamcp.ledger.store import Store, owned_node
-from streamcp.methods.base.interface import Call, Operation
+from streamcp.methods.base.interface import Call, Operation, Plan
+from streamcp.paths.archive import Archive
 from streamcp.settings.settings import Settings
 from streamcp.state.format import unpack_series
 from streamcp.state.migrations import upgrade_series
+from streamcp.state.retiming import CLOCK_SETTINGS, Retiming
 from streamcp.state.schema import method_component, schema_of, versions
 from streamcp.state.schemas.ledger import Checks, check_series
+from streamcp.state.settings import other_settings, saved_settings
 
 
 def _address(check: Operation | None) -> int:
@@ -35,37 +42,82 @@ class Checker:
                     addresses[name] = _address(getattr(schema_of(component), f"check_{name}"))
             self._checks[kind] = new_struct(Checks, scratch=scratch, **addresses)[0]
         self._arguments = self._runner.run.ctypes.data, self._checks.ctypes.data
-        self._check = integer_overload(check_series, 3)
+        self._check, self._root = integer_overload(check_series, 3), store.root
 
     def check(self, index: int) -> None:
-        self._check(*self._arguments, index)
+        if self._check(*self._arguments, index):
+            Archive.read(path_words(self._root, index), np.empty(0))
 
 
 def load_series(
     header: Mapping[str, Any], saved: Sequence[Any], settings: Settings, methods: Methods, store: Store
 ) -> None:
     """Add the series that `decode_state` found, in the place of any with the same names."""
-    current = versions(settings)
-    if header["version"] > 1 and header.get("components") != current:
+    old = saved_settings(header)
+    _refuse_other_settings(header, old, settings, methods.plan)
+    if header["version"] > 1 and header.get("components") != versions(settings):
         raise StateError("the state was saved by a later release; upgrade streamcp")
+    if header["has_sets"]:
+        methods.bind_sets()
     if not saved:
         return
-    checker, names = Checker(settings, methods, store), header["series"]
+    loader, names = _Loader(header["version"], old, settings, methods, store), header["series"]
     store.drop_unopened(names)
     replaced = {name: store.dump(name) for name in names if name in store.indices}
     try:
         for name, data in zip(names, saved, strict=True):
-            try:
-                words = (
-                    unpack_series(data) if header["version"] > 1 else upgrade_series(data, settings, current)
-                )
-                if not store.load(name, words):
-                    raise StateError("its tree of nodes")
-                checker.check(store.indices[name])
-            except StateError as error:
-                raise StateError(f"the state of series {name!r} is damaged, in {error}") from None
+            loader.load(name, data)
     except BaseException:
         store.drop([name for name in names if name not in replaced])
         for name, words in replaced.items():
             store.load(name, words)
         raise
+
+
+def _refuse_other_settings(header: Mapping[str, Any], old: Settings, new: Settings, plan: Plan) -> None:
+    adaptable = [*CLOCK_SETTINGS, *(["levels"] if plan.quantiles and not header["has_sets"] else [])]
+    if changes := {
+        name: getattr(new, name) for name in adaptable if getattr(new, name) != getattr(old, name)
+    }:
+        old = saved_settings(header, **changes)  # A delay in ticks takes the new unit.
+    if differences := new.differences(old):
+        raise other_settings(differences)
+    if header["identity"] != plan.identity:
+        raise other_settings(["the model is another one"])
+
+
+class _Loader:
+    """Checks a series under the settings that it was saved with, and only then fits it to the new ones."""
+
+    def __init__(self, version: int, old: Settings, new: Settings, methods: Methods, store: Store) -> None:
+        self._version, self._old, self._methods, self._store = version, old, methods, store
+        self._relevelling = self._retiming = None
+        if old.levels != new.levels:
+            places = [old.levels.index(level) if level in old.levels else NONE for level in new.levels]
+            self._relevelling = Runner(new, methods, store), np.array(places, np.int64)
+            as_saved = replace(new, levels=old.levels)
+            self._checker = Checker(as_saved, Methods(as_saved, as_saved.plan()), store)
+        else:
+            self._checker = Checker(new, methods, store)
+        if any(getattr(old, name) != getattr(new, name) for name in CLOCK_SETTINGS):
+            self._retiming = Retiming(old, new, version)
+
+    def load(self, name: str, data: Any) -> None:
+        store, old = self._store, self._old
+        try:
+            words = unpack_series(data) if self._version > 1 else upgrade_series(data, old, versions(old))
+            if not store.load(name, words):
+                raise StateError("its tree of nodes")
+            self._checker.check(store.indices[name])
+        except StateError as error:
+            raise StateError(f"the state of series {name!r} is damaged, in {error}") from None
+        if self._relevelling:
+            runner, places = self._relevelling
+            change_levels(runner.run.ctypes.data, store.indices[name], len(old.levels), places.ctypes.data)
+        if self._retiming:
+            try:
+                store.load(name, self._retiming.apply(store.dump(name), self._methods.bindings))
+            except StateError as error:
+                raise StateError(
+                    f"series {name!r} cannot resume with its times read this way: {error}"
+                ) from None

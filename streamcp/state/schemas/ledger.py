@@ -26,6 +26,7 @@ from streamcp.ledger.layout import (
     MISSING,
     NONE,
     OPEN,
+    PATHS,
     QUEUED,
     READY,
     READY_TIMES,
@@ -214,7 +215,8 @@ def _check_queue(checks: Checks, node: Pointer) -> None:
 
 
 @entry_point
-def check_series(run_address: int, checks_address: int, index: int) -> None:
+def check_series(run_address: int, checks_address: int, index: int) -> bool:
+    """Returns whether the series has paths, which are checked in Python."""
     run = Run(words(run_address))
     node, call = child(child(run.root, 0), index), Call(run.call)
     require(size(node) == HITS + 2 * call.level_count and links(node) == SERIES_LINKS, "its size")
@@ -234,6 +236,7 @@ def check_series(run_address: int, checks_address: int, index: int) -> None:
     _check_cells(run, checks, node)
     _check_slots(run, checks, node)
     _check_queue(checks, node)
+    return exists(child(node, PATHS))
 
 
 SCHEMA = Schema(

@@ -1,4 +1,4 @@
-"""One flat node of tables, which `Archive.read` checks each time that it is used."""
+"""One flat node of tables, which `Archive.read` checks."""
 
 from streamcp.paths import layout
 from streamcp.state.schema import Schema
