@@ -6,6 +6,7 @@ Its arguments are SERVERS INPUT OUTPUT GROUP CLIENT METRICS_PORT.
 
 import gc
 import sys
+from functools import partial
 
 import confluent_kafka as ck
 import kafka
@@ -13,14 +14,16 @@ from prometheus_client import start_http_server
 
 from streamcp_connectors.kafka import Config, Security, confluent_client, python_client
 from streamcp_connectors.kafka.port import POLL_MESSAGES
+from streamcp_connectors.kafka.python_connection import Connector
 
 
 def copy_with_kafka_python(config):
-    producer = kafka.KafkaProducer(**python_client.producer_settings(config, config.group))
+    connect = partial(Connector(config).connect, close=lambda client: client.close())
+    producer = connect(kafka.KafkaProducer, **python_client.producer_settings(config, config.group))
     producer.init_transactions()
-    consumer = kafka.KafkaConsumer(
-        *config.inputs, group_id=config.group, **python_client.consumer_settings(config)
-    )
+    settings = python_client.consumer_settings() | {"group_id": config.group, "auto_offset_reset": "earliest"}
+    consumer = connect(kafka.KafkaConsumer, **settings)
+    consumer.subscribe(list(config.inputs))
     while True:
         if fetched := consumer.poll(timeout_ms=1000):
             producer.begin_transaction()
@@ -38,7 +41,7 @@ def copy_with_kafka_python(config):
 def copy_with_confluent(config):
     producer = ck.Producer(confluent_client.producer_settings(config, config.group))
     producer.init_transactions()
-    consumer = ck.Consumer(confluent_client.consumer_settings(config))
+    consumer = ck.Consumer(confluent_client.consumer_settings(config) | {"auto.offset.reset": "earliest"})
     consumer.subscribe(list(config.inputs))
     while True:
         if messages := consumer.consume(POLL_MESSAGES, 0.01):

@@ -1,9 +1,11 @@
-"""A throwaway Apache Kafka broker (KRaft, one node) on loopback.
+"""A throwaway Apache Kafka broker (KRaft) on loopback, or a cluster of three.
 
 `python tests/broker.py` prints `127.0.0.1:PORT` once the broker is ready and stops it on SIGTERM or Ctrl-C.
+With `--nodes 3` it prints three addresses with commas between them, and then their process ids.
 It needs Java 17 and, the first time, Maven. The jars are cached in the user's cache folder.
 """
 
+import argparse
 import base64
 import fcntl
 import logging
@@ -27,22 +29,24 @@ ARTIFACTS = [
 ]
 LIGHT_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 USER, PASSWORD = "tester", "right-horse-battery"
+RESTRICTED_USER = "restricted"  # The only one that ACLs bind. It has the same password.
 
 PROPERTIES = """
 process.roles=broker,controller
-node.id=1
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
 auto.create.topics.enable=false
-offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
-transaction.state.log.replication.factor=1
-transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 log.cleaner.dedupe.buffer.size=16777216
 log.cleaner.backoff.ms=500
+"""
+ALONE = """
+offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
 broker.session.timeout.ms=4000
 broker.heartbeat.interval.ms=500
 """
@@ -90,24 +94,20 @@ def free_ports(count):
 
 
 class Broker:
-    """A context manager. With `secure`, it also listens for SASL, SASL over TLS, and mutual TLS."""
+    """A context manager. With `secure`, it has ACLs, and listens for SASL, SASL over TLS and mutual TLS."""
 
-    def __init__(self, secure=False, jvm=LIGHT_JVM):
-        self.secure = secure
+    def __init__(self, secure=False, jvm=LIGHT_JVM, node_id=1):
+        self.secure, self.node_id = secure, node_id
         self.java = ["java", "-Xmx768m", *jvm, "-Dlog4j2.level=WARN", "-cp", f"{jars()}/*"]
         names = ["PLAINTEXT", "CONTROLLER", *(["SASL_PLAINTEXT", "SASL_SSL", "SSL"] if secure else [])]
         ports = free_ports(len(names))
         self.listeners = {name: f"127.0.0.1:{port}" for name, port in zip(names, ports, strict=True)}
         self.address = self.listeners["PLAINTEXT"]
-        self.process = None
+        self.process = self.folder = None
 
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="streamcp-broker-"))
-        self.certificate = self.folder / "certificate.pem"
-        self.key_store = self.folder / "broker.p12"
-        self.config = self.folder / "server.properties"
         try:
-            self._format()
+            self.format([self])
             self.start()
         except BaseException:
             self.__exit__()
@@ -116,52 +116,70 @@ class Broker:
 
     def __exit__(self, *_):
         self.kill()
-        shutil.rmtree(self.folder)
+        if self.folder:
+            shutil.rmtree(self.folder)
 
     def start(self):
         """Start the broker on the data that it has, and wait until it commits a transaction."""
-        log = self.folder / "broker.log"
-        with log.open("ab") as output:
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self):
+        with (self.folder / "broker.log").open("ab") as output:
             self.process = subprocess.Popen(
                 [*self.java, "kafka.Kafka", self.config], stdout=output, stderr=output, cwd=self.folder
             )
-        deadline, failure = time.monotonic() + 180, None
+
+    def wait_until_ready(self, replicas=1):
+        deadline, failure = time.monotonic() + 300, None
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
-                return self._probe()
+                return self._probe(replicas)
             except Exception as error:
                 failure = error
                 time.sleep(0.3)
-        raise RuntimeError(f"the broker did not become ready ({failure!r}):\n{log.read_text()[-8000:]}")
+        raise RuntimeError(f"the broker did not become ready ({failure!r}):\n{self.log[-8000:]}")
+
+    @property
+    def log(self):
+        return (self.folder / "broker.log").read_text()
 
     def kill(self):
         if self.process is not None:
             self.process.kill()
             self.process.wait()
 
-    def _format(self):
+    def format(self, nodes):
+        self.folder = Path(tempfile.mkdtemp(prefix="streamcp-broker-"))
+        self.certificate = self.folder / "certificate.pem"
+        self.key_store = self.folder / "broker.p12"
+        self.config = self.folder / "server.properties"
         listeners = ",".join(f"{name}://{address}" for name, address in self.listeners.items())
         protocols = ",".join(f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in self.listeners)
+        voters = ",".join(f"{node.node_id}@{node.listeners['CONTROLLER']}" for node in nodes)
         lines = [
             PROPERTIES,
+            ALONE if len(nodes) == 1 else "",
+            f"node.id={self.node_id}",
             f"listeners={listeners}",
             f"advertised.listeners={listeners}",
             f"listener.security.protocol.map={protocols}",
-            f"controller.quorum.bootstrap.servers={self.listeners['CONTROLLER']}",
+            f"controller.quorum.voters={voters}",
             f"log.dirs={self.folder / 'data'}",
             *(self._security() if self.secure else []),
         ]
         self.config.write_text("\n".join(lines))
         cluster = base64.urlsafe_b64encode(b"streamcp-testing").decode().rstrip("=")
         scram = ["--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"] if self.secure else []
-        tool = [*self.java, "kafka.tools.StorageTool", "format", "--standalone"]
-        run(*tool, "-t", cluster, "-c", self.config, *scram)
+        run(*self.java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", self.config, *scram)
 
     def _security(self):
         keytool = ["keytool", "-keystore", self.key_store, "-storepass", PASSWORD, "-alias", "broker"]
         run(*keytool, "-genkeypair", "-keyalg", "EC", "-dname", "CN=broker", "-ext", "SAN=ip:127.0.0.1")
         run(*keytool, "-exportcert", "-rfc", "-file", self.certificate)
-        yield "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512"
+        yield "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER"
+        yield "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+        yield f"super.users=User:ANONYMOUS;User:{USER};User:CN=broker"
         yield f"ssl.keystore.location={self.key_store}"
         yield f"ssl.keystore.password={PASSWORD}"
         # A client proves itself with the broker's own certificate.
@@ -170,11 +188,14 @@ class Broker:
         yield f"listener.name.ssl.ssl.truststore.location={self.certificate}"
         modules = "org.apache.kafka.common.security"
         for listener in ("listener.name.sasl_plaintext", "listener.name.sasl_ssl"):
-            users = f'user_{USER}="{PASSWORD}"'
+            users = f'user_{USER}="{PASSWORD}" user_{RESTRICTED_USER}="{PASSWORD}"'
             yield f"{listener}.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required {users};"
             yield f"{listener}.scram-sha-512.sasl.jaas.config={modules}.scram.ScramLoginModule required;"
+            # Kafka's default validator takes unsigned tokens, and checks their subject and lifetime.
+            oauth = 'oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker"'
+            yield f"{listener}.oauthbearer.sasl.jaas.config={modules}.{oauth};"
 
-    def _probe(self):
+    def _probe(self, replicas):
         """An open port is not readiness: both coordinators must answer too."""
         from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
         from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata
@@ -183,7 +204,7 @@ class Broker:
         socket.create_connection((host, int(port)), timeout=1).close()
         name = f"ready-{uuid.uuid4().hex}"
         with closing(KafkaAdminClient(bootstrap_servers=self.address)) as admin:
-            admin.create_topics({name: {"num_partitions": 1, "replication_factor": 1}})
+            admin.create_topics({name: {"num_partitions": 1, "replication_factor": replicas}})
         with KafkaProducer(bootstrap_servers=self.address, transactional_id=name) as producer:
             producer.init_transactions()
             producer.begin_transaction()
@@ -193,16 +214,52 @@ class Broker:
             producer.commit_transaction()
 
 
+class Cluster:
+    """Three nodes, each a broker and a controller, with Kafka's own timeouts and one replica by default."""
+
+    def __init__(self):
+        self.nodes = {number: Broker(node_id=number) for number in (1, 2, 3)}
+        self.address = ",".join(node.address for node in self.nodes.values())
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            for node in self.nodes.values():
+                stack.push(node)
+                node.format(list(self.nodes.values()))
+            self.start()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def start(self):
+        """Start or wake every node that is not running, and wait until all take a replica."""
+        for node in self.nodes.values():
+            if node.process is None or node.process.poll() is not None:
+                node.launch()
+            node.process.send_signal(signal.SIGCONT)
+        for node in self.nodes.values():
+            node.wait_until_ready(replicas=len(self.nodes))
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, choices=(1, 3), default=1)
+    is_alone = parser.parse_args().nodes == 1
     if missing := missing_tools():
         sys.exit(f"The test broker needs {' and '.join(missing)} on PATH.")
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
-    with Broker() as broker:
-        print(broker.address, flush=True)
-        broker.process.wait()
-        sys.exit(f"The broker stopped:\n{(broker.folder / 'broker.log').read_text()[-4000:]}")
+    with Broker() if is_alone else Cluster() as running:
+        nodes = [running] if is_alone else running.nodes.values()
+        print(running.address, flush=True)
+        if not is_alone:
+            print(*(node.process.pid for node in nodes), flush=True)
+        for node in nodes:
+            node.process.wait()
+        sys.exit(f"The broker stopped:\n{node.log[-4000:]}")
 
 
 if __name__ == "__main__":

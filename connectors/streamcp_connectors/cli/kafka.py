@@ -1,16 +1,22 @@
-"""`streamcp kafka`."""
+"""`streamcp kafka` and `streamcp export`."""
 
 import gc
 import logging
+import re
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streamcp.errors import SettingsError
 from streamcp_connectors.cli.messages import say
-from streamcp_connectors.cli.options import EngineFlags
+from streamcp_connectors.cli.options import EngineFlags, NameFlags
+from streamcp_connectors.cli.run import stop_signals
+
+if TYPE_CHECKING:
+    from streamcp_connectors.kafka import Security
 
 
 def _flag(panel: str, help: str, metavar: str, *names: str) -> Any:
@@ -28,22 +34,55 @@ class _Sayer(logging.Handler):
             say(self.mask(record.getMessage()))
 
 
+Servers = Annotated[str, _flag("Kafka", "Brokers, separated by commas.", "HOST:PORT")]
+Client = Annotated[str, _flag("Kafka", "kafka-python or confluent.", "NAME")]
+ClientConfig = Annotated[Path | None, _flag("Kafka", "TLS, SASL and registry properties.", "FILE")]
+StateTopic = Annotated[str, _flag("Kafka", "Default: GROUP-state.", "TOPIC")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", help="Show the Kafka client's log too.", rich_help_panel="Operation")
+]
+
+
 def kafka(
     flags: EngineFlags,
-    bootstrap_servers: Annotated[str, _flag("Kafka", "Brokers, separated by commas.", "HOST:PORT")],
+    names: NameFlags,
+    bootstrap_servers: Servers,
     inputs: Annotated[str, _flag("Kafka", "Topics of forecasts and outcomes.", "TOPIC[,TOPIC]", "--input")],
     output: Annotated[str, _flag("Kafka", "The topic for intervals. It must exist.", "TOPIC")],
     group: Annotated[str, _flag("Kafka", "Workers with one group share the partitions.", "NAME")],
-    client: Annotated[str, _flag("Kafka", "kafka-python or confluent.", "NAME")] = "kafka-python",
-    client_config: Annotated[Path | None, _flag("Kafka", "TLS and SASL properties.", "FILE")] = None,
-    state_topic: Annotated[str, _flag("Kafka", "Default: GROUP-state.", "TOPIC")] = "",
+    client: Client = "kafka-python",
+    client_config: ClientConfig = None,
+    state_topic: StateTopic = "",
     dead_letter_topic: Annotated[str, _flag("Kafka", "Default: GROUP-dead-letters.", "TOPIC")] = "",
     monitor_topic: Annotated[
         str | None, _flag("Kafka", "Write a record here for each settled forecast.", "TOPIC")
     ] = None,
+    repartition: Annotated[
+        int | None,
+        _flag("Kafka", "Route events by series through N partitions, whatever the inputs' keys.", "N"),
+    ] = None,
+    repartition_topic: Annotated[str, _flag("Kafka", "Default: GROUP-repartition.", "TOPIC")] = "",
+    start: Annotated[
+        str, _flag("Kafka", "Where a new group begins: earliest, latest, committed or a time.", "WHERE")
+    ] = "earliest",
     warm_start: Annotated[
         Path | None, _flag("Kafka", "Saved state for new series. Its settings are the defaults.", "FILE")
     ] = None,
+    topic_field: Annotated[
+        list[str] | None,
+        _flag(
+            "Messages",
+            "A field's name on one topic. Any name may be a.b, @key or @timestamp.",
+            "TOPIC:FIELD=NAME",
+        ),
+    ] = None,
+    schema_registry: Annotated[
+        str | None, _flag("Messages", "Read Avro, Protobuf and JSON Schema with this registry.", "URL")
+    ] = None,
+    key_format: Annotated[
+        str, _flag("Messages", "auto, or integer for Java's binary numbers.", "NAME")
+    ] = "auto",
+    output_format: Annotated[str, _flag("Messages", "json or avro.", "NAME")] = "json",
     metrics_port: Annotated[int | None, _flag("Operation", "Serve /metrics and /health.", "PORT")] = None,
     metrics_host: Annotated[str, _flag("Operation", "The address to serve them on.", "HOST")] = "127.0.0.1",
     session_timeout: Annotated[
@@ -56,17 +95,22 @@ def kafka(
         float, _flag("Operation", "A worker that is stuck this long loses its partitions.", "SECONDS")
     ] = 60,
     give_up_after: Annotated[float, _flag("Operation", "Exit after failing this long.", "SECONDS")] = 120,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", help="Show the Kafka client's log too.", rich_help_panel="Operation")
+    stop_timeout: Annotated[
+        float, _flag("Operation", "How long a stopping worker may spend on snapshots.", "SECONDS")
+    ] = 10,
+    recompute: Annotated[
+        bool,
+        typer.Option(
+            "--recompute",
+            help="Accept that this release changes intervals that another sent.",
+            rich_help_panel="Operation",
+        ),
     ] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Read forecasts and outcomes from Kafka, and write each forecast's interval back, exactly once."""
-    from streamcp_connectors.kafka import Config, Security, Service
+    from streamcp_connectors.kafka import Config, Service
 
-    sayer = _Sayer(verbose)
-    logging.basicConfig(level=logging.INFO, handlers=[sayer])
-    security = Security.load(client_config)
-    sayer.mask = security.mask
     config = Config(
         bootstrap_servers,
         inputs,
@@ -77,16 +121,72 @@ def kafka(
         dead_letter_topic=dead_letter_topic,
         monitor_topic=monitor_topic,
         warm_start=warm_start,
-        security=security,
+        security=_security_and_logging(client_config, verbose),
         metrics_port=metrics_port,
         metrics_host=metrics_host,
         session_timeout=session_timeout,
         transaction_timeout=transaction_timeout,
         poll_interval=poll_interval,
         give_up_after=give_up_after,
+        stop_timeout=stop_timeout,
+        start=start,
+        recompute=recompute,
+        repartition=repartition,
+        repartition_topic=repartition_topic,
+        topic_names=_topic_names(topic_field or []),
+        key_format=key_format,
+        output_format=output_format,
+        schema_registry=schema_registry,
     )
-    service = Service(config, **flags.keywords())
-    for number in (signal.SIGINT, signal.SIGTERM):
+    service = Service(config, **flags.keywords(), **names.keywords())
+    for number in stop_signals():
         signal.signal(number, lambda *_: service.stop())
     gc.freeze()  # Numba leaves many long-lived objects, which every collection would walk again.
     service.run()
+
+
+def export(
+    bootstrap_servers: Servers,
+    group: Annotated[str, _flag("Kafka", "The group whose state to save. It may be running.", "NAME")],
+    state: Annotated[Path, typer.Option(help="The file to write.", metavar="FILE")],
+    client: Client = "kafka-python",
+    client_config: ClientConfig = None,
+    state_topic: StateTopic = "",
+    model: Annotated[Path | None, typer.Option(help="Where rarecp's model is, if it has moved.")] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Save a Kafka group's state to a file, for `status`, a backtest or another group's --warm-start."""
+    from streamcp.state import is_state_file, lock_state
+    from streamcp_connectors import kafka as connector
+
+    security = _security_and_logging(client_config, verbose)
+    if state.is_file() and state.stat().st_size and not is_state_file(state):
+        raise SettingsError(f"{state} is not a state file, so it is not replaced")
+    with lock_state(state):
+        engine = connector.export(
+            bootstrap_servers, group, client=client, state_topic=state_topic, security=security, model=model
+        )
+        engine.save(state)
+    say(f"saved {len(engine.names):,} series to {state}")
+
+
+def _security_and_logging(client_config: Path | None, verbose: bool) -> "Security":
+    from streamcp_connectors.kafka import Security
+
+    sayer = _Sayer(verbose)
+    logging.basicConfig(level=logging.INFO, handlers=[sayer])
+    security = Security.load(client_config)
+    sayer.mask = security.mask
+    return security
+
+
+def _topic_names(assignments: list[str]) -> dict[str, dict[str, list[str]]]:
+    names: dict[str, dict[str, list[str]]] = {}
+    for assignment in assignments:
+        if not (match := re.fullmatch(r"([^:=]+):(\w+)=(.+)", assignment)):
+            raise SettingsError(
+                f"--topic-field takes TOPIC:FIELD=NAME, such as meters:actual=after.mw, not {assignment!r}"
+            )
+        topic, field, name = match.groups()
+        names.setdefault(topic, {}).setdefault(field, []).append(name)
+    return names

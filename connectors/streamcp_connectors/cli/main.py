@@ -12,7 +12,7 @@ from streamcp_connectors.cli.backtest import backtest
 from streamcp_connectors.cli.demo import demo
 from streamcp_connectors.cli.drop import drop
 from streamcp_connectors.cli.fit import fit
-from streamcp_connectors.cli.kafka import kafka
+from streamcp_connectors.cli.kafka import export, kafka
 from streamcp_connectors.cli.messages import announce_compiling, say, show_warnings_plainly
 from streamcp_connectors.cli.options import with_flag_groups
 from streamcp_connectors.cli.run import run
@@ -26,6 +26,7 @@ for command in (
     update,
     run,
     kafka,
+    export,
     drop,
     fit,
 ):

@@ -1,14 +1,17 @@
 """Where the service reads and writes, and how long it waits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from streamcp.errors import SettingsError
-from streamcp_connectors.kafka.security import Security
+from streamcp_connectors.kafka.security import Security, check_url
 
 CLIENTS = ("kafka-python", "confluent")
+STARTS = ("earliest", "latest", "committed")
+MAX_PARTITIONS = 10_000
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _SERVER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d{1,5})?")
 
@@ -33,6 +36,15 @@ class Config:
     transaction_timeout: float = 10.0
     poll_interval: float = 60.0
     give_up_after: float = 120.0
+    stop_timeout: float = 10.0
+    start: str = "earliest"
+    recompute: bool = False
+    repartition: int | None = None
+    repartition_topic: str = ""
+    topic_names: Mapping[str, Mapping[str, str | Sequence[str]]] = field(default_factory=dict)
+    key_format: str = "auto"
+    output_format: str = "json"
+    schema_registry: str | None = None
 
     def __post_init__(self) -> None:
         inputs = self.inputs.split(",") if isinstance(self.inputs, str) else self.inputs
@@ -41,14 +53,36 @@ class Config:
         object.__setattr__(self, "bootstrap_servers", ",".join(servers))
         object.__setattr__(self, "state_topic", self.state_topic or f"{self.group}-state")
         object.__setattr__(self, "dead_letter_topic", self.dead_letter_topic or f"{self.group}-dead-letters")
+        object.__setattr__(self, "repartition_topic", self.repartition_topic or f"{self.group}-repartition")
+        object.__setattr__(self, "schema_registry", self.schema_registry or self.security.registry_url)
 
         if not all(map(_SERVER.fullmatch, servers)):
             raise SettingsError("give the bootstrap servers as HOST:PORT[,HOST:PORT], without a scheme")
-        if self.client not in CLIENTS:
-            raise SettingsError(f"the client must be {' or '.join(CLIENTS)}, not {self.client!r}")
+        for name, choices in (
+            ("client", CLIENTS),
+            ("key_format", ("auto", "integer")),
+            ("output_format", ("json", "avro")),
+        ):
+            if (given := getattr(self, name)) not in choices:
+                raise SettingsError(
+                    f"the {name.replace('_', ' ')} must be {' or '.join(choices)}, not {given!r}"
+                )
+        if self.schema_registry:
+            for url in self.schema_registry.split(","):
+                check_url("the schema registry", url.strip())
+        elif self.output_format == "avro":
+            raise SettingsError("Avro output needs --schema-registry")
+        if self.repartition is not None and not 1 <= self.repartition <= MAX_PARTITIONS:
+            raise SettingsError(f"--repartition takes a partition count from 1 to {MAX_PARTITIONS:,}")
+        for topic in self.topic_names.keys() - set(self.inputs):
+            raise SettingsError(f"fields are named for topic {topic!r}, which is not an input")
+        if not self.stop_timeout >= 0:
+            raise SettingsError("the stop timeout must not be negative")
+        _ = self.start_millis
         if not self.inputs or not self.group:
             raise SettingsError("a group and at least one input topic are needed")
         topics = [*self.inputs, *self.outputs, self.state_topic, self.dead_letter_topic]
+        topics += [self.repartition_topic] if self.repartition else []
         for topic in topics:
             if not _TOPIC.fullmatch(topic):
                 raise SettingsError(f"{topic!r} is not a topic name: use letters, digits, '.', '_' and '-'")
@@ -63,6 +97,27 @@ class Config:
                 "the poll interval must lie between the session timeout and 3600 seconds, "
                 "and the transaction timeout be at most 900"
             )
+
+    @property
+    def sources(self) -> Sequence[str]:
+        """The topics whose partitions the workers share."""
+        return (self.repartition_topic,) if self.repartition else self.inputs
+
+    @property
+    def start_millis(self) -> int | None:
+        """`start` in epoch milliseconds, if it is a time."""
+        if self.start in STARTS:
+            return None
+        try:
+            time = datetime.fromisoformat(self.start)
+        except ValueError:
+            time = None
+        if time is None or time.tzinfo is None:
+            raise SettingsError(
+                f"--start takes {', '.join(STARTS)} or a time with its zone, such as 2024-03-01T00:00Z, "
+                f"not {self.start!r}"
+            )
+        return max(0, round(1000 * time.timestamp()))
 
     @property
     def outputs(self) -> list[str]:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -15,7 +16,16 @@ from confluent_kafka.cimpl import NewTopic
 
 from streamcp_connectors.kafka import port
 from streamcp_connectors.kafka.config import Config
-from streamcp_connectors.kafka.port import Assignment, ClientError, ServiceError, TopicPartition
+from streamcp_connectors.kafka.oauth import TokenSource
+from streamcp_connectors.kafka.port import (
+    Assignment,
+    ClientError,
+    Commit,
+    PolicyError,
+    ServiceError,
+    Topic,
+    TopicPartition,
+)
 
 _INCURABLE = {
     KafkaError._INVALID_ARG,
@@ -26,10 +36,10 @@ _INCURABLE = {
     KafkaError.INVALID_SESSION_TIMEOUT,
     KafkaError.INVALID_TRANSACTION_TIMEOUT,
     KafkaError.MSG_SIZE_TOO_LARGE,
-    KafkaError.POLICY_VIOLATION,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
+_POLICY = {KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REPLICATION_FACTOR}
 
 
 def client(config: Config) -> port.Client:
@@ -45,7 +55,12 @@ def connection_settings(config: Config) -> dict[str, Any]:
         "reconnect.backoff.max.ms": 1000,
         "socket.nagle.disable": True,
         "allow.auto.create.topics": False,
+        # A frozen broker accepts connections and answers nothing. The defaults wait 30 and 60 s for it.
+        "socket.connection.setup.timeout.ms": int(1000 * port.CONNECT_SECONDS),
+        "socket.timeout.ms": int(1000 * port.REQUEST_SECONDS),
+        **({"sasl.oauthbearer.method": "oidc"} if config.security.mechanism == "OAUTHBEARER" else {}),
         **config.security.properties(),
+        **config.security.tuning_for("any"),
     }
 
 
@@ -56,9 +71,10 @@ def consumer_settings(config: Config) -> dict[str, Any]:
         "isolation.level": "read_committed",
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
-        "auto.offset.reset": "earliest",
+        "auto.offset.reset": "error",
         "fetch.wait.max.ms": 100,
         "fetch.queue.backoff.ms": 10,
+        **config.security.tuning_for("consumer"),
     }
 
 
@@ -67,21 +83,29 @@ def producer_settings(config: Config, transactional_id: str) -> dict[str, Any]:
         "transactional.id": transactional_id,
         "transaction.timeout.ms": int(1000 * config.transaction_timeout),
         "message.timeout.ms": int(1000 * config.delivery_timeout),
+        "socket.timeout.ms": int(1000 * min(config.transaction_timeout, port.REQUEST_SECONDS)),
         "partitioner": "murmur2_random",
         "linger.ms": 5,
         "queue.buffering.max.messages": 0,
         "delivery.report.only.error": True,
+        **config.security.tuning_for("producer"),
     }
 
 
 class Admin:
     def __init__(self, config: Config) -> None:
+        if config.security.mechanism == "OAUTHBEARER":
+            TokenSource(
+                config.security
+            ).token()  # The library's report does not tell a refusal from an outage.
         failures: list[KafkaError] = []
         settings: dict[str, Any] = connection_settings(config) | {"error_cb": failures.append}
         with _translated():
             self._admin = AdminClient(settings)
-        deadline = time.monotonic() + port.CONNECT_SECONDS
-        answer = self._admin.describe_cluster(request_timeout=port.CONNECT_SECONDS)
+        # The library tries one address at a time, so the deadline leaves room for one that is frozen.
+        patience = port.CONNECT_SECONDS * (2 if "," in config.bootstrap_servers else 1)
+        deadline = time.monotonic() + patience
+        answer = self._admin.describe_cluster(request_timeout=patience)
         while not answer.done() and time.monotonic() < deadline:
             self._admin.poll(0.01)
             for failure in failures:
@@ -92,37 +116,75 @@ class Admin:
             raise ClientError(causes[-1] if causes else "no answer: check the port and security.protocol")
         self._failures = failures
 
-    def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
+    def brokers(self) -> set[str]:
+        with _translated():
+            nodes = self._admin.describe_cluster(request_timeout=port.REQUEST_SECONDS).result().nodes
+        return {f"{node.host}:{node.port}" for node in nodes}
+
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
         self._admin.poll(0)  # Log lines and errors queue up until they are polled.
         self._failures.clear()
-        counts = {}
+        found = {}
         asked = ck.TopicCollection(list(topics))
         for topic, answer in self._admin.describe_topics(asked, request_timeout=port.REQUEST_SECONDS).items():
-            with _translated(ignore=KafkaError.UNKNOWN_TOPIC_OR_PART):
-                counts[topic] = len(answer.result().partitions)
-        return counts
+            with _translated(f"topic {topic!r}", ignore=KafkaError.UNKNOWN_TOPIC_OR_PART):
+                partitions, uuid = answer.result().partitions, answer.result().topic_id
+                high, low = (
+                    uuid.get_most_significant_bits() % 2**64,
+                    uuid.get_least_significant_bits() % 2**64,
+                )
+                found[topic] = Topic(
+                    len(partitions),
+                    min(len(each.replicas) for each in partitions),
+                    f"{high:016x}{low:016x}" if high or low else None,
+                    frozenset(each.id for each in partitions if each.leader is None or each.leader.id < 0),
+                )
+        return found
 
-    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        new = NewTopic(topic, partitions, config=dict(config))
-        with _translated(ignore=KafkaError.TOPIC_ALREADY_EXISTS):
-            self._admin.create_topics([new], request_timeout=port.REQUEST_SECONDS)[topic].result()
+    def create_topic(
+        self, topic: str, partitions: int, replicas: int, config: Mapping[str, str], dry_run: bool = False
+    ) -> None:
+        new = NewTopic(topic, partitions, replicas, config=dict(config))
+        with _translated(f"creating topic {topic!r}", ignore=KafkaError.TOPIC_ALREADY_EXISTS):
+            answers = self._admin.create_topics(
+                [new], request_timeout=port.REQUEST_SECONDS, validate_only=dry_run
+            )
+            answers[topic].result()
 
-    def cleanup_policy(self, topic: str) -> str:
+    def topic_config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource("topic", topic)
-        with _translated():
+        with suppress(ServiceError), _translated(ignore=KafkaError.UNKNOWN_TOPIC_OR_PART):
             answers = self._admin.describe_configs([resource], request_timeout=port.REQUEST_SECONDS)
-            return str(answers[resource].result()["cleanup.policy"].value)
+            return {name: str(entry.value) for name, entry in answers[resource].result().items()}
+        return {}
 
-    def offsets(self, partitions: Collection[TopicPartition], at: port.Boundary) -> dict[TopicPartition, int]:
-        spec = OffsetSpec.earliest() if at == "first" else OffsetSpec.latest()  # type: ignore[no-untyped-call]
+    def offsets(
+        self, sources: Collection[TopicPartition], at: port.Boundary | int
+    ) -> dict[TopicPartition, int]:
+        specs: Any = OffsetSpec
+        spec = (
+            specs.for_timestamp(at)
+            if isinstance(at, int)
+            else specs.earliest()
+            if at == "first"
+            else specs.latest()
+        )
         levels = ck.IsolationLevel
-        with _translated():
+        with _translated(f"listing the offsets of {', '.join(sorted({topic for topic, _ in sources}))}"):
             answers = self._admin.list_offsets(
-                {ck.TopicPartition(*partition): spec for partition in partitions},
+                {ck.TopicPartition(*source): spec for source in sources},
                 isolation_level=levels.READ_COMMITTED if at == "stable" else levels.READ_UNCOMMITTED,
                 request_timeout=port.REQUEST_SECONDS,
             )
             return {(each.topic, each.partition): answer.result().offset for each, answer in answers.items()}
+
+    def consumed_topics(self, group: str) -> set[str]:
+        asked = [ck.ConsumerGroupTopicPartitions(group)]
+        with _translated(f"group {group!r}"):
+            answer = self._admin.list_consumer_group_offsets(asked, request_timeout=port.REQUEST_SECONDS)[
+                group
+            ]
+            return {each.topic for each in answer.result().topic_partitions if each.offset >= 0}
 
     def close(self) -> None:
         del self._admin
@@ -132,31 +194,51 @@ class _Consumer:
     def __init__(self, settings: dict[str, Any]) -> None:
         with _translated():
             self._consumer = ck.Consumer(settings)
+        self._next_offsets: dict[TopicPartition, int] = {}
+
+    def start(self, source: TopicPartition, offset: int) -> None:
+        self._next_offsets[source] = offset
+        with _translated():
+            # An eager member cannot add one partition, so the others restart where they are.
+            self._consumer.assign(_positioned(self._next_offsets))
+            self._consumer.resume([ck.TopicPartition(*source)])  # A pause outlasts a rebalance.
 
     def poll(self, timeout: float) -> port.Fetched:
         fetched: port.Fetched = defaultdict(list)
         with _translated():
             messages: list[Any] = self._consumer.consume(port.POLL_MESSAGES, timeout)
         for each in messages:
+            source = (each.topic(), each.partition())
             if error := each.error():
-                raise _translate(error)
-            topic = each.topic()
-            message = (each.timestamp()[1], topic, each.offset(), each.key(), each.value())
-            fetched[topic, each.partition()].append(message)
+                raise _translate(error, "reading {}[{}]".format(*source) if source[0] else "")
+            message = (each.timestamp()[1], source, each.offset(), each.key(), each.value(), each.headers())
+            fetched[source].append(message)
+        for source in fetched.keys() & self._next_offsets.keys():
+            self._next_offsets[source] = fetched[source][-1][2] + 1
         return fetched
 
-    def position(self, partition: TopicPartition) -> int:
+    def position(self, source: TopicPartition) -> int:
         with _translated():
-            return self._consumer.position([ck.TopicPartition(*partition)])[0].offset
+            return self._consumer.position([ck.TopicPartition(*source)])[0].offset
+
+    def pause(self, source: TopicPartition) -> None:
+        with _translated():
+            self._consumer.pause([ck.TopicPartition(*source)])
+
+    def resume(self, source: TopicPartition) -> None:
+        with _translated():
+            self._consumer.seek(ck.TopicPartition(*source, self._next_offsets[source]))
+            self._consumer.resume([ck.TopicPartition(*source)])
 
     def close(self) -> None:
-        with suppress(ClientError), _translated():
-            self._consumer.close()
+        # Closing waits for the coordinator, which may be frozen.
+        wait([port.in_background(self._consumer.close)], 2 * port.CLOSE_SECONDS)
 
 
 class Reader(_Consumer):
     def __init__(self, config: Config, offsets: Mapping[TopicPartition, int]) -> None:
-        super().__init__(consumer_settings(config) | {"max.partition.fetch.bytes": 8 << 20})
+        super().__init__({"max.partition.fetch.bytes": 8 << 20} | consumer_settings(config))
+        self._next_offsets |= offsets
         self._consumer.assign(_positioned(offsets))
 
 
@@ -171,8 +253,7 @@ class Member(_Consumer):
         }
         super().__init__(consumer_settings(config) | group)
         self.assignment: Assignment | None = None
-        self._next_offsets: dict[TopicPartition, int] = {}
-        self._consumer.subscribe(list(config.inputs), on_assign=self._assigned, on_revoke=self._revoked)
+        self._consumer.subscribe(list(config.sources), on_assign=self._assigned, on_revoke=self._revoked)
 
     def _assigned(self, consumer: ck.Consumer, partitions: list[ck.TopicPartition]) -> None:
         # Nothing is fetched until `start`. A stand-in offset would set off a lookup or a reset, and either
@@ -187,45 +268,29 @@ class Member(_Consumer):
         self.assignment = None
         self._next_offsets.clear()
 
-    def poll(self, timeout: float) -> port.Fetched:
-        fetched = super().poll(timeout)
-        for partition in fetched.keys() & self._next_offsets.keys():
-            self._next_offsets[partition] = fetched[partition][-1][2] + 1
-        return fetched
-
-    def committed(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int] | None:
+    def committed(self, sources: Collection[TopicPartition]) -> dict[TopicPartition, Commit] | None:
         with _translated(ignore=KafkaError._TIMED_OUT):
-            found = self._consumer.committed([ck.TopicPartition(*each) for each in partitions], timeout=0.5)
+            found = self._consumer.committed([ck.TopicPartition(*each) for each in sources], timeout=0.5)
             for each in found:
                 if each.error:
-                    raise _translate(each.error)
-            return {(each.topic, each.partition): each.offset for each in found if each.offset >= 0}
+                    raise _translate(each.error, f"topic {each.topic!r}")
+            return {
+                (each.topic, each.partition): Commit(each.offset, each.metadata or "")
+                for each in found
+                if each.offset >= 0
+            }
         return None
-
-    def start(self, partition: TopicPartition, offset: int) -> None:
-        self._next_offsets[partition] = offset
-        with _translated():
-            # An eager member cannot add one partition, so the others restart where they are.
-            self._consumer.assign(_positioned(self._next_offsets))
-            self._consumer.resume([ck.TopicPartition(*partition)])  # A pause outlasts a rebalance.
-
-    def pause(self, partition: TopicPartition) -> None:
-        with _translated():
-            self._consumer.pause([ck.TopicPartition(*partition)])
-
-    def resume(self, partition: TopicPartition) -> None:
-        with _translated():
-            self._consumer.seek(ck.TopicPartition(*partition, self._next_offsets[partition]))
-            self._consumer.resume([ck.TopicPartition(*partition)])
 
 
 class Producer:
     def __init__(self, config: Config, transactional_id: str) -> None:
         self._timeout = config.transaction_timeout
-        failures: list[KafkaError] = []
+        failures: list[tuple[KafkaError, str]] = []
         self._failures = failures
-        reports = {"on_delivery": lambda error, _: failures.append(error)}
-        with _translated():
+        reports = {
+            "on_delivery": lambda error, sent: failures.append((error, f"writing to topic {sent.topic()!r}"))
+        }
+        with _translated(f"transactional id {transactional_id!r}"):
             self._producer = ck.Producer(producer_settings(config, transactional_id) | reports)
             self._producer.init_transactions(port.REQUEST_SECONDS)
 
@@ -233,13 +298,16 @@ class Producer:
         with _translated():
             self._producer.begin_transaction()
 
-    def send(self, topic: str, messages: Sequence[port.KeyValue], partition: int | None = None) -> None:
+    def send(self, topic: str, messages: Sequence[port.Outgoing], partition: int | None = None) -> None:
         produce = self._producer.produce
         number = -1 if partition is None else partition
         try:
-            with _translated():
-                for key, value in messages:
-                    produce(topic, value, key, number)
+            with _translated(f"writing to topic {topic!r}"):
+                for key, value, headers in messages:
+                    if headers:
+                        produce(topic, value, key, number, headers=[*headers])
+                    else:
+                        produce(topic, value, key, number)
         except ClientError:
             self.flush()  # A failed transaction takes no more messages. Its delivery reports say why.
             raise
@@ -249,13 +317,12 @@ class Producer:
             if waiting := self._producer.flush(self._timeout):
                 raise ClientError(f"{waiting} messages were not delivered in {self._timeout:g} s")
         if self._failures:
-            raise _translate(self._failures[0])
+            raise _translate(*self._failures[0])
 
-    def send_offsets(self, offsets: Mapping[TopicPartition, int], assignment: Assignment) -> None:
+    def send_offsets(self, commits: Mapping[TopicPartition, Commit], assignment: Assignment) -> None:
+        offsets = [ck.TopicPartition(*source, *commit) for source, commit in commits.items()]
         with _translated():
-            self._producer.send_offsets_to_transaction(
-                _positioned(offsets), assignment.membership, self._timeout
-            )
+            self._producer.send_offsets_to_transaction(offsets, assignment.membership, self._timeout)
 
     def commit(self) -> None:
         with _translated():
@@ -268,21 +335,23 @@ class Producer:
 
 
 def _positioned(offsets: Mapping[TopicPartition, int]) -> list[ck.TopicPartition]:
-    return [ck.TopicPartition(*partition, offset) for partition, offset in offsets.items()]
+    return [ck.TopicPartition(*source, offset) for source, offset in offsets.items()]
 
 
-def _translate(error: KafkaError) -> Exception:
-    incurable = error.code() in _INCURABLE
-    return ServiceError(f"Kafka refused: {error.str()}") if incurable else ClientError(error.str())
+def _translate(error: KafkaError, subject: str = "") -> Exception:
+    text = f"{subject}: {error.str()}" if subject else error.str()
+    if error.code() in _POLICY:
+        return PolicyError(f"Kafka refused: {text}")
+    return ServiceError(f"Kafka refused: {text}") if error.code() in _INCURABLE else ClientError(text)
 
 
 @contextmanager
-def _translated(ignore: int | None = None) -> Iterator[None]:
+def _translated(subject: str = "", ignore: int | None = None) -> Iterator[None]:
     try:
         yield
     except KafkaException as error:
         if error.args[0].code() != ignore:
-            raise _translate(error.args[0]) from error
+            raise _translate(error.args[0], subject) from error
     except SystemError as error:
         # After raising a fatal error, such as being fenced, the library goes on calling Python callbacks.
         cause = error.__cause__
@@ -290,4 +359,4 @@ def _translated(ignore: int | None = None) -> Iterator[None]:
             cause = cause.__cause__
         if not isinstance(cause, KafkaException):
             raise
-        raise _translate(cause.args[0]) from error
+        raise _translate(cause.args[0], subject) from error

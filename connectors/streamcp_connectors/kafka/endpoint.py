@@ -16,6 +16,8 @@ from streamcp_connectors.kafka.port import ServiceError
 
 log = logging.getLogger(__name__)
 
+HEALTHY = ("starting", "joining", "restoring", "running", "stopping")
+
 
 class Health:
     """The loop reports its status on every turn. One that has not for `patience` seconds is stalled."""
@@ -33,10 +35,6 @@ class Health:
         silent = time.monotonic() - reported_at > self._patience
         return "stalled" if silent and status not in ("starting", "stopped") else status
 
-    @property
-    def ok(self) -> bool:
-        return self.status in ("starting", "joining", "restoring", "running")
-
 
 class _QuietHandler(WSGIRequestHandler):
     timeout = 10
@@ -53,10 +51,14 @@ def serve(host: str, port: int | None, registry: CollectorRegistry, health: Heal
     metrics = make_wsgi_app(registry)
 
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if environ["PATH_INFO"] != "/health":
+        if environ["PATH_INFO"] == "/metrics":
             return metrics(environ, start_response)  # type: ignore[no-any-return]
-        start_response("200 OK" if health.ok else "503 Service Unavailable", [("Content-Type", "text/plain")])
-        return [f"{health.status}\n".encode()]
+        code, text = "404 Not Found", "there are /health and /metrics"
+        if environ["PATH_INFO"] == "/health":
+            text = health.status
+            code = "200 OK" if text in HEALTHY else "503 Service Unavailable"
+        start_response(code, [("Content-Type", "text/plain")])
+        return [f"{text}\n".encode()]
 
     class Server(ThreadingWSGIServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET

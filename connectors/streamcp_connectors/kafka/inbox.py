@@ -1,4 +1,4 @@
-"""The messages of one partition number that wait for the engine, merged across topics by timestamp."""
+"""Fetched messages that wait their turn, merged across their sources by timestamp."""
 
 import heapq
 from collections.abc import Collection, Iterable
@@ -9,37 +9,39 @@ from streamcp_connectors.kafka.port import Message, TopicPartition
 
 FULL_MESSAGES = 20_000
 FULL_BYTES = 16 << 20
+FULL_SOURCES = 8  # More sources than this share what this many may hold.
 CHASE_SECONDS = 1.0
 
 
 class Inbox:
-    """Each topic keeps its own order. Between topics, equal timestamps go in the order of `topics`."""
+    """Each source keeps its own order. Between them, equal timestamps go in the order of `sources`."""
 
-    def __init__(self, topics: Iterable[str]) -> None:
-        self._queues: dict[str, list[Message]] = {topic: [] for topic in topics}
+    def __init__(self, sources: Iterable[TopicPartition]) -> None:
+        self._queues: dict[TopicPartition, list[Message]] = {source: [] for source in sources}
+        self.sources = list(self._queues)
 
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
 
-    def add(self, topic: str, messages: list[Message]) -> None:
-        self._queues[topic] += messages
+    def add(self, source: TopicPartition, messages: list[Message]) -> None:
+        self._queues[source] += messages
 
-    def awaited(self) -> list[str]:
-        """The topics that have nothing here while another has."""
-        return [topic for topic, queue in self._queues.items() if not queue] if self else []
+    def put_back(self, taken: list[Message]) -> None:
+        for source, queue in self._queues.items():
+            queue[:0] = [message for message in taken if message[1] == source]
 
-    def is_full(self, topic: str, share: float = 1.0) -> bool:
-        queue = self._queues[topic]
+    def is_full(self, source: TopicPartition, share: float = 1.0) -> bool:
+        queue, share = self._queues[source], share * min(1, FULL_SOURCES / len(self._queues))
         if len(queue) >= share * FULL_MESSAGES:
             return True
-        return sum(len(key or b"") + len(value or b"") for *_, key, value in queue) >= share * FULL_BYTES
+        return sum(len(each[3] or b"") + len(each[4] or b"") for each in queue) >= share * FULL_BYTES
 
-    def take(self, limit: int, drained: Collection[str] = ()) -> list[Message]:
+    def take(self, limit: int, drained: Collection[TopicPartition] = ()) -> list[Message]:
         """Remove up to `limit` messages, stopping where one not yet fetched might come first.
 
-        `drained` names the topics that are known to have nothing more on the broker.
+        `drained` holds the sources that are known to have nothing more on the broker.
         """
-        if any(topic not in drained for topic in self.awaited()):
+        if any(not queue and source not in drained for source, queue in self._queues.items()):
             return []
         queues = [queue for queue in self._queues.values() if queue]
         if len(queues) == 1:
@@ -50,12 +52,12 @@ class Inbox:
         used = dict.fromkeys(self._queues, 0)
         for message in islice(heapq.merge(*queues, key=itemgetter(0)), limit):
             taken.append(message)
-            topic = message[1]
-            used[topic] += 1
-            if used[topic] == len(self._queues[topic]) and topic not in drained:
+            source = message[1]
+            used[source] += 1
+            if used[source] == len(self._queues[source]) and source not in drained:
                 break
-        for topic, count in used.items():
-            del self._queues[topic][:count]
+        for source, count in used.items():
+            del self._queues[source][:count]
         return taken
 
 

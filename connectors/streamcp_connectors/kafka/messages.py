@@ -1,39 +1,30 @@
-"""Input messages as events, and results as messages."""
+"""Results as messages: records, routed events and dead letters."""
 
+import re
+import zlib
 from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 import orjson
 
 from streamcp.ledger import label_text
-from streamcp_connectors.jsonl import decode_all, encode_all
-from streamcp_connectors.kafka.port import KeyValue, Message
+from streamcp_connectors.jsonl import encode_all
+from streamcp_connectors.kafka.port import Headers, Message, Outgoing
 
 Item = TypeVar("Item")
 
-# A record repeats parts of its event, and must still fit Kafka's 1 MB.
-MAX_INPUT_BYTES = 256 * 1024
 MAX_OUTPUT_BYTES = 900 * 1024
+MAX_HEADER_BYTES = 16 * 1024
 QUOTED_BYTES = 16 * 1024
 CAUSE_CHARACTERS = 1000
-
-
-def events_of(keys: Sequence[bytes], values: Sequence[bytes]) -> tuple[list[dict[str, Any]], dict[int, str]]:
-    """The events, and by index why the other messages are none. A null key or value is given as empty."""
-    causes = {}
-    if values and not (all(values) and max(map(len, keys)) + max(map(len, values)) <= MAX_INPUT_BYTES):
-        for index, (key, value) in enumerate(zip(keys, values, strict=True)):
-            if not value:
-                causes[index] = "the message has no value"
-            elif (size := len(key) + len(value)) > MAX_INPUT_BYTES:
-                causes[index] = f"the message has {size} bytes, and the limit is {MAX_INPUT_BYTES}"
-        values = [b"" if index in causes else value for index, value in enumerate(values)]
-    events, errors = decode_all(list(values))
-    causes = {index: error.cause for index, error in errors.items()} | causes
-    for event, key in zip(events, without(keys, causes), strict=True):
-        if event.get("series") is None and key:
-            event["series"] = key.decode(errors="surrogateescape")  # The engine refuses what is not text.
-    return events, causes
+# On a routed event: the topic, partition, offset and timestamp of the message that it came in.
+ORIGIN_HEADER = "streamcp.origin"
+# Not all headers: others describe the input's encoding, or may hold credentials.
+_CARRIED = re.compile(
+    r"id|traceparent|tracestate|baggage|b3|uber-trace-id|sentry-trace|newrelic|elasticapmtraceparent|sw8"
+    r"|(x-b3|x-datadog|uberctx|ot-tracer)-.+|(x-|kafka_)?(amzn-trace|trace|request|correlation)[-_]?id",
+    re.IGNORECASE,
+)
 
 
 def without(items: Sequence[Item], indices: Collection[int]) -> Sequence[Item]:
@@ -45,15 +36,39 @@ def series_of(fields: dict[str, Any]) -> str:
     return name if type(name) is str else label_text("series", name)
 
 
-def keyed_by_series(records: list[dict[str, Any]]) -> list[tuple[bytes, bytes]]:
-    keys = [series_of(record).encode() for record in records]
-    return list(zip(keys, encode_all(records).splitlines(), strict=True))
+def keyed_by_series(records: list[dict[str, Any]]) -> list[tuple[bytes, bytes, Headers | None]]:
+    values = encode_all(records).splitlines()
+    return [(series_of(record).encode(), value, None) for record, value in zip(records, values, strict=True)]
 
 
-def dead_letter(message: Message, partition: int, cause: str) -> KeyValue:
-    timestamp, topic, offset, key, value = message
+def checksums(
+    outputs: Sequence[tuple[bytes, bytes, object]], sources: Sequence[int], events: int
+) -> list[int]:
+    """For each event, that of its record. Bounds are written in full, so any change in one shows."""
+    sums = [0] * events
+    for source, (_, value, _) in zip(sources, outputs, strict=True):
+        sums[source] = zlib.crc32(value)
+    return sums
+
+
+def carried(headers: Headers | None) -> Headers:
+    kept = [(name, value) for name, value in headers or () if value is not None and _CARRIED.fullmatch(name)]
+    return kept if sum(len(name) + len(value) for name, value in kept) <= MAX_HEADER_BYTES else []
+
+
+def routed(message: Message, series: str, event: bytes) -> Outgoing:
+    timestamp, (topic, partition), offset, _, _, headers = message
+    origin = f"{topic}:{partition}:{offset}:{timestamp}".encode()
+    return series.encode(), event, [*carried(headers), (ORIGIN_HEADER, origin)]
+
+
+def dead_letter(message: Message, cause: str, is_routed: bool = False) -> Outgoing:
+    timestamp, (topic, partition), offset, key, value, headers = message
+    if is_routed and (origin := dict(headers or ()).get(ORIGIN_HEADER)):
+        topic, *numbers = origin.decode().split(":")
+        partition, offset, timestamp = map(int, numbers)
     letter = {
-        "cause": cause[:CAUSE_CHARACTERS],
+        "cause": cause[:CAUSE_CHARACTERS].encode(errors="backslashreplace").decode(),
         "topic": topic,
         "partition": partition,
         "offset": offset,
@@ -62,10 +77,10 @@ def dead_letter(message: Message, partition: int, cause: str) -> KeyValue:
         "value": _quoted(value),
         "truncated": max(len(key or b""), len(value or b"")) > QUOTED_BYTES,
     }
-    return f"{topic}:{partition}:{offset}".encode(), orjson.dumps(letter)
+    return f"{topic}:{partition}:{offset}".encode(), orjson.dumps(letter), carried(headers)
 
 
-def summary_of(letter: KeyValue) -> str:
+def summary_of(letter: Outgoing) -> str:
     return "{topic}[{partition}] at offset {offset}: {cause}".format_map(orjson.loads(letter[1] or b""))
 
 

@@ -2,30 +2,35 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from functools import partial
 
 import orjson
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from streamcp_connectors.kafka.partition import Work
-from streamcp_connectors.kafka.port import KeyValue, TopicPartition
+from streamcp import Counts
+from streamcp_connectors.kafka.port import Outgoing, TopicPartition
+from streamcp_connectors.kafka.work import Work
 
-LEDGER_COUNTS = ("learned", "missing", "repeated", "revised", "late", "expired")
+LEDGER_COUNTS = [item.name for item in fields(Counts) if item.name not in ("refused", "hits")]
 # Coverage looks back over at least this many outcomes, and width over this many sampled records.
 RECENT = 2000
 SAMPLES_PER_TRANSACTION = 50
 
 
 class Metrics:
-    def __init__(self, levels: Sequence[float]) -> None:
+    def __init__(self, levels: Sequence[float], sources: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         counter = partial(Counter, namespace="streamcp", registry=self.registry)
         gauge = partial(Gauge, namespace="streamcp", registry=self.registry)
         self._consumed = counter("input_messages", "Input messages, dead letters included")
         self._records = counter("output_records", "Records written to the output topic")
-        self._input_bytes = counter("input_bytes", "Key and value bytes of accepted input")
+        self._input_bytes = counter("input_bytes", "Bytes of accepted events, as JSON")
+        self._routed = counter("routed_messages", "Events written to the repartition topic")
+        self._gaps = counter("input_gaps", "Times that input was lost or skipped unread", ["topic"])
+        self._skipped = counter("skipped_offsets", "Offsets known to be in those gaps", ["topic"])
         self._state_bytes = counter("state_bytes", "Key and value bytes written to the state topic")
         self._retired = counter("retired_series", "Series forgotten as quiet")
         self._splits = counter("split_series", "Times that a series was found in a second partition")
@@ -34,13 +39,14 @@ class Metrics:
         self._hits = counter("hits", "Learned outcomes that fell inside their interval", ["level"])
         self._lag = gauge("lag", "Input offsets not yet processed", ["topic", "partition"])
         self._series = gauge("series", "Series held in memory")
+        self._stale = gauge("stale_series", "Series whose outcomes are long overdue")
         self._commit_seconds = Histogram(
             "streamcp_transaction_seconds", "From a transaction's start to its commit", registry=self.registry
         )
         self._levels = levels
         self._lagging: set[TopicPartition] = set()
         self._outcomes: deque[dict[str | float, int]] = deque()
-        self._samples: deque[KeyValue] = deque(maxlen=RECENT)
+        self._samples: deque[Outgoing] = deque(maxlen=RECENT)
         coverage = gauge("recent_coverage", "Share of recent outcomes inside their interval", ["level"])
         width = gauge("recent_width", "Mean width of recent finite intervals, or size of sets", ["level"])
         for level in levels:
@@ -49,6 +55,9 @@ class Metrics:
             width.labels(level).set_function(partial(self._width, level))
         for name in (*LEDGER_COUNTS, "refused"):
             self._ledger.labels(name)
+        for topic in sources:
+            self._gaps.labels(topic)
+            self._skipped.labels(topic)
 
     def count_transaction(self, works: Sequence[Work], seconds: float) -> None:
         self._commit_seconds.observe(seconds)
@@ -57,11 +66,17 @@ class Metrics:
             self._consumed.inc(work.consumed)
             self._records.inc(len(work.outputs))
             self._input_bytes.inc(work.input_bytes)
-            self._state_bytes.inc(sum(len(key or b"") + len(value or b"") for key, value in work.state))
+            self._state_bytes.inc(sum(len(key or b"") + len(value or b"") for key, value, _ in work.state))
+            self._routed.inc(len(work.routed))
+            for topic, offsets in work.gaps:
+                self._gaps.labels(topic).inc()
+                self._skipped.labels(topic).inc(offsets)
             self._retired.inc(work.retired)
             self._ledger.labels("refused").inc(len(work.dead_letters))
             # A moving start keeps series that arrive in a fixed rotation from being sampled unevenly.
-            self._samples += work.outputs[sum(work.offsets.values()) % 1009 % stride :: stride]
+            self._samples += work.outputs[
+                sum(each.offset for each in work.commits.values()) % 1009 % stride :: stride
+            ]
 
     def count_ledgers(self, changes: Sequence[Mapping[str | float, int]]) -> None:
         names: list[str | float] = [*LEDGER_COUNTS, *self._levels]
@@ -90,6 +105,9 @@ class Metrics:
     def show_series(self, count: int) -> None:
         self._series.set(count)
 
+    def show_stale(self, count: int) -> None:
+        self._stale.set(count)
+
     # These two run on the HTTP server's thread, so they work on copies.
     def _coverage(self, level: float) -> float:
         outcomes = self._outcomes.copy()
@@ -99,10 +117,15 @@ class Metrics:
     def _width(self, level: float) -> float:
         lower, upper, labels = f"lower_{level}", f"upper_{level}", f"set_{level}"
         widths: list[float] = []
-        for _, value in self._samples.copy():
+        for _, value, _ in self._samples.copy():
             record = orjson.loads(value or b"")
             if labels in record:
                 widths.append(len(record[labels]))
-            elif record[lower] is not None and record[upper] is not None:
-                widths.append(max(0.0, record[upper] - record[lower]))
+                continue
+            lows, highs = (
+                record[side] if type(record[side]) is list else [record[side]] for side in (lower, upper)
+            )
+            widths += [
+                max(0.0, high - low) for low, high in zip(lows, highs, strict=True) if None not in (low, high)
+            ]
         return sum(widths) / len(widths) if widths else math.nan

@@ -3,154 +3,213 @@
 import time
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Reversible
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, cast
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
-from streamcp import Engine, Settings
-from streamcp.errors import EventError, ExpiryWarning, StateError
-from streamcp.events import Counts
-from streamcp_connectors.kafka import messages, state_format
-from streamcp_connectors.kafka.config import Config
+import orjson
+
+from streamcp import Counts, Engine, Settings
+from streamcp.errors import EventError, StateError
+from streamcp_connectors.kafka import group, messages, positions
+from streamcp_connectors.kafka.decoding import Decoded, Decoder
 from streamcp_connectors.kafka.inbox import Inbox
-from streamcp_connectors.kafka.journal import TRANSACTION_BYTES, Journal
+from streamcp_connectors.kafka.journal import TRANSACTION_BYTES
 from streamcp_connectors.kafka.messages import MAX_OUTPUT_BYTES, series_of
-from streamcp_connectors.kafka.port import KeyValue, Message
-from streamcp_connectors.kafka.state_format import Entry
+from streamcp_connectors.kafka.port import Commit, Message, RegistryUnavailableError, TopicPartition
+from streamcp_connectors.kafka.replay import Replay, keywords_of, series_after, under
+from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
 from streamcp_connectors.kafka.stored_log import StoredLog
-from streamcp_connectors.kafka.topics import partition_count_changed
+from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
+from streamcp_connectors.kafka.work import Work
 
 STEP_MESSAGES = 2500
 # Any message may bring in a warm series, so small steps keep a transaction's snapshots near their cap.
 WARM_STEP_MESSAGES = 200
 UNTIL_RETIREMENT = "events_until_check"
 
-
-@dataclass
-class Work:
-    """What one partition adds to a transaction."""
-
-    number: int
-    consumed: int = 0
-    input_bytes: int = 0
-    outputs: list[KeyValue] = field(default_factory=list)
-    settlements: list[KeyValue] = field(default_factory=list)
-    dead_letters: list[KeyValue] = field(default_factory=list)
-    state: list[KeyValue] = field(default_factory=list)
-    offsets: dict[str, int] = field(default_factory=dict)
-    created: list[str] = field(default_factory=list)
-    retired: int = 0
+Sources = Collection[TopicPartition]
 
 
 class Partition:
-    """Starts from `log`. Call `replay` until `restored` is true, then `process`."""
+    """Starts from `stored`. Call `replay` until `restored` is true, and `settle`.
+
+    Then each transaction is `route`, `process` and `finish`. Memory is ahead of Kafka until it is committed.
+    """
 
     def __init__(
         self,
-        number: int,
-        partition_count: int,
-        config: Config,
+        stored: StoredLog,
+        layout: Layout,
         settings: Settings,
-        log: StoredLog,
+        decoder: Decoder,
         warm_start: WarmStart | None = None,
     ) -> None:
-        self.number = number
-        self.engine = Engine.from_settings(settings)
-        self.engine.retire_only_on_request()
-        self.journal = Journal(*log.span())
+        config = layout.config
+        self.number = stored.number
+        self.engine = under(Engine.from_settings(settings), {})
         self.restored = False
+        self.committed: Mapping[TopicPartition, Commit] | None = None
+        """What the group held when it last agreed with this memory."""
+        self._decoder, self._warm_start, self._is_routed = decoder, warm_start, bool(config.repartition)
         self._counted: Counter[str | float] = Counter()
-        if settings.retire_after is not None:
-            self.journal.retirement = self.engine.retirement
-        self._warm_start = warm_start
-        self._replay_steps: Iterator[None] = iter(())
+        self._gaps: list[tuple[str, int]] = []
+        self._moved = False
+        self._restoring: Iterator[None] = iter(())
 
-        newest = log.newest()
-        if newest is None or log.manifest is None:
-            header = {"kind": "manifest", "group": config.group, "partitions": partition_count}
-            self.journal.add_manifest(Entry(header, self.engine.snapshot([])))
+        head, manifest = stored.head(), stored.named(MANIFEST_KEY)
+        if head is None or manifest is None:
+            self.journal = group.new_journal(config, settings, layout.count)
             return
-        stored = log.manifest.header
-        if stored["partitions"] != partition_count:
-            raise partition_count_changed(f"from {stored['partitions']} to {partition_count}")
-        if stored["group"] != config.group:
-            raise StateError(f"it belongs to group {stored['group']!r}")
-        if newest.header["offsets"].keys().isdisjoint(config.inputs):
-            inputs = ", ".join(newest.header["offsets"])
-            raise StateError(f"it was built from other input topics ({inputs}): use another group")
-        self.engine.restore(log.manifest.body)  # It holds no series: this checks the settings.
-        self.journal.offsets = newest.header["offsets"]
-        if self.journal.retirement:
-            self.journal.retirement = newest.header.get("retirement", self.journal.retirement)
-        self._replay_steps = self._replay_from(log, newest.header["floor"])
+        group.check_manifest(manifest, config, settings, layout.count)
+        replay = Replay(stored, head, settings, config.recompute)
+        self.journal = replay.journal
+        topics = {topic for topic, _ in self.journal.offsets}
+        if topics and topics.isdisjoint(config.sources):
+            raise StateError(
+                f"it was built from other input topics ({', '.join(sorted(topics))}): use another group"
+            )
+        self._restoring = self._restore(replay, settings, stored.named(SETTINGS_KEY) is not None)
+
+    def _restore(self, replay: Replay, settings: Settings, has_periods: bool) -> Iterator[None]:
+        yield from replay.steps()
+        self.engine = under(replay.engine, settings.keywords())
+        if self.engine is not replay.engine or not has_periods:
+            periods = [*replay.periods, (self.journal.end, keywords_of(settings))]
+            self.journal.put(SETTINGS_KEY, Entry({"periods": periods}))
+        if replay.recomputed:
+            self.journal.snapshot_everything()
 
     def replay(self, deadline: float) -> None:
         """Go through stored entries, at least one, until `deadline` on the monotonic clock."""
-        with warnings.catch_warnings(action="ignore", category=ExpiryWarning):
-            for _ in self._replay_steps:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            for _ in self._restoring:
                 if time.monotonic() >= deadline:
                     return
-        if self.journal.retirement:
+        if self.engine.settings.retire_after is None:
+            self.journal.retirement = None
+        elif self.journal.retirement:
             self.engine.retirement = self.journal.retirement
+        else:
+            self.journal.retirement = self.engine.retirement
         self.take_counts()
         self.restored = True
+
+    def settle(
+        self,
+        layout: Layout,
+        ranges: Mapping[TopicPartition, range],
+        committed: Mapping[TopicPartition, Commit],
+    ) -> None:
+        before = self.journal.offsets, self.journal.topic_ids
+        self._gaps = positions.settle(self.journal, layout, ranges, committed)
+        self._moved = before != (self.journal.offsets, self.journal.topic_ids)
+        self.committed = None if self._moved else committed
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it needs a transaction, even without input."""
+        return self._moved or self.journal.has_work
 
     def take_counts(self) -> dict[str | float, int]:
         """The ledger's counts, and the hits by level, since the last call. This visits every series."""
         before, self._counted = self._counted, _flat(self.engine.counts)
         return {name: count - before[name] for name, count in self._counted.items()}
 
-    def process(self, inbox: Inbox, drained: Collection[str], limit: int) -> Work:
-        """Feed up to `limit` waiting messages. Memory is then ahead of Kafka until the work is committed."""
-        work = Work(self.number)
-        while work.consumed < limit and self.journal.unsent_bytes < TRANSACTION_BYTES:
-            step = min(limit - work.consumed, WARM_STEP_MESSAGES if self._warm_start else STEP_MESSAGES)
+    def stale_series(self) -> int:
+        return 0
+
+    def route(self, work: Work, inbox: Inbox, drained: Sources, limit: int) -> None:
+        """Pass up to `limit` input messages on to the repartition topic."""
+        while limit > 0 and (step := self._take(work, inbox, drained, min(limit, STEP_MESSAGES))):
+            taken, (events, _, causes) = step
+            for place, event in zip(messages.without(range(len(taken)), causes), events, strict=True):
+                try:
+                    work.routed.append(messages.routed(taken[place], series_of(event), orjson.dumps(event)))
+                except EventError as error:
+                    causes[place] = error.cause
+            self._refuse(work, taken, causes, is_routed=False)
+            work.consumed += len(causes)
+            limit -= len(taken)
+
+    def process(self, work: Work, inbox: Inbox, drained: Sources, limit: int) -> None:
+        """Feed up to `limit` waiting messages."""
+        while limit > 0 and self.journal.unsent_bytes < TRANSACTION_BYTES:
+            size = min(limit, WARM_STEP_MESSAGES if self._warm_start else STEP_MESSAGES)
             if clock := self.journal.retirement:
-                step = min(step, max(1, clock[UNTIL_RETIREMENT]))
-            if not (taken := inbox.take(step, drained)):
+                size = min(size, max(1, clock[UNTIL_RETIREMENT]))
+            if not (step := self._take(work, inbox, drained, size)):
                 break
-            self._feed(taken, work)
+            self._feed(*step, work)
             if clock and clock[UNTIL_RETIREMENT] <= 0:
                 self._retire(work)
-        if work.consumed:
-            self.journal.lift_floor(self.engine)
-            work.state = self.journal.take_unsent()
-            work.offsets = dict(self.journal.offsets)
-        return work
+            limit -= len(step[0])
 
-    def _feed(self, taken: list[Message], work: Work) -> None:
-        keys, values = [each[3] or b"" for each in taken], [each[4] or b"" for each in taken]
-        events, causes = messages.events_of(keys, values)
+    def finish(self, work: Work) -> bool:
+        """Add the state and the offsets, if there is anything to commit."""
+        if not (work.taken or self.has_work):
+            return False
+        self.journal.lift_floor(self.engine)
+        work.state = self.journal.take_unsent()
+        work.gaps, self._gaps, self._moved = self._gaps, [], False
+        # The count makes every transaction show in the group's offsets, even one that read nothing.
+        count = str(self.journal.commits)
+        self.committed = work.commits = {
+            source: Commit(at, count) for source, at in self.journal.offsets.items()
+        }
+        return True
+
+    def _take(
+        self, work: Work, inbox: Inbox, drained: Sources, limit: int
+    ) -> tuple[list[Message], Decoded] | None:
+        if not (taken := inbox.take(limit, drained)):
+            return None
+        try:
+            decoded = self._decoder.decode(taken, self.engine.names)
+        except RegistryUnavailableError:
+            inbox.put_back(taken)
+            return None
+        for source, offset in {each[1]: each[2] for each in taken}.items():
+            self.journal.offsets[source] = offset + 1
+        work.taken += len(taken)
+        return taken, decoded
+
+    def _feed(self, taken: list[Message], decoded: Decoded, work: Work) -> None:
+        events, text, causes = decoded
         places = messages.without(range(len(taken)), causes)
         if self._warm_start:
             work.created += self._start_warm(self._warm_start, events)
 
         known = len(self.engine.names)
         batch = self.engine.feed(events)
-        created = self._series_after(known)
-        causes |= {places[index]: error.cause for index, error in batch.refusals}
-        accepted = messages.without(keys, causes), messages.without(values, causes)
-        for topic, offset in {each[1]: each[2] for each in taken}.items():
-            self.journal.offsets[topic] = offset + 1
-        if self.journal.retirement:
-            self.journal.retirement[UNTIL_RETIREMENT] -= len(taken) - len(causes)
-        work.input_bytes += self.journal.add_events(*accepted, created)
-
+        created = series_after(self.engine, known)
         outputs = messages.keyed_by_series(batch.records)
-        oversized = {index for index, (_, value) in enumerate(outputs) if len(value) > MAX_OUTPUT_BYTES}
-        for index in oversized:
-            causes[places[batch.sources[index]]] = (
-                f"its record has {len(outputs[index][1])} bytes, too many to send"
-            )
-        work.outputs += messages.without(outputs, oversized)
-        work.dead_letters += [
-            messages.dead_letter(taken[at], self.number, causes[at]) for at in sorted(causes)
-        ]
+        refused = {index: error.cause for index, error in batch.refusals}
+        if len(refused) < len(events):
+            text = orjson.dumps(messages.without(events, refused)) if refused else text
+            checksums = messages.without(messages.checksums(outputs, batch.sources, len(events)), refused)
+            self.journal.add_events(text, checksums, created)
+            work.input_bytes += len(text)
+        if self.journal.retirement:
+            self.journal.retirement[UNTIL_RETIREMENT] -= len(events) - len(refused)
+
+        causes |= {places[index]: cause for index, cause in refused.items()}
+        for output, index in zip(outputs, batch.sources, strict=True):
+            if len(output[1]) > MAX_OUTPUT_BYTES:
+                causes[places[index]] = f"its record has {len(output[1])} bytes, too many to send"
+            elif headers := taken[places[index]][5]:
+                work.outputs.append((output[0], output[1], messages.carried(headers)))
+            else:
+                work.outputs.append(output)
+        self._refuse(work, taken, causes, self._is_routed)
         work.consumed += len(taken)
         work.settlements += messages.keyed_by_series(batch.settlements)
         work.created += created
+
+    def _refuse(self, work: Work, taken: list[Message], causes: Mapping[int, str], is_routed: bool) -> None:
+        if causes and not work.dead_letters:
+            work.refused_fields = self._decoder.fields(taken[min(causes)])
+        work.dead_letters += [messages.dead_letter(taken[at], causes[at], is_routed) for at in sorted(causes)]
 
     def _start_warm(self, warm_start: WarmStart, events: list[dict[str, Any]]) -> list[str]:
         started = []
@@ -175,37 +234,6 @@ class Partition:
         self.journal.retirement = self.engine.retirement
         self.journal.add_retirement(names)
         work.retired += len(names)
-
-    def _replay_from(self, log: StoredLog, floor: int) -> Iterator[None]:
-        # About half of the kept input is for series that a later entry replaces or retires. It is skipped.
-        replaced_at: dict[str, int] = {}
-        for sequence, entry in log.entries(floor):
-            replaced_at |= dict.fromkeys(entry.header.get("series", ()), sequence)
-            yield
-        for sequence, entry in log.entries(floor, drain=True):
-            self._apply(sequence, entry, replaced_at)
-            yield
-
-    def _apply(self, sequence: int, entry: Entry, replaced_at: Mapping[str, int]) -> None:
-        match entry.header["kind"]:
-            case "events":
-                known = len(self.engine.names)
-                events, _ = messages.events_of(*state_format.unpack_messages(entry.body))
-                self.engine.feed([each for each in events if replaced_at.get(series_of(each), -1) < sequence])
-                self.journal.anchor(self._series_after(known), sequence)
-            case "snapshot":
-                self.engine.restore(entry.body)
-                self.journal.anchor(entry.header["series"], sequence)
-            case "retired":
-                self.engine.retirement = entry.header["retirement"]
-                self.engine.replay_retirement(entry.header["series"])
-                self.journal.release(entry.header["series"])
-            case kind:
-                raise StateError(f"it has an entry of the unknown kind {kind!r}: upgrade streamcp")
-
-    def _series_after(self, known: int) -> list[str]:
-        series = cast(Reversible[str], self.engine.names)
-        return list(islice(reversed(series), len(self.engine.names) - known))
 
 
 def _flat(counts: Counts) -> Counter[str | float]:

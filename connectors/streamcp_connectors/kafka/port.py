@@ -1,30 +1,60 @@
 """What the service needs from a Kafka client. Each supported client implements this and nothing more."""
 
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from streamcp.errors import StreamcpError
 
+T = TypeVar("T")
+
 TopicPartition = tuple[str, int]
-# Timestamp, topic, offset, key and value. A plain tuple, because one is built for every input message.
-Message = tuple[int, str, int, bytes | None, bytes | None]
+Headers = list[tuple[str, bytes]]
+# Timestamp, source, offset, key, value and headers. A plain tuple, since one is built for every message.
+Message = tuple[int, TopicPartition, int, bytes | None, bytes | None, Headers | None]
 Fetched = dict[TopicPartition, list[Message]]
-KeyValue = tuple[bytes | None, bytes | None]
+# Key, value and headers.
+Outgoing = tuple[bytes | None, bytes | None, Headers | None]
 # The first offset, the last stable offset, and the high watermark.
 Boundary = Literal["first", "stable", "high"]
 
 POLL_MESSAGES = 5000
 CONNECT_SECONDS = 5.0
 REQUEST_SECONDS = 10.0
+CLOSE_SECONDS = 2.0
 
 
 class ServiceError(StreamcpError):
     """The service cannot go on until someone changes its settings or the cluster."""
 
 
+class PolicyError(ServiceError):
+    """The cluster will not make a topic with these settings."""
+
+
 class ClientError(Exception):
     """A request failed, or its result is unknown. Reconnecting and restoring may cure it."""
+
+
+class RegistryUnavailableError(Exception):
+    """The schema registry cannot answer now. Messages that need it wait."""
+
+
+class Commit(NamedTuple):
+    """What a group holds for one partition."""
+
+    offset: int
+    metadata: str
+
+
+class Topic(NamedTuple):
+    partitions: int
+    replicas: int
+    id: str | None
+    """It changes when the topic is deleted and made again. Brokers before 2.8 have none."""
+    leaderless: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,26 +74,42 @@ class Assignment:
 
 
 class Admin(Protocol):
-    def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
+    def brokers(self) -> set[str]:
+        """The addresses of the brokers that the cluster holds to be alive."""
+
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
         """Topics that do not exist are left out."""
 
-    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        """Uses the broker's replication factor. A topic that exists is left as it is."""
+    def create_topic(
+        self, topic: str, partitions: int, replicas: int, config: Mapping[str, str], dry_run: bool = False
+    ) -> None:
+        """-1 replicas is the broker's default. A topic that exists is left as it is."""
 
-    def cleanup_policy(self, topic: str) -> str: ...
+    def topic_config(self, topic: str) -> dict[str, str]:
+        """Empty if the broker will not say."""
 
-    def offsets(self, partitions: Collection[TopicPartition], at: Boundary) -> dict[TopicPartition, int]: ...
+    def offsets(self, sources: Collection[TopicPartition], at: Boundary | int) -> dict[TopicPartition, int]:
+        """A number is a time in epoch milliseconds, and gives -1 where no message is that new."""
+
+    def consumed_topics(self, group: str) -> set[str]:
+        """The topics for which the group has offsets."""
 
     def close(self) -> None: ...
 
 
 class Consumer(Protocol):
-    """Reads committed messages only."""
+    """Reads committed messages only. A position outside the log is an error, and is never moved quietly."""
+
+    def start(self, source: TopicPartition, offset: int) -> None: ...
 
     def poll(self, timeout: float) -> Fetched: ...
 
-    def position(self, partition: TopicPartition) -> int:
+    def position(self, source: TopicPartition) -> int:
         """The next offset to read, past any transaction markers; negative if not known yet."""
+
+    def pause(self, source: TopicPartition) -> None: ...
+
+    def resume(self, source: TopicPartition) -> None: ...
 
     def close(self) -> None: ...
 
@@ -73,14 +119,8 @@ class Member(Consumer, Protocol):
 
     assignment: Assignment | None
 
-    def committed(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int] | None:
+    def committed(self, sources: Collection[TopicPartition]) -> dict[TopicPartition, Commit] | None:
         """The offsets that the group has, or None while an open transaction may still change them."""
-
-    def start(self, partition: TopicPartition, offset: int) -> None: ...
-
-    def pause(self, partition: TopicPartition) -> None: ...
-
-    def resume(self, partition: TopicPartition) -> None: ...
 
 
 class Producer(Protocol):
@@ -88,13 +128,13 @@ class Producer(Protocol):
 
     def begin(self) -> None: ...
 
-    def send(self, topic: str, messages: Sequence[KeyValue], partition: int | None = None) -> None:
+    def send(self, topic: str, messages: Sequence[Outgoing], partition: int | None = None) -> None:
         """Without `partition`, keys are placed by murmur2, as Java's client places them."""
 
     def flush(self) -> None:
         """Raises unless every message was delivered."""
 
-    def send_offsets(self, offsets: Mapping[TopicPartition, int], assignment: Assignment) -> None: ...
+    def send_offsets(self, commits: Mapping[TopicPartition, Commit], assignment: Assignment) -> None: ...
 
     def commit(self) -> None: ...
 
@@ -109,3 +149,17 @@ class Client:
     member: Callable[[], Member]
     reader: Callable[[Mapping[TopicPartition, int]], Consumer]
     producer: Callable[[str], Producer]
+
+
+def in_background(call: Callable[..., T], *arguments: object) -> Future[T]:
+    """For a call that has no timeout of its own. One that hangs is left behind on a daemon thread."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(call(*arguments))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return result

@@ -1,12 +1,11 @@
 """The port on kafka-python."""
 
 import logging
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import kafka
 from kafka import errors
@@ -15,27 +14,8 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from streamcp_connectors.kafka import port
 from streamcp_connectors.kafka.config import Config
-from streamcp_connectors.kafka.port import Assignment, ClientError, ServiceError, TopicPartition
-
-T = TypeVar("T")
-
-_INCURABLE = (
-    errors.AuthorizationError,
-    errors.InconsistentGroupProtocolError,
-    errors.InvalidRecordError,
-    errors.InvalidSessionTimeoutError,
-    errors.InvalidTransactionTimeoutError,
-    errors.MessageSizeTooLargeError,
-    errors.PolicyViolationError,
-    errors.SaslAuthenticationFailedError,
-    errors.UnsupportedSaslMechanismError,
-)
-_HINTS = {
-    # The client drops a refusal that it reads together with the end of the connection.
-    "socket disconnected": "the broker hung up: check security.protocol, and any user name and password",
-    "Invalid frame length": "the answer is not Kafka's: check the port and security.protocol",
-    "PEM lib": "cannot read the client's certificate or key: check the PEM files and ssl.key.password",
-}
+from streamcp_connectors.kafka.port import Assignment, ClientError, Commit, Topic, TopicPartition
+from streamcp_connectors.kafka.python_connection import Connector, bounded, translate, translated
 
 
 def client(config: Config) -> port.Client:
@@ -43,34 +23,15 @@ def client(config: Config) -> port.Client:
     logging.getLogger("kafka.net.connection").addFilter(_above_debug)
     library = logging.getLogger("kafka")
     library.setLevel(max(logging.INFO, library.getEffectiveLevel()))
-    return port.Client(*(partial(role, config) for role in (Admin, Member, Reader, Producer)))  # type: ignore[arg-type]
+    connector = Connector(config)
+    return port.Client(*(partial(role, connector) for role in (Admin, Member, Reader, Producer)))  # type: ignore[arg-type]
 
 
-def connection_settings(config: Config) -> dict[str, Any]:
-    security = config.security
+def consumer_settings() -> dict[str, Any]:
     return {
-        "bootstrap_servers": config.bootstrap_servers,
-        "client_id": "streamcp",
-        "bootstrap_timeout_ms": 1000 * port.CONNECT_SECONDS,
-        "retry_backoff_ms": 10,
-        "reconnect_backoff_max_ms": 1000,
-        "security_protocol": security.protocol,
-        "sasl_mechanism": security.mechanism,
-        "sasl_plain_username": security.username,
-        "sasl_plain_password": security.password,
-        "ssl_cafile": security.ca_file,
-        "ssl_certfile": security.certificate_file,
-        "ssl_keyfile": security.key_file,
-        # With None, OpenSSL would ask for an encrypted key's password on the terminal.
-        "ssl_password": security.key_password or "",
-    }
-
-
-def consumer_settings(config: Config) -> dict[str, Any]:
-    return connection_settings(config) | {
         "isolation_level": "read_committed",
         "enable_auto_commit": False,
-        "auto_offset_reset": "earliest",
+        "auto_offset_reset": "none",
         "allow_auto_create_topics": False,
         "max_poll_records": port.POLL_MESSAGES,
         "fetch_max_wait_ms": 100,
@@ -79,7 +40,7 @@ def consumer_settings(config: Config) -> dict[str, Any]:
 
 
 def producer_settings(config: Config, transactional_id: str) -> dict[str, Any]:
-    return connection_settings(config) | {
+    return {
         "transactional_id": transactional_id,
         "transaction_timeout_ms": int(1000 * config.transaction_timeout),
         "delivery_timeout_ms": int(1000 * config.delivery_timeout),
@@ -87,60 +48,90 @@ def producer_settings(config: Config, transactional_id: str) -> dict[str, Any]:
         "max_block_ms": int(1000 * port.REQUEST_SECONDS),
         "allow_auto_create_topics": False,
         "batch_size": 256 * 1024,
-        "linger_ms": 100,
+        "linger_ms": 100,  # The flush sends at once, so this only makes batches larger.
         "metrics_enabled": False,
     }
 
 
 class Admin:
-    def __init__(self, config: Config) -> None:
-        with _connecting():
-            self._admin = kafka.KafkaAdminClient(**connection_settings(config))
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+        self._admin = connector.connect(kafka.KafkaAdminClient, _close_admin)
 
-    def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
-        counts = {}
-        for topic in _bounded(self._admin.describe_topics, list(topics)):
-            error = errors.for_code(topic["error_code"])
+    def brokers(self) -> set[str]:
+        alive = [
+            each for each in bounded(self._admin.describe_cluster)["brokers"] if not each.get("is_fenced")
+        ]
+        hosts = [
+            (f"[{each['host']}]" if ":" in each["host"] else each["host"], each["port"]) for each in alive
+        ]
+        addresses = {f"{host}:{number}" for host, number in hosts}
+        self._connector.remember(addresses)
+        return addresses
+
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
+        found = {}
+        for topic in bounded(self._admin.describe_topics, list(topics)):
+            error, partitions = errors.for_code(topic["error_code"]), topic["partitions"]
             if error is errors.NoError:
-                counts[topic["name"]] = len(topic["partitions"])
+                number = uuid.UUID(str(topic.get("topic_id") or uuid.UUID(int=0))).int
+                found[topic["name"]] = Topic(
+                    len(partitions),
+                    min(len(each["replica_nodes"]) for each in partitions),
+                    f"{number:032x}" if number else None,
+                    frozenset(each["partition_index"] for each in partitions if each["leader_id"] < 0),
+                )
             elif error is not errors.UnknownTopicOrPartitionError:
-                raise _translate(error(topic["name"]))
-        return counts
+                raise translate(error(), f"topic {topic['name']!r}")
+        return found
 
-    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        def create() -> None:
-            with suppress(errors.TopicAlreadyExistsError):
-                self._admin.create_topics({topic: {"num_partitions": partitions, "configs": config}})
+    def create_topic(
+        self, topic: str, partitions: int, replicas: int, config: Mapping[str, str], dry_run: bool = False
+    ) -> None:
+        asked = {topic: {"num_partitions": partitions, "replication_factor": replicas, "configs": config}}
+        subject = f"creating topic {topic!r}"
+        # The library's own exception would quote the whole request and response.
+        (answer,) = bounded(self._admin.create_topics, asked, None, dry_run, False, subject=subject)["topics"]
+        error = errors.for_code(answer["error_code"])
+        if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+            raise translate(error(answer.get("error_message") or ""), subject)
 
-        _bounded(create)
+    def topic_config(self, topic: str) -> dict[str, str]:
+        found = bounded(self._admin.describe_configs, [ConfigResource("topic", topic)], False, "all")
+        return {name: str(entry["value"]) for name, entry in found["topic"][topic].items()}
 
-    def cleanup_policy(self, topic: str) -> str:
-        resource = ConfigResource("topic", topic, {"cleanup.policy": None})
-        found = _bounded(self._admin.describe_configs, [resource], False, "all")["topic"][topic]
-        if "cleanup.policy" not in found:
-            raise ClientError(f"the broker did not describe the configuration of topic {topic!r}")
-        return str(found["cleanup.policy"]["value"])
-
-    def offsets(self, partitions: Collection[TopicPartition], at: port.Boundary) -> dict[TopicPartition, int]:
-        spec = kafka.OffsetSpec.EARLIEST if at == "first" else kafka.OffsetSpec.LATEST
-        isolation = "read_committed" if at == "stable" else "read_uncommitted"
-        found = _bounded(
-            self._admin.list_partition_offsets, dict.fromkeys(_named(partitions), spec), isolation
+    def offsets(
+        self, sources: Collection[TopicPartition], at: port.Boundary | int
+    ) -> dict[TopicPartition, int]:
+        latest = kafka.OffsetSpec.LATEST
+        spec = {"first": kafka.OffsetSpec.EARLIEST, "stable": latest, "high": latest}.get(str(at), at)
+        found = bounded(
+            self._admin.list_partition_offsets,
+            dict.fromkeys(_named(sources), spec),
+            "read_committed" if at == "stable" else "read_uncommitted",
+            subject=f"listing the offsets of {', '.join(sorted({topic for topic, _ in sources}))}",
         )
-        return {partition: answer.offset for partition, answer in found.items()}
+        return {(source[0], source[1]): answer.offset for source, answer in found.items()}
+
+    def consumed_topics(self, group: str) -> set[str]:
+        found = bounded(self._admin.list_group_offsets, group, subject=f"group {group!r}")[group]
+        return {source.topic for source, commit in found.items() if commit.offset >= 0}
 
     def close(self) -> None:
-        with suppress(ClientError):
-            _bounded(self._admin.close)
+        _close_admin(self._admin)
 
 
 class _Consumer:
-    def __init__(self, config: Config, **settings: Any) -> None:
-        with _connecting():
-            self._consumer = kafka.KafkaConsumer(**consumer_settings(config), **settings)
+    def __init__(self, connector: Connector, **settings: Any) -> None:
+        settings = consumer_settings() | settings | connector.tuning("consumer")
+        self._consumer = connector.connect(kafka.KafkaConsumer, _close_consumer, **settings)
+
+    def start(self, source: TopicPartition, offset: int) -> None:
+        self._consumer.seek(kafka.TopicPartition(*source), offset)
+        self.resume(source)
 
     def poll(self, timeout: float) -> port.Fetched:
-        with _translated():
+        with translated():
             fetched = self._consumer.poll(timeout_ms=1000 * timeout)
             # The client fetches once per poll, so these came just after the last one. Newer ones would
             # otherwise wait for a whole transaction more.
@@ -148,32 +139,40 @@ class _Consumer:
                 newer = self._consumer.poll(timeout_ms=1000 * timeout, max_records=port.POLL_MESSAGES - count)
                 fetched = {each: fetched.get(each, []) + newer.get(each, []) for each in fetched | newer}
         return {
-            partition: [(each.timestamp, each.topic, each.offset, each.key, each.value) for each in messages]
-            for partition, messages in fetched.items()
+            source: [
+                (each.timestamp, source, each.offset, each.key, each.value, each.headers) for each in messages
+            ]
+            for source, messages in fetched.items()
         }
 
-    def position(self, partition: TopicPartition) -> int:
-        with _translated():
-            position = self._consumer.position(kafka.TopicPartition(*partition), timeout_ms=100)
+    def position(self, source: TopicPartition) -> int:
+        with translated():
+            position = self._consumer.position(kafka.TopicPartition(*source), timeout_ms=100)
         return -1 if position is None else int(position)
 
+    def pause(self, source: TopicPartition) -> None:
+        self._consumer.pause(kafka.TopicPartition(*source))
+
+    def resume(self, source: TopicPartition) -> None:
+        self._consumer.resume(kafka.TopicPartition(*source))
+
     def close(self) -> None:
-        with suppress(ClientError):
-            _bounded(self._consumer.close, False, 2000)
+        _close_consumer(self._consumer)
 
 
 class Reader(_Consumer):
-    def __init__(self, config: Config, offsets: Mapping[TopicPartition, int]) -> None:
-        super().__init__(config, max_partition_fetch_bytes=8 << 20)
+    def __init__(self, connector: Connector, offsets: Mapping[TopicPartition, int]) -> None:
+        super().__init__(connector, max_partition_fetch_bytes=8 << 20)
         self._consumer.assign(_named(offsets))
-        for partition in _named(offsets):
-            self._consumer.seek(partition, offsets[partition])
+        for source, offset in offsets.items():
+            self.start(source, offset)
 
 
 class Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, config: Config) -> None:
+    def __init__(self, connector: Connector) -> None:
+        config = connector.config
         super().__init__(
-            config,
+            connector,
             group_id=config.group,
             # The other assignors can give partition n of two topics to different members.
             partition_assignment_strategy=[RangePartitionAssignor],
@@ -182,11 +181,13 @@ class Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=int(1000 * config.poll_interval),
         )
         self.assignment: Assignment | None = None
-        self._consumer.subscribe(list(config.inputs), listener=self)
+        self._consumer.subscribe(list(config.sources), listener=self)
 
     # The client calls these two on its I/O thread, during a poll. They must not block.
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
         self._consumer.pause(*assigned)
+        for source in assigned:
+            self._consumer.seek(source, 0)  # Even a paused partition without a position fails the poll.
         membership = self._consumer.group_metadata()
         if membership.generation_id >= 0:
             self.assignment = Assignment(frozenset(assigned), membership)
@@ -194,131 +195,82 @@ class Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
         self.assignment = None
 
-    def committed(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int] | None:
-        with _translated(), suppress(errors.KafkaTimeoutError):
-            found = {each: self._consumer.committed(each, timeout_ms=500) for each in _named(partitions)}
-            return {partition: offset for partition, offset in found.items() if offset is not None}
+    def committed(self, sources: Collection[TopicPartition]) -> dict[TopicPartition, Commit] | None:
+        with translated(), suppress(errors.KafkaTimeoutError):
+            found = {each: self._consumer.committed(each, True, 500) for each in _named(sources)}
+            return {
+                source: Commit(each.offset, each.metadata or "") for source, each in found.items() if each
+            }
         return None
-
-    def start(self, partition: TopicPartition, offset: int) -> None:
-        self._consumer.seek(kafka.TopicPartition(*partition), offset)
-        self.resume(partition)
-
-    def pause(self, partition: TopicPartition) -> None:
-        self._consumer.pause(kafka.TopicPartition(*partition))
-
-    def resume(self, partition: TopicPartition) -> None:
-        self._consumer.resume(kafka.TopicPartition(*partition))
 
 
 class Producer:
-    def __init__(self, config: Config, transactional_id: str) -> None:
-        self._timeout = config.transaction_timeout
-        self._deliveries: list[Any] = []
-        with _connecting():
-            self._producer = kafka.KafkaProducer(**producer_settings(config, transactional_id))
+    def __init__(self, connector: Connector, transactional_id: str) -> None:
+        self._timeout = connector.config.transaction_timeout
+        self._deliveries: list[tuple[str, list[Any]]] = []
+        settings = producer_settings(connector.config, transactional_id) | connector.tuning("producer")
+        self._producer = connector.connect(kafka.KafkaProducer, _close_producer, **settings)
         try:
-            with _translated():
+            with translated(f"transactional id {transactional_id!r}"):
                 self._producer.init_transactions()
         except BaseException:
             self.close()
             raise
 
     def begin(self) -> None:
-        with _translated():
+        with translated():
             self._producer.begin_transaction()
 
-    def send(self, topic: str, messages: Sequence[port.KeyValue], partition: int | None = None) -> None:
+    def send(self, topic: str, messages: Sequence[port.Outgoing], partition: int | None = None) -> None:
         send = self._producer.send
-        with _translated():
-            self._deliveries += [send(topic, value, key, None, partition) for key, value in messages]
+        with translated(f"writing to topic {topic!r}"):
+            sent = [send(topic, value, key, headers, partition) for key, value, headers in messages]
+        self._deliveries.append((topic, sent))
 
     def flush(self) -> None:
-        _bounded(self._producer.flush, self._timeout, timeout=self._timeout)
+        bounded(self._producer.flush, self._timeout, timeout=self._timeout)
         # An expired batch fails neither the flush nor the commit, so each delivery is checked.
         deliveries, self._deliveries = self._deliveries, []
-        with _translated():
-            for delivery in deliveries:
-                if not delivery.succeeded():
-                    delivery.get(self._timeout)
+        for topic, sent in deliveries:
+            with translated(f"writing to topic {topic!r}"):
+                for delivery in sent:
+                    if not delivery.succeeded():
+                        delivery.get(self._timeout)
 
-    def send_offsets(self, offsets: Mapping[TopicPartition, int], assignment: Assignment) -> None:
-        named = {partition: kafka.OffsetAndMetadata(offsets[partition]) for partition in _named(offsets)}
-        _bounded(
+    def send_offsets(self, commits: Mapping[TopicPartition, Commit], assignment: Assignment) -> None:
+        named = {source: kafka.OffsetAndMetadata(*commits[source]) for source in _named(commits)}
+        bounded(
             self._producer.send_offsets_to_transaction, named, assignment.membership, timeout=self._timeout
         )
 
     def commit(self) -> None:
-        _bounded(self._producer.commit_transaction, timeout=self._timeout)
+        bounded(self._producer.commit_transaction, timeout=self._timeout)
 
     def close(self) -> None:
-        # close() begins with a flush, and leaves its thread running if that fails.
-        self._producer._sender.force_close()
-        with suppress(errors.KafkaError):
-            self._producer.close(timeout=0)
-        self._producer._closed = True
+        _close_producer(self._producer)
 
 
-def _named(partitions: Collection[TopicPartition]) -> list[Any]:
-    return [kafka.TopicPartition(*partition) for partition in partitions]
+def _close_admin(admin: Any) -> None:
+    with suppress(ClientError):
+        bounded(admin.close, timeout=port.CLOSE_SECONDS)
+
+
+def _close_consumer(consumer: Any) -> None:
+    with suppress(ClientError):
+        bounded(consumer.close, False, 1000 * port.CLOSE_SECONDS, timeout=2 * port.CLOSE_SECONDS)
+
+
+def _close_producer(producer: Any) -> None:
+    # close() begins with a flush, and leaves its thread running if that fails.
+    producer._sender.force_close()
+    with suppress(errors.KafkaError):
+        producer.close(timeout=0)
+    producer._closed = True
+
+
+def _named(sources: Collection[TopicPartition]) -> list[Any]:
+    return [kafka.TopicPartition(*source) for source in sources]
 
 
 def _above_debug(record: logging.LogRecord) -> bool:
     return record.levelno > logging.DEBUG
-
-
-def _translate(error: BaseException) -> Exception:
-    incurable = isinstance(error, _INCURABLE)
-    return ServiceError(f"Kafka refused: {error}") if incurable else ClientError(str(error))
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except (errors.KafkaError, OSError) as error:
-        raise _translate(error) from error
-
-
-@contextmanager
-def _connecting() -> Iterator[None]:
-    """A failed bootstrap raises a bare timeout. Its cause, such as a wrong password, is only logged."""
-    causes: list[BaseException] = []
-
-    def note_cause(record: logging.LogRecord) -> bool:
-        for argument in record.args or ():
-            if isinstance(argument, Exception) and not isinstance(argument, errors.KafkaTimeoutError):
-                causes.append(argument)
-        return True
-
-    logger = logging.getLogger("kafka.net.manager")
-    logger.addFilter(note_cause)
-    try:
-        yield
-    except (errors.KafkaError, OSError) as error:
-        for cause in causes:
-            if isinstance(cause, _INCURABLE):
-                raise ServiceError(f"authentication failed: {cause}") from error
-        latest = str(causes[-1] if causes else error)
-        hint = next((hint for sign, hint in _HINTS.items() if sign in latest), latest)
-        raise ClientError(hint) from error
-    finally:
-        logger.removeFilter(note_cause)
-
-
-def _bounded(call: Callable[..., T], *arguments: object, timeout: float = port.REQUEST_SECONDS) -> T:
-    """Make a call that has no timeout of its own. One that hangs is left behind on a daemon thread."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(call(*arguments))
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    with _translated():
-        try:
-            return result.result(timeout)
-        except TimeoutError:
-            raise ClientError(f"{call.__name__} got no answer in {timeout:g} s") from None

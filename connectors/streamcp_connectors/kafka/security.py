@@ -1,18 +1,16 @@
-"""TLS and SASL settings, from a properties file and the environment."""
+"""How the service's clients connect: TLS, SASL, the schema registry's login, and harmless tuning."""
 
-import logging
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from streamcp.errors import SettingsError
-
-log = logging.getLogger(__name__)
+from streamcp_connectors.kafka.properties import read_properties
 
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 # librdkafka's name for each field of Security.
 PROPERTIES = {
     "security.protocol": "protocol",
@@ -23,15 +21,31 @@ PROPERTIES = {
     "ssl.certificate.location": "certificate_file",
     "ssl.key.location": "key_file",
     "ssl.key.password": "key_password",
+    "sasl.oauthbearer.token.endpoint.url": "token_url",
+    "sasl.oauthbearer.client.id": "client_id",
+    "sasl.oauthbearer.client.secret": "client_secret",
+    "sasl.oauthbearer.scope": "scope",
+    "sasl.oauthbearer.extensions": "extensions",
+    "https.ca.location": "https_ca_file",
 }
-# Hosted clusters hand out files with these too. None of them changes what the service guarantees.
-IGNORED = ("bootstrap.servers", "client.id", "client.dns.lookup", "session.timeout.ms", "acks")
-_JAAS_OPTION = re.compile(r"""\b(username|password)\s*=\s*(["'])((?:\\.|(?!\2)[^\\])*)\2""")
+REGISTRY_PROPERTIES = {"schema.registry.url": "registry_url", "basic.auth.user.info": "registry_login"}
+# Settings that cannot weaken a transaction, with the clients that take them and their values.
+TUNING: dict[str, tuple[str, range | tuple[str, ...] | None]] = {
+    "client.id": ("any", None),
+    "connections.max.idle.ms": ("any", range(15_000, 2**31)),
+    "metadata.max.age.ms": ("any", range(1000, 86_400_001)),
+    "client.rack": ("consumer", None),
+    "fetch.max.bytes": ("consumer", range(1 << 20, 1_000_000_001)),
+    "fetch.min.bytes": ("consumer", range(1, 100_000_001)),
+    "max.partition.fetch.bytes": ("consumer", range(1, 1_000_000_001)),
+    "compression.type": ("producer", ("none", "gzip", "snappy", "lz4", "zstd")),
+    "batch.size": ("producer", range(1, 1_000_001)),
+}
 
 
 @dataclass(frozen=True)
 class Security:
-    """How every client of the service connects. Host names are always verified under TLS."""
+    """Host names are always verified under TLS. `tuning` holds properties that TUNING lists."""
 
     protocol: str = "PLAINTEXT"
     mechanism: str | None = None
@@ -41,69 +55,93 @@ class Security:
     certificate_file: str | None = None
     key_file: str | None = None
     key_password: str | None = field(default=None, repr=False)
+    token_url: str | None = None
+    client_id: str | None = field(default=None, repr=False)
+    client_secret: str | None = field(default=None, repr=False)
+    scope: str | None = None
+    extensions: str | None = None
+    https_ca_file: str | None = None
+    registry_url: str | None = field(default=None, repr=False)
+    registry_login: str | None = field(default=None, repr=False)
+    tuning: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         # No message repeats a value: a secret pasted on the wrong line would end up in a log.
         if self.protocol not in PROTOCOLS:
             raise SettingsError(f"security.protocol must be one of {', '.join(PROTOCOLS)}")
-        if self.protocol.startswith("SASL"):
-            if self.mechanism not in MECHANISMS:
-                raise SettingsError(f"sasl.mechanism must be one of {', '.join(MECHANISMS)}")
-            if not (self.username and self.password):
-                raise SettingsError(f"{self.protocol} needs sasl.username and sasl.password")
-        elif self.mechanism or self.username or self.password:
-            raise SettingsError("SASL settings need security.protocol=SASL_SSL or SASL_PLAINTEXT")
-        for name, path in self.properties().items():
+        given = self.properties()
+        if not self.protocol.startswith("SASL"):
+            if any(name.startswith("sasl.") for name in given):
+                raise SettingsError("SASL settings need security.protocol=SASL_SSL or SASL_PLAINTEXT")
+        elif self.mechanism not in MECHANISMS:
+            raise SettingsError(f"sasl.mechanism must be one of {', '.join(MECHANISMS)}")
+        elif self.mechanism == "OAUTHBEARER":
+            for name in ("token.endpoint.url", "client.id", "client.secret"):
+                if f"sasl.oauthbearer.{name}" not in given:
+                    raise SettingsError(f"OAUTHBEARER needs sasl.oauthbearer.{name}")
+            check_url("sasl.oauthbearer.token.endpoint.url", self.token_url or "")
+            if not all("=" in pair for pair in (self.extensions or "=").split(",")):
+                raise SettingsError("sasl.oauthbearer.extensions takes NAME=VALUE[,NAME=VALUE]")
+        elif not (self.username and self.password):
+            raise SettingsError(f"{self.protocol} needs sasl.username and sasl.password")
+        for name, path in given.items():
             if name.endswith(".location"):
-                if not self.protocol.endswith("SSL"):
+                if name.startswith("ssl.") and not self.protocol.endswith("SSL"):
                     raise SettingsError(f"{name} needs security.protocol=SSL or SASL_SSL")
                 if not os.path.isfile(path):
                     raise SettingsError(f"{name} does not name a file")
+        if self.registry_login and ":" not in self.registry_login:
+            raise SettingsError("basic.auth.user.info takes USER:PASSWORD")
+        for name, value in self.tuning.items():
+            _tuned(name, value)
 
     @classmethod
     def load(cls, path: str | Path | None = None, environ: Mapping[str, str] = os.environ) -> "Security":
         """Read `path`, if given. Variables such as STREAMCP_KAFKA_SASL_PASSWORD override it."""
-        given = dict(_read_properties(Path(path))) if path else {}
-        for name in PROPERTIES:
+        attributes = PROPERTIES | REGISTRY_PROPERTIES
+        known = [*attributes, *TUNING]
+        given = read_properties(Path(path), known, environ) if path else {}
+        for name in known:
             if value := environ.get("STREAMCP_KAFKA_" + name.upper().replace(".", "_")):
                 given[name] = value
         for name in given.keys() & {"security.protocol", "sasl.mechanism"}:
             given[name] = given[name].upper()
-        return cls(**{PROPERTIES[name]: value for name, value in given.items()})
+        tuning = {name: value for name in TUNING if (value := given.pop(name, ""))}
+        return cls(**{attributes[name]: value for name, value in given.items()}, tuning=tuning)
 
     def properties(self) -> dict[str, str]:
         """The settings that are given, secrets included, under librdkafka's names."""
         return {name: value for name, attribute in PROPERTIES.items() if (value := getattr(self, attribute))}
 
+    def tuning_for(self, role: str) -> dict[str, str | int]:
+        return {name: _tuned(name, value) for name, value in self.tuning.items() if TUNING[name][0] == role}
+
     def mask(self, text: str) -> str:
-        for secret in sorted(filter(None, (self.password, self.key_password)), key=len, reverse=True):
+        registry_password = (self.registry_login or "").partition(":")[2]
+        secrets = filter(None, (self.password, self.key_password, self.client_secret, registry_password))
+        for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
 
 
-def _read_properties(path: Path) -> Iterator[tuple[str, str]]:
+def check_url(name: str, url: str) -> None:
     try:
-        lines = enumerate(path.read_text(encoding="utf-8-sig").split("\n"), 1)
-    except OSError as error:
-        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path} is not UTF-8 text") from None
-    for number, line in lines:
-        name, _, value = (part.strip() for part in line.partition("="))
-        if not line.strip() or name.startswith(("#", "!")):
-            continue
-        if name == "sasl.jaas.config":
-            while value.endswith("\\"):
-                value = value[:-1] + next(lines, (0, ""))[1].strip()
-            for option, _, quoted in _JAAS_OPTION.findall(value):
-                yield f"sasl.{option}", re.sub(r"\\(.)", r"\1", quoted)
-        elif name == "sasl.mechanisms":
-            yield "sasl.mechanism", value
-        elif name in PROPERTIES:
-            yield name, value
-        elif name in IGNORED:
-            log.info("%s, line %d: %s is not read from this file", path, number, name)
-        elif (name, value.lower()) != ("ssl.endpoint.identification.algorithm", "https"):
-            raise SettingsError(
-                f"{path}, line {number}: only these settings can be given here: {', '.join(PROPERTIES)}"
-            )
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or "@" in url:
+        raise SettingsError(f"{name} must be an http:// or https:// address, with no user or password in it")
+
+
+def _tuned(name: str, value: str) -> str | int:
+    if name not in TUNING:
+        raise SettingsError(f"{name} cannot be set; these can: {', '.join(TUNING)}")
+    allowed = TUNING[name][1]
+    if isinstance(allowed, range):
+        if not (str(value).isdecimal() and int(value) in allowed):
+            raise SettingsError(f"{name} must be a whole number from {allowed[0]} to {allowed[-1]}")
+        return int(value)
+    if allowed and value.lower() not in allowed:
+        raise SettingsError(f"{name} must be one of {', '.join(allowed)}")
+    return value.lower() if allowed else value

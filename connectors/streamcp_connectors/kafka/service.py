@@ -2,26 +2,43 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from streamcp import Engine, Settings
 from streamcp.errors import SettingsError
-from streamcp_connectors.kafka import topics
+from streamcp_connectors.kafka import group, topics
 from streamcp_connectors.kafka.config import Config
+from streamcp_connectors.kafka.decoding import Decoder
 from streamcp_connectors.kafka.endpoint import Health, serve
 from streamcp_connectors.kafka.metrics import Metrics
+from streamcp_connectors.kafka.notices import Notices
 from streamcp_connectors.kafka.partition import Partition
-from streamcp_connectors.kafka.port import Client, ClientError, ServiceError
-from streamcp_connectors.kafka.session import Session
+from streamcp_connectors.kafka.port import (
+    Admin,
+    Client,
+    ClientError,
+    Outgoing,
+    RegistryUnavailableError,
+    ServiceError,
+)
+from streamcp_connectors.kafka.session import Session, Worker
 from streamcp_connectors.kafka.stored_log import StoredLog
+from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
+
+if TYPE_CHECKING:
+    from streamcp_connectors.kafka.avro_output import AvroWriter
+    from streamcp_connectors.kafka.registry import Registry
 
 log = logging.getLogger(__name__)
 
 # A session that has run this long is sound, even if it had nothing to commit.
 SOUND_SECONDS = 30.0
 LONGEST_BACKOFF_SECONDS = 2.0
+WAITING = "waiting for the schema registry"
 
 
 class Service:
@@ -37,14 +54,20 @@ class Service:
         self.client = load_client(config)
         self._warm_start = WarmStart(config.warm_start, **settings) if config.warm_start else None
         self.settings = self._warm_start.settings if self._warm_start else Settings.of(**settings)
-        self.metrics = Metrics(self.settings.levels)
+        self.metrics = Metrics(self.settings.levels, {*config.inputs, *config.sources})
         self.health = Health(config.poll_interval)
+        self._registry = _load_registry(config)
+        self._decoder = Decoder(config, self.settings.names, self._registry)
+        self._writers: dict[str, AvroWriter] = {}
+        notices = Notices(config.dead_letter_topic)
+        self._worker = Worker(config, self._new_partition, self._encode, self.metrics, notices)
+        self._checked: Layout | None = None
+        self._failing_since: float | None = None
         # Not an Event, whose lock a signal handler could find held by the thread that it interrupted.
         self._stopping = False
-        self._partitions: dict[int, Partition] = {}
 
     def stop(self) -> None:
-        """Make `run` commit what it has processed, leave the group and return. Safe in a signal handler."""
+        """Make `run` snapshot its series, leave the group and return. Safe in a signal handler."""
         self._stopping = True
 
     def run(self) -> None:
@@ -52,58 +75,115 @@ class Service:
         config = self.config
         try:
             with serve(config.metrics_host, config.metrics_port, self.metrics.registry, self.health):
-                partition_count = self._prepare_topics()
-                _compile(self.settings)
-                self._serve(partition_count)
+                admin: Admin | None = connect(self.client, config)
+                while not self._stopping:
+                    try:
+                        with closing(admin or self.client.admin()) as admin:
+                            self._serve(admin)
+                    except ClientError as error:
+                        self._back_off(error)
+                    admin = None
         except ServiceError as error:
             raise ServiceError(self._one_line(error)) from None
         finally:
-            self._partitions.clear()
+            self._worker.partitions.clear()
             self.health.report("stopped")
 
-    def _prepare_topics(self) -> int:
-        try:
-            admin = self.client.admin()
-        except ClientError as error:
-            where = f"{self.config.bootstrap_servers} ({self.config.security.protocol})"
-            raise ServiceError(f"cannot connect to Kafka at {where}: {error}") from None
-        with closing(admin):
-            try:
-                return topics.prepare(admin, self.config)
-            except ClientError as error:
-                raise ServiceError(f"cannot prepare the topics: {error}") from None
-
-    def _serve(self, partition_count: int) -> None:
-        def new_partition(number: int, stored: StoredLog) -> Partition:
-            return Partition(number, partition_count, self.config, self.settings, stored, self._warm_start)
-
-        failing_since = None
-        while not self._stopping:
+    def _serve(self, admin: Admin) -> None:
+        layout = self._prepare(admin)
+        if self._stopping:
+            return
+        with closing(Session(self._worker, self.client, admin, layout)) as session:
             started = time.monotonic()
-            try:
-                session = Session(
-                    self.config, self.client, partition_count, self._partitions, new_partition, self.metrics
+            while not self._stopping:
+                session.step()
+                if session.status != "running":
+                    started = time.monotonic()
+                elif session.commits or time.monotonic() - started > SOUND_SECONDS:
+                    self._failing_since = None
+                self.health.report(self._status(session))
+            self.health.report("stopping")
+            if not session.snapshot_everything(time.monotonic() + self.config.stop_timeout):
+                log.warning(
+                    "stopping before every series has a fresh snapshot: raise --stop-timeout for an upgrade"
                 )
-                with closing(session):
-                    while not self._stopping:
-                        session.step()
-                        self.health.report(session.status)
-                        if session.status != "running":
-                            started = time.monotonic()
-                        elif session.commits or time.monotonic() - started > SOUND_SECONDS:
-                            failing_since = None
-            except ClientError as error:
-                self.health.report("reconnecting")
-                self.metrics.count_failure()
-                failing_since = failing_since or time.monotonic()
-                failing_for = time.monotonic() - failing_since
-                if failing_for >= self.config.give_up_after:
-                    raise ServiceError(f"giving up after {failing_for:.0f} s of failures: {error}") from None
-                log.warning("reconnecting after a failure: %s", self._one_line(error))
-                time.sleep(min(0.1 + failing_for / 4, LONGEST_BACKOFF_SECONDS))
+
+    def _prepare(self, admin: Admin) -> Layout:
+        """All that may refuse this worker, or take long, happens before it joins and disturbs the group."""
+        config = self.config
+        layout = Layout.read(admin, config) if self._checked else topics.prepare(admin, config)
+        if self._checked is None:
+            _compile(self.settings)
+        if (
+            self._checked is None
+            or self._checked.topics[config.state_topic].id != layout.ids[config.state_topic]
+        ):
+            self._worker.partitions.clear()
+            group.check_or_found(self.client, admin, layout, self._engine_settings)
+            self._checked = layout
+        while self._registry and config.output_format == "avro" and not (self._writers or self._stopping):
+            from streamcp_connectors.kafka.avro_output import writers
+
+            try:
+                self._writers = writers(self._registry, config, self.settings)
+            except RegistryUnavailableError:
+                self.health.report(WAITING)
+                time.sleep(0.2)
+        return layout
+
+    def _status(self, session: Session) -> str:
+        if session.status == "joining" and self._failing_since:
+            return "reconnecting"
+        if session.status != "running":
+            return session.status
+        if self._registry and self._registry.is_awaited:
+            return WAITING
+        return "refusing" if self._worker.notices.is_refusing else "running"
+
+    def _back_off(self, error: ClientError) -> None:
+        self.health.report("reconnecting")
+        self.metrics.count_failure()
+        self._failing_since = self._failing_since or time.monotonic()
+        failing_for = time.monotonic() - self._failing_since
+        if failing_for >= self.config.give_up_after:
+            raise ServiceError(f"giving up after {failing_for:.0f} s of failures: {error}") from None
+        log.warning(
+            "%s after a failure: %s", "stopping" if self._stopping else "reconnecting", self._one_line(error)
+        )
+        time.sleep(min(0.1 + failing_for / 4, LONGEST_BACKOFF_SECONDS))
+
+    @property
+    def _engine_settings(self) -> Settings:
+        """Events reach the engine, and its journal, under the engine's own names."""
+        return replace(self.settings, names=None)
+
+    def _new_partition(self, stored: StoredLog, layout: Layout) -> Partition:
+        return Partition(stored, layout, self._engine_settings, self._decoder, self._warm_start)
+
+    def _encode(self, topic: str, records: Sequence[Outgoing]) -> Sequence[Outgoing]:
+        return self._writers[topic].encode(records) if self._writers else records
 
     def _one_line(self, error: Exception) -> str:
         return " ".join(self.config.security.mask(str(error)).split())
+
+
+def connect(client: Client, config: Config) -> Admin:
+    """A first connection. A wrong address is likelier than an outage, so it is not tried again."""
+    try:
+        return client.admin()
+    except ClientError as error:
+        where = f"{config.bootstrap_servers} ({config.security.protocol})"
+        raise ServiceError(f"cannot connect to Kafka at {where}: {error}") from None
+
+
+def _load_registry(config: Config) -> "Registry | None":
+    if not config.schema_registry:
+        return None
+    try:
+        from streamcp_connectors.kafka.registry import Registry
+    except ImportError:
+        raise SettingsError("a schema registry needs streamcp's `registry` extra: install it") from None
+    return Registry(config.schema_registry, config.security)
 
 
 def load_client(config: Config) -> Client:

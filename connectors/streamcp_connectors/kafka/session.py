@@ -2,28 +2,30 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from operator import ge, itemgetter
+from dataclasses import dataclass, field
 
-from streamcp_connectors.kafka import topics
 from streamcp_connectors.kafka.config import Config
-from streamcp_connectors.kafka.inbox import Frontier, Inbox
+from streamcp_connectors.kafka.intake import Intake
 from streamcp_connectors.kafka.metrics import Metrics
 from streamcp_connectors.kafka.notices import Notices
-from streamcp_connectors.kafka.partition import Partition, Work
+from streamcp_connectors.kafka.partition import Partition
 from streamcp_connectors.kafka.port import (
     POLL_MESSAGES,
+    REQUEST_SECONDS,
+    Admin,
     Assignment,
     Client,
     ClientError,
-    Message,
+    Outgoing,
     Producer,
-    TopicPartition,
 )
-from streamcp_connectors.kafka.restore import Restore
+from streamcp_connectors.kafka.restore import restore
 from streamcp_connectors.kafka.stored_log import StoredLog
+from streamcp_connectors.kafka.topics import Layout
+from streamcp_connectors.kafka.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -34,45 +36,43 @@ BACKLOG_TRANSACTION_SECONDS = 0.4
 MOST_MESSAGES = 4 * POLL_MESSAGES
 JOIN_POLL_SECONDS = 0.5
 CHECK_SECONDS = 2.0
+# Counting stale series visits them all, so it is done no more often than keeps it to this share of the time.
+STALE_COUNT_SHARE = 0.01
+
+
+@dataclass
+class Worker:
+    """What outlives a session. `partitions` only ever holds state that has been committed."""
+
+    config: Config
+    new_partition: Callable[[StoredLog, Layout], Partition]
+    encode: Callable[[str, Sequence[Outgoing]], Sequence[Outgoing]]
+    """Brings JSON records to the format of the topic that they are for."""
+    metrics: Metrics
+    notices: Notices
+    partitions: dict[int, Partition] = field(default_factory=dict)
 
 
 class Session:
-    """`partitions` outlives the session, and only ever holds state that has been committed."""
-
-    def __init__(
-        self,
-        config: Config,
-        client: Client,
-        partition_count: int,
-        partitions: dict[int, Partition],
-        new_partition: Callable[[int, StoredLog], Partition],
-        metrics: Metrics,
-    ) -> None:
-        self._config = config
-        self._client = client
-        self._partition_count = partition_count
-        self._partitions = partitions
-        self._metrics = metrics
-        with ExitStack() as stack:
-            self._admin = stack.enter_context(closing(client.admin()))
-            self._member = stack.enter_context(closing(client.member()))
-            self._connections = stack.pop_all()
-        self._restore = Restore(config, client, self._admin, self._member, partitions, new_partition)
+    def __init__(self, worker: Worker, client: Client, admin: Admin, layout: Layout) -> None:
+        self._worker, self._client, self._admin, self._layout = worker, client, admin, layout
+        self._config, self._partitions, self._metrics = worker.config, worker.partitions, worker.metrics
+        self._brokers = admin.brokers()
+        self._member = client.member()
         self._assignment: Assignment | None = None
+        self._connections = ExitStack()
         self._producer: Producer | None = None
         self._restoring: Iterator[Partition | None] | None = None
-        self._inboxes: dict[int, Inbox] = {}
-        self._frontier = Frontier()
-        self._last_fetched: dict[TopicPartition, int] = {}
-        self._paused: set[TopicPartition] = set()
+        self._intake = Intake(self._member, admin)
+        self._routing: Intake | None = None
         self._backlog = False
         self._quota = POLL_MESSAGES
-        self._polled_at = self._checked_at = 0.0
-        self._notices = Notices(config.dead_letter_topic)
+        self._polled_at = self._checked_at = self._count_stale_at = 0.0
+        self._unassigned_at = time.monotonic()
         self.commits = 0
 
     def close(self) -> None:
-        with self._connections:
+        with closing(self._member):
             self._follow(None)
 
     @property
@@ -90,6 +90,26 @@ class Session:
         if time.monotonic() - self._checked_at >= CHECK_SECONDS:
             self._check_cluster()
 
+    def snapshot_everything(self, deadline: float) -> bool:
+        """Leave nothing to replay, so that whichever release comes next starts from the intervals as sent.
+
+        Once it has begun it does not poll, so a rebalance that another stopping worker sets off waits for it.
+        """
+        while (
+            (self._partitions or self._restoring) and self.status != "running" and time.monotonic() < deadline
+        ):
+            self.step()
+        if self._assignment is None:
+            return not self._partitions
+        ready = [self._partitions[number] for number in self._intake.inboxes]
+        for partition in ready:
+            partition.journal.snapshot_everything()
+        for partition in ready:
+            while partition.has_work and time.monotonic() < deadline:
+                partition.finish(work := Work(partition.number))
+                self._commit([work], self._assignment)
+        return not (self._restoring or any(partition.has_work for partition in ready))
+
     def _poll(self) -> None:
         if self._assignment is None:
             timeout = JOIN_POLL_SECONDS
@@ -105,45 +125,41 @@ class Session:
             # What was fetched is dropped: each partition is sought to its offset when it starts again.
             self._follow(self._member.assignment)
             return
-        for (topic, number), arrived in fetched.items():
-            self._check_order((topic, number), arrived)
-            self._inboxes[number].add(topic, arrived)
-
-    def _check_order(self, source: TopicPartition, arrived: list[Message]) -> None:
-        """A client that loses its position starts again from the earliest offset, and says nothing."""
-        offsets = [self._last_fetched[source], *map(itemgetter(2), arrived)]
-        if any(map(ge, offsets, offsets[1:])):
-            raise ClientError(
-                f"{source[0]}[{source[1]}] went back from offset {offsets[0] + 1}: "
-                "if the topic was recreated, stop the group and reset its offsets"
-            )
-        self._last_fetched[source] = offsets[-1]
+        self._intake.add(fetched)
+        if self._routing:
+            self._routing.add(fetched := self._routing.consumer.poll(timeout))
+            self._backlog |= sum(map(len, fetched.values())) >= POLL_MESSAGES
 
     def _follow(self, assignment: Assignment | None) -> None:
         self._report_ledgers()
-        self._assignment = assignment
-        self._restoring = None
-        self._inboxes.clear()
-        self._frontier = Frontier()
-        self._paused.clear()
-        self._metrics.show_lag({})
-        if self._producer is not None:
-            self._producer.close()
-            self._producer = None
+        self._assignment, self._unassigned_at = assignment, time.monotonic()
+        self._restoring = self._routing = self._producer = None
+        self._intake = Intake(self._member, self._admin)
+        self._connections.close()
         if assignment is None:
             return
         log.info("assigned partitions %s", sorted(assignment.numbers))
         for number in self._partitions.keys() - assignment.numbers:
             del self._partitions[number]
-        self._check_cluster()
-        if assignment.sources != set(self._inputs(list(assignment.numbers))):
+        self._layout.check(self._admin, assignment.numbers)
+        if assignment.sources != {
+            source for number in assignment.numbers for source in self._layout.own(number)
+        }:
             # Two workers would then write one partition's journal.
             raise ClientError(
                 "the group split a partition number: give all its workers the same input topics"
             )
         if assignment.numbers:
-            self._producer = self._take_over(assignment.numbers)
-            self._restoring = self._restore.slices(assignment.numbers)
+            self._producer = self._connections.enter_context(closing(self._take_over(assignment.numbers)))
+            self._restoring = restore(
+                self._client,
+                self._admin,
+                self._member,
+                self._layout,
+                assignment.numbers,
+                self._partitions,
+                self._worker.new_partition,
+            )
 
     def _take_over(self, numbers: frozenset[int]) -> Producer:
         """A worker's transactional id names its lowest partition: unique and stable, with nothing to set.
@@ -155,9 +171,17 @@ class Session:
         def claim(number: int) -> Producer:
             return self._client.producer(f"{self._config.group}-streamcp-{number}")
 
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda number: claim(number).close(), numbers - {min(numbers), *self._partitions}))
+        if (gained := numbers - {min(numbers), *self._partitions}) and self._has_open_transaction():
+            with ThreadPoolExecutor(8) as pool:
+                list(pool.map(lambda number: claim(number).close(), gained))
         return claim(min(numbers))
+
+    def _has_open_transaction(self) -> bool:
+        """Each claim takes a client of its own, which is worth sparing. Every transaction writes state."""
+        topic = self._config.state_topic
+        leaderless = Layout.read(self._admin, self._config).topics[topic].leaderless
+        state = [(topic, number) for number in range(self._layout.count) if number not in leaderless]
+        return self._admin.offsets(state, "stable") != self._admin.offsets(state, "high")
 
     def _restore_slice(self) -> None:
         if self._restoring is None:
@@ -167,94 +191,112 @@ class Session:
         except StopIteration:
             self._restoring = None
             return
-        if partition is not None:
-            self._report_splits(partition.number, partition.engine.names, {})
-            self._inboxes[partition.number] = Inbox(self._config.inputs)
-            for topic, offset in partition.journal.offsets.items():
-                self._member.start((topic, partition.number), offset)
-                self._last_fetched[topic, partition.number] = offset - 1
-            log.info("partition %d is ready, with %d series", partition.number, len(partition.engine.names))
+        if partition is None:
+            return
+        number, offsets = partition.number, partition.journal.offsets
+        self._report_splits(number, partition.engine.names, {})
+        self._intake.expect(number, {source: offsets[source] for source in self._layout.own(number)})
+        for source in self._layout.own(number):
+            self._member.start(source, offsets[source])
+        if routed := {source: offsets[source] for source in self._layout.routed(number)}:
+            self._routing = Intake(
+                self._connections.enter_context(closing(self._client.reader(routed))), self._admin
+            )
+            self._routing.expect(number, routed)
+        log.info("partition %d is ready, with %d series", number, len(partition.engine.names))
 
     def _process(self, assignment: Assignment) -> None:
-        waiting = {number: inbox for number, inbox in self._inboxes.items() if inbox}
         started, total = time.monotonic(), self._waiting()
-        drained = self._drained(list(waiting))
         # Until the commit succeeds, these partitions are ahead of Kafka. Any failure leaves them dropped.
-        ahead = {number: self._partitions.pop(number) for number in waiting}
-        works = []
-        for number, inbox in waiting.items():
-            share = max(1, self._quota * len(inbox) // total)
-            work = ahead[number].process(inbox, drained[number], share)
-            if work.consumed:
-                works.append(work)
-                self._backlog |= bool(inbox) and (work.consumed == share or len(self._config.inputs) == 1)
-        if works:
-            self._commit(works, assignment)
-            rate = sum(work.consumed for work in works) / (time.monotonic() - started)
+        ahead = {
+            number: self._partitions[number]
+            for intake in self._intakes()
+            for number, inbox in intake.inboxes.items()
+            if inbox or self._partitions[number].has_work
+        }
+        drained = {source for intake in self._intakes() for source in intake.drained()}
+        works = {number: Work(self._partitions.pop(number).number) for number in ahead}
+        for intake in self._intakes():
+            for number, inbox in intake.inboxes.items():
+                if before := len(inbox):
+                    share = max(1, self._quota * before // total)
+                    take = ahead[number].process if intake is self._intake else ahead[number].route
+                    take(works[number], inbox, drained, share)
+                    taken = before - len(inbox)
+                    self._backlog |= 0 < taken < before and (taken == share or len(inbox.sources) == 1)
+        if finished := [work for work in works.values() if ahead[work.number].finish(work)]:
+            self._commit(finished, assignment)
+            rate = sum(work.taken for work in finished) / (time.monotonic() - started)
             polls = int(rate * BACKLOG_TRANSACTION_SECONDS) // POLL_MESSAGES
             self._quota = min(max(1, polls) * POLL_MESSAGES, MOST_MESSAGES)
         self._partitions.update(ahead)
-        unreported = {work.number: set(work.created) for work in works}
-        for work in works:
+        unreported = {work.number: set(work.created) for work in finished}
+        for work in finished:
             self._report_splits(work.number, unreported.pop(work.number), unreported)
-            self._notices.dead_letters(work.dead_letters)
-        self._limit_fetching()
+        for intake in self._intakes():
+            intake.limit_fetching()
 
     def _commit(self, works: list[Work], assignment: Assignment) -> None:
-        config, producer = self._config, self._producer
+        config, producer, encode = self._config, self._producer, self._worker.encode
         assert producer is not None
-        if any(work.created for work in works):
-            # A series that looks new may have been moved here by partitions added since the last check.
-            topics.check_partition_counts(self._admin, config, self._partition_count)
+        # What was read may be from a topic that was just made again, or from a series that growth has moved.
+        self._layout.check(self._admin, assignment.numbers)
         started = time.monotonic()
         producer.begin()
         for work in works:
-            producer.send(config.output, work.outputs)
-            if config.monitor_topic:
-                producer.send(config.monitor_topic, work.settlements)
-            producer.send(config.dead_letter_topic, work.dead_letters)
             producer.send(config.state_topic, work.state, work.number)
+            producer.send(config.repartition_topic, work.routed)
+            producer.send(config.output, encode(config.output, work.outputs))
+            if config.monitor_topic:
+                producer.send(config.monitor_topic, encode(config.monitor_topic, work.settlements))
+            producer.send(config.dead_letter_topic, work.dead_letters)
         producer.flush()
-        offsets = {(topic, work.number): offset for work in works for topic, offset in work.offsets.items()}
-        producer.send_offsets(offsets, assignment)
+        producer.send_offsets(
+            {source: each for work in works for source, each in work.commits.items()}, assignment
+        )
         producer.commit()
         self.commits += 1
         self._metrics.count_transaction(works, time.monotonic() - started)
-
-    def _drained(self, numbers: list[int]) -> dict[int, set[str]]:
-        """For each number, the input topics that the merge need not wait for."""
-        drained: dict[int, set[str]] = {number: set() for number in numbers}
-        if numbers and len(self._config.inputs) > 1:
-            for (topic, number), end in self._admin.offsets(self._inputs(numbers), "stable").items():
-                position = max(self._member.position((topic, number)), self._offset(topic, number))
-                if self._frontier.is_drained((topic, number), position, end, time.monotonic()):
-                    drained[number].add(topic)
-        return drained
-
-    def _limit_fetching(self) -> None:
-        for source in self._inputs(list(self._inboxes)):
-            topic, number = source
-            if source not in self._paused and self._inboxes[number].is_full(topic):
-                self._member.pause(source)
-                self._paused.add(source)
-            elif source in self._paused and not self._inboxes[number].is_full(topic, share=0.5):
-                self._member.resume(source)
-                self._paused.remove(source)
+        self._worker.notices.committed(works)
 
     def _check_cluster(self) -> None:
         """Also how an idle worker learns that the brokers are gone."""
-        topics.check_partition_counts(self._admin, self._config, self._partition_count)
-        lags = {}
-        if self._partitions and self._assignment is not None:
-            for source, end in self._admin.offsets(self._inputs(list(self._partitions)), "stable").items():
-                topic, number = source
-                done = self._offset(topic, number)
-                if number in self._inboxes and not self._inboxes[number]:
-                    done = max(done, self._member.position(source))
-                lags[source] = max(0, end - done)
-        self._metrics.show_lag(lags)
+        self._layout.check(self._admin, self._partitions.keys())
+        # A client waits on a frozen coordinator for a minute or more, even once it has been replaced.
+        brokers = self._admin.brokers()
+        if self.status != "running" and (lost := self._brokers - brokers):
+            raise ClientError(f"broker {min(lost)} left the cluster while this worker was {self.status}")
+        self._brokers |= brokers
+        waited = time.monotonic() - self._unassigned_at
+        if self._assignment is None and waited > self._config.poll_interval + REQUEST_SECONDS:
+            raise ClientError(f"could not join group {self._config.group!r} in {waited:.0f} s")
+        self._report_lag()
         self._report_ledgers()
+        if (started := time.monotonic()) >= self._count_stale_at:
+            restored = [partition for partition in self._partitions.values() if partition.restored]
+            self._metrics.show_stale(sum(partition.stale_series() for partition in restored))
+            self._count_stale_at = started + (time.monotonic() - started) / STALE_COUNT_SHARE
         self._checked_at = time.monotonic()
+
+    def _report_lag(self) -> None:
+        """Without an assignment, the last figures stand: a worker that is cut off has not caught up."""
+        if self.status == "joining" or (self._restoring and not self._partitions):
+            return
+        done = {
+            each: at
+            for partition in self._partitions.values()
+            for each, at in partition.journal.offsets.items()
+        }
+        done = {
+            each: done[each]
+            for number in self._partitions
+            for each in self._layout.sources(number)
+            if each in done
+        }
+        for intake in self._intakes():
+            done |= {source: intake.position(source) for source in done if intake.is_idle(source)}
+        ends = self._admin.offsets(done, "stable") if done else {}
+        self._metrics.show_lag({source: max(0, end - done[source]) for source, end in ends.items()})
 
     def _report_ledgers(self) -> None:
         restored = [partition for partition in self._partitions.values() if partition.restored]
@@ -263,17 +305,14 @@ class Session:
 
     def _report_splits(self, number: int, names: Collection[str], later: Mapping[int, set[str]]) -> None:
         """`later` holds new series that are yet to be checked themselves, so that none is reported twice."""
-        for other in self._inboxes.keys() - {number}:
+        for other in self._intake.inboxes.keys() - {number}:
             held = self._partitions[other].engine.names
             for name in [name for name in names if name in held and name not in later.get(other, ())]:
                 self._metrics.count_split()
-                self._notices.split_series(name, number, other)
+                self._worker.notices.split_series(name, number, other)
+
+    def _intakes(self) -> list[Intake]:
+        return [self._intake, self._routing] if self._routing else [self._intake]
 
     def _waiting(self) -> int:
-        return sum(map(len, self._inboxes.values()))
-
-    def _inputs(self, numbers: list[int]) -> list[TopicPartition]:
-        return [(topic, number) for topic in self._config.inputs for number in numbers]
-
-    def _offset(self, topic: str, number: int) -> int:
-        return self._partitions[number].journal.offsets[topic]
+        return sum(len(inbox) for intake in self._intakes() for inbox in intake.inboxes.values())

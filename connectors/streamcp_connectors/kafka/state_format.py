@@ -1,18 +1,16 @@
-"""The bytes of the state topic, as docs/kafka.md specifies them. Every later release must read version 1."""
+"""The bytes of the state topic, as docs/kafka.md specifies them. Every later release must read them."""
 
 import struct
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
 import orjson
 import zstandard
 
 from streamcp.errors import StateError
 
-VERSION = 1
-MANIFEST_KEY = b"manifest"
+VERSION = 2
+MANIFEST_KEY, HEAD_KEY, SETTINGS_KEY = b"manifest", b"head", b"settings"
 PART_BYTES = 512 * 1024
 _PREFIX = struct.Struct("<BB")  # The version, and whether another part follows.
 _LENGTH = struct.Struct("<I")
@@ -49,9 +47,9 @@ def continues(value: bytes) -> bool:
     if len(value) < _PREFIX.size:
         raise StateError("a message is cut short")
     version, more = _PREFIX.unpack_from(value)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise StateError(
-            f"it has format version {version}, and this release reads {VERSION}: upgrade streamcp"
+            f"it has format version {version}, and this release reads up to {VERSION}: upgrade streamcp"
         )
     return bool(more)
 
@@ -71,15 +69,12 @@ def decode(values: Sequence[bytes]) -> Entry:
         raise StateError(f"an entry is damaged ({error})") from None
 
 
-def pack_messages(keys: Sequence[bytes], values: Sequence[bytes]) -> bytes:
-    fields = [*keys, *values]
-    lengths = np.fromiter(map(len, fields), "<u4", len(fields))
-    return b"".join([_LENGTH.pack(len(keys)), lengths.tobytes(), *fields])
+def pack_events(events: bytes, checksums: Sequence[int]) -> bytes:
+    """`events` is a JSON array. Each has the CRC-32 of the record that it got, or 0."""
+    return struct.pack(f"<{1 + len(checksums)}I", len(checksums), *checksums) + events
 
 
-def unpack_messages(body: bytes) -> tuple[list[bytes], list[bytes]]:
+def unpack_events(body: bytes) -> tuple[list[dict[str, Any]], Sequence[int]]:
     (count,) = _LENGTH.unpack_from(body)
-    lengths = np.frombuffer(body, "<u4", 2 * count, _LENGTH.size)
-    edges = accumulate(lengths.tolist(), initial=_LENGTH.size + lengths.nbytes)
-    fields = [body[start:end] for start, end in pairwise(edges)]
-    return fields[:count], fields[count:]
+    checksums = struct.unpack_from(f"<{count}I", body, _LENGTH.size)
+    return orjson.loads(memoryview(body)[_LENGTH.size * (1 + count) :]), checksums

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import zstandard
-
 from streamcp import Engine
 from streamcp.events import Counts
 
@@ -16,11 +14,10 @@ class WarmStart:
         saved = Engine.load(path, **settings)
         self.settings = saved.settings
         self._scratch = Engine.from_settings(saved.settings)
-        self._snapshots = {name: zstandard.compress(saved.snapshot([name]), 1) for name in saved.series}
+        self._snapshots = {name: saved.snapshot([name]) for name in saved.series}
 
     def snapshot(self, name: str) -> bytes | None:
-        packed = self._snapshots.get(name)
-        return None if packed is None else zstandard.decompress(packed)
+        return self._snapshots.get(name)
 
     def counts(self, snapshot: bytes) -> Counts:
         """What a series had counted before it was saved."""

@@ -1,44 +1,85 @@
 """A partition and its journal, with a list for the state topic."""
 
+from dataclasses import replace
+
 import orjson
 
 from streamcp import Engine
 from streamcp_connectors.kafka import Config, Security
+from streamcp_connectors.kafka.decoding import Decoder
 from streamcp_connectors.kafka.inbox import Inbox
 from streamcp_connectors.kafka.partition import Partition
+from streamcp_connectors.kafka.port import Topic
+from streamcp_connectors.kafka.registry import Registry
 from streamcp_connectors.kafka.stored_log import StoredLog
+from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
+from streamcp_connectors.kafka.work import Work
 from tests.connectors.kafka.streams import SETTINGS
+
+SOURCE = ("in", 0)
 
 
 class Rig:
-    def __init__(self, warm_start=None, **settings):
-        self.settings = Engine(**SETTINGS | settings).settings
-        self.warm_start = warm_start and WarmStart(warm_start, **SETTINGS | settings)
+    def __init__(self, warm_start=None, options=None, **settings):
+        self.keywords, self.options = SETTINGS | settings, options or {}
+        self.warm_start = warm_start and WarmStart(warm_start, **self.keywords)
         self.topic, self.records, self.works, self.offset = [], [], [], 0
         self.restart()
 
-    def restart(self, group="g"):
-        log = StoredLog()
-        log.add([(0, "state", 0, key, value) for key, value in self.topic])
-        config = Config("broker:9092", "in", "out", group, security=Security())
-        self.partition = Partition(0, 1, config, self.settings, log, self.warm_start)
+    def stored(self):
+        stored = StoredLog(0)
+        stored.add([(0, ("state", 0), 0, key, value, None) for key, value in self.topic])
+        return stored
+
+    def entries(self):
+        head = self.stored().head()
+        return [entry for _, entry in self.stored().entries(head["floor"], head["end"])]
+
+    def restart(self, group="g", **changes):
+        self.keywords |= changes
+        settings = Engine(**self.keywords).settings
+        config = Config("broker:9092", "in", "out", group, security=Security(), **self.options)
+        layout = Layout(config, dict.fromkeys(["in", config.state_topic], Topic(1, 1, None)))
+        registry = config.schema_registry and Registry(config.schema_registry, config.security)
+        decoder = Decoder(config, settings.names, registry)
+        self.partition = Partition(
+            self.stored(), layout, replace(settings, names=None), decoder, self.warm_start
+        )
         while not self.partition.restored:
             self.partition.replay(0)
+        self.inbox = Inbox([SOURCE])
+
+    def stop(self):
+        self.partition.journal.snapshot_everything()
+        self.run()
 
     def compact(self):
         self.topic = [(key, value) for key, value in dict(self.topic).items() if value is not None]
 
     def feed(self, events, key=None):
-        inbox = Inbox(["in"])
-        inbox.add(
-            "in", [(0, "in", at, key, orjson.dumps(each)) for at, each in enumerate(events, self.offset)]
+        self.send([(key, orjson.dumps(each)) for each in events])
+
+    def send(self, messages, timestamp=0, headers=None):
+        numbered = enumerate(messages, self.offset)
+        self.inbox.add(
+            SOURCE, [(timestamp, SOURCE, at, key, value, headers) for at, (key, value) in numbered]
         )
-        self.offset += len(events)
-        while inbox:
-            self.works.append(self.partition.process(inbox, (), 5000))
-            self.topic += self.works[-1].state
-            self.records += [orjson.loads(value) for _, value in self.works[-1].outputs]
+        self.offset += len(messages)
+        self.run()
+
+    def run(self):
+        while True:
+            self.partition.process(work := Work(0), self.inbox, (), 5000)
+            if not self.partition.finish(work):
+                return
+            self.works.append(work)
+            self.topic += [(key, value) for key, value, _ in work.state]
+            self.records += [orjson.loads(value) for _, value, _ in work.outputs]
+
+    @property
+    def causes(self):
+        return [orjson.loads(letter)["cause"] for work in self.works for _, letter, _ in work.dead_letters]
 
     def state(self):
         engine = self.partition.engine

@@ -3,7 +3,10 @@
 import os
 import subprocess
 import sys
+import threading
 import time
+import urllib.error
+import urllib.request
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -11,12 +14,14 @@ from pathlib import Path
 
 import confluent_kafka as ck
 import orjson
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from prometheus_client.parser import text_string_to_metric_families
 
 from streamcp_connectors.kafka import Config, Security, Service
-from tests.connectors.kafka.streams import SETTINGS, by_series, uninterrupted
+from tests.connectors.kafka.streams import SETTINGS, by_series, ticks, uninterrupted
 
 PARTITIONS = 3
+FAILURE = "reconnecting after a failure"
 # Generous, because a cold worker compiles first. No passing test waits this long.
 PATIENCE = 150
 
@@ -27,6 +32,47 @@ def wait_until(condition, what, patience=PATIENCE):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.05)
     return result
+
+
+def get(port, path):
+    """The status and the text."""
+    try:
+        response = urllib.request.urlopen(f"http://127.0.0.1:{port}/{path}", timeout=30)
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode().strip()
+
+
+def scrape(port):
+    families = text_string_to_metric_families(get(port, "metrics")[1])
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+
+
+def metric(service, name, **labels):
+    return service.metrics.registry.get_sample_value(f"streamcp_{name}", labels)
+
+
+@contextmanager
+def load(scene):
+    """Input keeps arriving during the block, and some more after it."""
+    done = threading.Event()
+    sent = 0
+
+    def produce():
+        nonlocal sent
+        while not done.wait(0.04) and sent < 5000:
+            scene.send(ticks(sent, sent + 1))
+            sent += 1
+
+    with ThreadPoolExecutor(1) as pool:
+        producing = pool.submit(produce)
+        try:
+            yield
+        finally:
+            done.set()
+    producing.result()
+    scene.send(ticks(sent, sent + 30))
 
 
 class Process(subprocess.Popen):
@@ -54,8 +100,8 @@ class Process(subprocess.Popen):
 
 
 class Scene:
-    def __init__(self, broker, client, folder):
-        self.broker, self.client, self.folder = broker, client, folder
+    def __init__(self, broker, client, folder, replicas=1):
+        self.broker, self.client, self.folder, self.replicas = broker, client, folder, replicas
         self.group = f"test-{uuid.uuid4().hex[:8]}"
         self.input, self.output, self.state, self.dead_letters = (
             f"{self.group}-{role}" for role in ("in", "out", "state", "dead-letters")
@@ -64,10 +110,12 @@ class Scene:
             "bootstrap.servers": broker.address,
             "log_level": 0,
             "reconnect.backoff.max.ms": 500,
+            "socket.timeout.ms": 10_000,
         }
         self.admin = AdminClient(self.connection)
-        self.producer = ck.Producer(self.connection | {"enable.idempotence": True, "partitioner": "murmur2"})
+        self.producer = self.new_producer()
         self.events, self.processes = [], []
+        self.origin = int(1000 * time.time()) - 10**6  # For messages that are given timestamps.
         self._services = []
         self.create(self.input)
         self.create(self.output, partitions=2)
@@ -85,9 +133,27 @@ class Scene:
         del self.admin, self.producer
 
     def create(self, topic, partitions=PARTITIONS, config=None):
-        self.admin.create_topics([NewTopic(topic, partitions, config=config or {})])[topic].result()
+        new = NewTopic(topic, partitions, self.replicas, config=config or {})
+        self.admin.create_topics([new])[topic].result()
         wait_until(lambda: topic in self.admin.list_topics(timeout=30).topics, f"topic {topic}")
         return topic
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: topic not in self.admin.list_topics(timeout=30).topics, f"topic {topic} to go")
+
+    def recreate(self, topic):
+        self.delete(topic)
+        self.create(topic)
+        self.producer = self.new_producer()
+
+    def new_producer(self, partitioner="murmur2"):
+        return ck.Producer(self.connection | {"enable.idempotence": True, "partitioner": partitioner})
+
+    def config_of(self, topic):
+        resource = ConfigResource("topic", topic)
+        entries = self.admin.describe_configs([resource])[resource].result()
+        return {name: entry.value for name, entry in entries.items()}
 
     def send(self, events, topic=None, **options):
         self.events += events
@@ -146,7 +212,7 @@ class Scene:
 
     def command(self, *flags, servers=None):
         return [
-            *(Path(sys.executable).with_name("streamcp"), "kafka", "--client", self.client),
+            *(sys.executable, "-m", "streamcp_connectors", "kafka", "--client", self.client),
             *("--bootstrap-servers", servers or self.broker.address, "--group", self.group),
             *("--input", self.input, "--output", self.output),
             *("--method", "aci", "--levels", "80,90", "--window", "40", "--step", "0.05", *flags),
@@ -217,6 +283,8 @@ class Scene:
     def assert_identical(self, topics=None, expected=None):
         """Each series' committed output equals an uninterrupted run's."""
         self.catch_up(topics)
-        expected = uninterrupted(self.events) if expected is None else expected
+        self.assert_output(uninterrupted(self.events) if expected is None else expected)
+
+    def assert_output(self, expected):
         wait_until(lambda: len(self.read(self.output)) >= len(expected), "the output", patience=40)
         assert by_series(self.values(self.output)) == by_series(expected)

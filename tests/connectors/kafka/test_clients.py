@@ -9,7 +9,8 @@ import pytest
 from kafka.partitioner.default import murmur2
 
 from streamcp_connectors.kafka import Config
-from streamcp_connectors.kafka.port import ClientError
+from streamcp_connectors.kafka.config import CLIENTS
+from streamcp_connectors.kafka.port import ClientError, Commit
 from streamcp_connectors.kafka.service import load_client
 from tests.connectors.kafka.scene import wait_until
 
@@ -33,14 +34,16 @@ def test_offsets_from_an_earlier_generation_are_refused(scene, port):
         with closing(port.producer(scene.group)) as producer:
             producer.begin()
             with pytest.raises(ClientError):
-                producer.send_offsets({(scene.input, 0): 5}, stale)
+                producer.send_offsets({(scene.input, 0): Commit(5, "")}, stale)
         with closing(port.producer(scene.group)) as producer:
             producer.begin()
-            producer.send_offsets({(scene.input, 1): 7}, current)
+            producer.send_offsets({(scene.input, 1): Commit(7, "3")}, current)
             both = [(scene.input, 0), (scene.input, 1)]
             assert member.committed(both) is None
             producer.commit()
-            assert wait_until(lambda: member.committed(both), "stable offsets") == {(scene.input, 1): 7}
+            assert wait_until(lambda: member.committed(both), "stable offsets") == {
+                (scene.input, 1): (7, "3")
+            }
 
 
 def test_each_partition_starts_at_its_offset_and_stays_in_order(scene):
@@ -64,10 +67,22 @@ def test_each_partition_starts_at_its_offset_and_stays_in_order(scene):
     assert list(fetched.values()) == [list(range(10, 20))] * count
 
 
+def test_a_topic_has_one_id_for_both_clients_until_it_is_made_again(scene):
+    def ids():
+        for name in CLIENTS:
+            with closing(load_client(Config(**scene.options(client=name))).admin()) as admin:
+                yield admin.describe([scene.input])[scene.input].id
+
+    (before,) = set(ids())
+    scene.recreate(scene.input)
+    (after,) = set(ids())
+    assert None is not before != after
+
+
 def test_a_fenced_producer_fails_with_the_port_s_error(scene, port):
     def transact(producer):
         producer.begin()
-        producer.send(scene.input, [(b"%d" % number, b"{}") for number in range(20)])
+        producer.send(scene.input, [(b"%d" % number, b"{}", None) for number in range(20)])
         time.sleep(0.5)  # The fatal error and the delivery reports are then all waiting for the flush.
         producer.flush()
         producer.commit()
@@ -83,7 +98,7 @@ def test_keys_are_placed_as_java_places_them(scene, port):
     keys = [b"", *(b"meter-%d" % number for number in range(50))]
     with closing(port.producer(scene.group)) as producer:
         producer.begin()
-        producer.send(scene.input, [(key, b"{}") for key in keys])
+        producer.send(scene.input, [(key, b"{}", None) for key in keys])
         producer.flush()
         producer.commit()
     wait_until(lambda: len(scene.read(scene.input)) == len(keys), "the messages")

@@ -1,21 +1,10 @@
-import urllib.error
-import urllib.request
-
 import pytest
 from prometheus_client import CollectorRegistry
 
 from streamcp_connectors.kafka import ServiceError
 from streamcp_connectors.kafka.endpoint import Health, serve
 from tests.broker import free_ports
-
-
-def check(port):
-    try:
-        response = urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=30)
-    except urllib.error.HTTPError as error:
-        response = error
-    with response:
-        return response.status, response.read().decode().strip()
+from tests.connectors.kafka.scene import get
 
 
 @pytest.mark.parametrize(
@@ -23,6 +12,7 @@ def check(port):
     [
         ("restoring", 60, (200, "restoring")),
         ("reconnecting", 60, (503, "reconnecting")),
+        ("refusing", 60, (503, "refusing")),
         ("running", 0, (503, "stalled")),
         ("starting", 0, (200, "starting")),
     ],
@@ -31,7 +21,13 @@ def test_health(status, patience, answer):
     health, (port,) = Health(patience), free_ports(1)
     health.report(status)
     with serve("127.0.0.1", port, CollectorRegistry(), health):
-        assert check(port) == answer
+        assert get(port, "health") == answer
+
+
+def test_a_wrong_path_is_not_found():
+    (port,) = free_ports(1)
+    with serve("127.0.0.1", port, CollectorRegistry(), Health(60)):
+        assert [get(port, path)[0] for path in ("healthz", "", "health/x", "metrics")] == [404, 404, 404, 200]
 
 
 def test_a_port_in_use_is_named():

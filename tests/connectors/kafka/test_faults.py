@@ -2,9 +2,7 @@
 
 import re
 import signal
-import threading
 import time
-from contextlib import contextmanager
 
 import confluent_kafka as ck
 import orjson
@@ -12,34 +10,11 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from streamcp_connectors.kafka import ServiceError
-from tests.connectors.kafka.scene import PARTITIONS, PATIENCE, wait_until
+from tests.connectors.kafka.scene import FAILURE, PARTITIONS, PATIENCE, load, wait_until
 from tests.connectors.kafka.streams import ticks, uninterrupted
 
 pytestmark = pytest.mark.xdist_group("kafka")
 slow = pytest.mark.faults
-FAILURE = "reconnecting after a failure"
-
-
-@contextmanager
-def load(scene):
-    """Input keeps arriving during the block, and some more after it."""
-    done = threading.Event()
-    sent = 0
-
-    def produce():
-        nonlocal sent
-        while not done.wait(0.04) and sent < 5000:
-            scene.send(ticks(sent, sent + 1))
-            sent += 1
-
-    thread = threading.Thread(target=produce)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-    scene.send(ticks(sent, sent + 30))
 
 
 def lay_down_state(scene, waves=5, length=20, **options):
@@ -66,9 +41,9 @@ def test_sigkill_in_a_transaction(scene, point):
 
 @slow
 def test_sigkill_during_restore(scene):
-    end = lay_down_state(scene)
+    end = lay_down_state(scene, stop_timeout=0)
     scene.send(ticks(end, end + 30))
-    assert scene.spawn({"at": "restore", "do": "kill"}).wait(PATIENCE) == -signal.SIGKILL
+    assert scene.spawn({"at": "replay", "do": "kill", "skip": 2}).wait(PATIENCE) == -signal.SIGKILL
     with scene.serving():
         scene.assert_identical()
 
@@ -220,7 +195,7 @@ def test_broker_restarts_during_a_commit(scene, give_up_after):
 
 @slow
 def test_restore_outlasts_the_poll_interval(scene):
-    end = lay_down_state(scene, waves=20, length=2)
+    end = lay_down_state(scene, waves=20, length=2, stop_timeout=0)
     scene.send(ticks(end, end + 30))
     worker = scene.spawn({"seconds_per_entry": 0.2}, session_timeout=3, poll_interval=3)
     worker.wait_for("assigned partitions")

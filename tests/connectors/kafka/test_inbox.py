@@ -5,7 +5,7 @@ from streamcp_connectors.kafka.inbox import FULL_BYTES, Frontier, Inbox
 
 
 def stamped(topic, stamps, value=b""):
-    return [(stamp, topic, offset, None, value) for offset, stamp in enumerate(stamps)]
+    return [(stamp, topic, offset, None, value, None) for offset, stamp in enumerate(stamps)]
 
 
 def test_waits_for_a_topic_that_may_hold_earlier_messages():

@@ -7,7 +7,6 @@ import pytest
 from streamcp import Engine
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import journal, state_format
-from streamcp_connectors.kafka.stored_log import StoredLog
 from tests.connectors.kafka.rig import Rig
 from tests.connectors.kafka.streams import SETTINGS, ticks, uninterrupted
 
@@ -46,7 +45,7 @@ def test_a_restore_at_any_commit_gives_the_live_state(seed, settings):
             live = rig.state()
             rig.restart()
             assert rig.state() == live
-            assert rig.partition.journal.offsets == {"in": rig.offset}
+            assert rig.partition.journal.offsets == {("in", 0): rig.offset}
     assert rig.records == uninterrupted(events, **settings)
     assert any(work.retired for work in rig.works) == ("retire_after" in settings)
     assert b"0" not in {key for key, value in dict(rig.topic).items() if value}
@@ -71,9 +70,9 @@ def test_retired_series_leave_the_topic(small_messages):
     for start in range(0, 600, 10):
         rig.feed(ticks(start, start + 10))
     rig.compact()
-    log = StoredLog()
-    log.add([(0, "state", 0, *message) for message in rig.topic])
-    assert not any(b"gone" in entry.body for _, entry in log.entries(log.newest().header["floor"]))
+    assert not any(
+        b"gone" in entry.body or "gone" in entry.header.get("series", ()) for entry in rig.entries()
+    )
 
 
 def test_a_series_of_several_megabytes_is_split_across_messages():
@@ -92,7 +91,7 @@ def test_a_series_of_several_megabytes_is_split_across_messages():
 def test_the_key_names_the_series_when_the_value_does_not():
     rig = Rig()
     rig.feed([{"forecast": 1}, {"series": None, "forecast": 1}, {"series": 7.0, "forecast": 1}], "é".encode())
-    assert [key for key, _ in rig.works[0].outputs] == ["é".encode(), "é".encode(), b"7"]
+    assert [key for key, *_ in rig.works[0].outputs] == ["é".encode(), "é".encode(), b"7"]
     rig.restart()
     assert list(rig.partition.engine.series) == ["é", "7"]
 
@@ -111,7 +110,7 @@ def test_the_key_names_the_series_when_the_value_does_not():
 def test_a_message_that_could_not_be_answered_is_refused_alone(value):
     rig = Rig(by="lead")
     rig.feed([*ticks(0, 5), orjson.Fragment(value), *ticks(5, 10)])
-    ((_, letter),) = rig.works[0].dead_letters
+    ((_, letter, _),) = rig.works[0].dead_letters
     assert orjson.loads(letter)["offset"] == len(ticks(0, 5))
     assert rig.records == uninterrupted(ticks(0, 10), by="lead")
 
@@ -121,7 +120,7 @@ def test_a_record_too_large_to_send_becomes_a_dead_letter():
     rig.feed(
         [{"probabilities": {f"{label:0900}x": 0.005 for label in range(200)}}, {"series": "a", "forecast": 1}]
     )
-    ((_, letter),) = rig.works[0].dead_letters
+    ((_, letter, _),) = rig.works[0].dead_letters
     assert "too many to send" in orjson.loads(letter)["cause"]
     assert [record["series"] for record in rig.records] == ["a"]
 
@@ -152,13 +151,15 @@ def flipped(value):
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [
-        (lambda topic: topic[1:], "deleted"),
+        *(
+            (lambda topic, key=key: [*topic, (key, None)], "deleted")
+            for key in (b"manifest", b"head", b"settings", b"0", b"1", b"2")
+        ),
         (lambda topic: topic[:1], "deleted"),
-        (lambda topic: topic[:1] + topic[2:], "deleted"),
-        (lambda topic: topic[:2] + topic[3:], "deleted"),
-        (lambda topic: [*topic, (b"1", flipped(topic[2][1]))], "damaged"),
-        (lambda topic: [*topic, (b"1", topic[2][1][:-9])], "cut short"),
-        (lambda topic: [*topic, (b"1", b"\x02" + topic[2][1][1:])], "format version 2"),
+        (lambda topic: [*topic, (b"1", flipped(dict(topic)[b"1"]))], "damaged"),
+        (lambda topic: [*topic, (b"1", dict(topic)[b"1"][:-9])], "cut short"),
+        (lambda topic: [*topic, (b"1", b"\x03" + dict(topic)[b"1"][1:])], "format version 3"),
+        (lambda topic: [*topic, (b"3", dict(topic)[b"1"])], "beyond its head"),
         (lambda topic: [*topic, (b"hello", b"world")], "did not write"),
     ],
 )
@@ -176,6 +177,5 @@ def test_state_of_another_group_or_other_settings_is_refused():
     rig.feed(ticks(0, 3))
     with pytest.raises(StateError, match="belongs to group 'g'"):
         rig.restart(group="h")
-    rig.settings = Engine(**SETTINGS | {"window": 41}).settings
     with pytest.raises(StateError, match="window"):
-        rig.restart()
+        rig.restart(window=41)

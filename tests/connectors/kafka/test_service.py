@@ -3,35 +3,22 @@
 import logging
 import re
 import socket
-import time
-import urllib.request
 from dataclasses import replace
 
 import confluent_kafka as ck
 import orjson
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from streamcp import Engine
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import Security, ServiceError, inbox, session
 from streamcp_connectors.kafka.config import CLIENTS
 from tests.broker import PASSWORD, USER, free_ports, run
-from tests.connectors.kafka.scene import PATIENCE, wait_until
+from tests.connectors.kafka.scene import PATIENCE, get, metric, scrape, wait_until
 from tests.connectors.kafka.streams import SETTINGS, as_json, by_series, ticks, uninterrupted
 
 pytestmark = pytest.mark.xdist_group("kafka")
 slow = pytest.mark.faults
-
-
-def get(port, path):
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}/{path}", timeout=30) as response:
-        return response.read().decode()
-
-
-def scrape(port):
-    families = text_string_to_metric_families(get(port, "metrics"))
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
 def test_command_serves_over_tls_and_scram_with_metrics_and_monitoring(scene):
@@ -69,7 +56,7 @@ def test_command_serves_over_tls_and_scram_with_metrics_and_monitoring(scene):
     assert metrics["streamcp_lag", "0", scene.input] == 0
     assert metrics["streamcp_recent_coverage", "90"] == counts.hits[90] / counts.learned
     assert 0 < metrics["streamcp_recent_width", "80"] < metrics["streamcp_recent_width", "90"]
-    assert get(port, "health") == "running\n"
+    assert get(port, "health") == (200, "running")
     assert f"on 127.0.0.1:{port}" in worker.log
 
     assert worker.stop() == 0
@@ -163,7 +150,7 @@ def test_unfit_topics_are_refused(scene):
 def test_backlog_of_two_topics_is_merged_by_timestamp(scene, monkeypatch):
     monkeypatch.setattr(inbox, "FULL_MESSAGES", 500)
     outcomes = scene.create(f"{scene.group}-outcomes")
-    topics, origin = [scene.input, outcomes], int(1000 * time.time()) - 10**6
+    topics = [scene.input, outcomes]
 
     def send(start, stop):
         for tick in range(start, stop):
@@ -172,7 +159,9 @@ def test_backlog_of_two_topics_is_merged_by_timestamp(scene, monkeypatch):
                 topic, padding = (outcomes, "." * 500) if "actual" in event else (scene.input, "")
                 scene.events.append(event)
                 value = orjson.dumps(event | {"note": padding})
-                scene.producer.produce(topic, value, event["series"], timestamp=origin + len(scene.events))
+                scene.producer.produce(
+                    topic, value, event["series"], timestamp=scene.origin + len(scene.events)
+                )
         assert scene.producer.flush(PATIENCE) == 0
 
     for start in (0, 800):
@@ -192,7 +181,7 @@ def test_backlog_goes_through_in_transactions_of_several_polls(scene, monkeypatc
     scene.send(ticks(0, 250), partition=0)
     with scene.serving() as service:
         scene.assert_identical()
-    transactions = service.metrics.registry.get_sample_value("streamcp_transaction_seconds_count")
+    transactions = metric(service, "transaction_seconds_count")
     assert len(scene.events) / 400 <= transactions < len(scene.events) / 150
 
 
@@ -227,7 +216,7 @@ def test_series_in_two_partitions_is_reported(scene, caplog):
             scene.send(ticks(0, 3, series=1), partition=number)
         scene.catch_up()
     assert caplog.text.count("series 'meter-0' is in partitions 0 and 2") == 1
-    assert service.metrics.registry.get_sample_value("streamcp_split_series_total") == 1
+    assert metric(service, "split_series_total") == 1
 
 
 @slow
@@ -256,15 +245,6 @@ def test_a_worker_with_other_inputs_does_not_share_a_journal(scene):
             scene.service(inputs=[extra]).run()
         scene.send(ticks(30, 60))
         scene.assert_identical()
-
-
-@slow
-def test_restart_with_other_settings_is_refused(scene):
-    scene.send(ticks(0, 5))
-    with scene.serving():
-        scene.catch_up()
-    with pytest.raises(StateError, match=rf"{scene.state}\[\d\].*window was 40 and is now 41"):
-        scene.service({"window": 41}).run()
 
 
 @slow

@@ -30,6 +30,34 @@ def test_files_as_people_write_them(tmp_path, text):
     assert load(tmp_path, text) == LOGIN
 
 
+@pytest.mark.parametrize("text", [PLAIN_FILE, JAAS_FILE])
+@pytest.mark.parametrize("placeholder", ["${env:PW}", "${PW}", "${file:FOLDER/secrets:kafka}"])
+def test_placeholders_are_filled_in(tmp_path, text, placeholder):
+    (tmp_path / "secrets").write_text(f"other=1\nkafka={SECRET}\n")
+    placeholder = placeholder.replace("FOLDER", str(tmp_path))
+    text = text.replace(SECRET, placeholder).replace(SECRET.replace('"', '\\"'), placeholder)
+    assert "p=a" not in text
+    assert load(tmp_path, text, PW=SECRET) == LOGIN
+
+
+def test_oauth_as_java_writes_it(tmp_path):
+    text = (
+        "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"
+        "sasl.oauthbearer.token.endpoint.url=https://login.example/token\n"
+        "sasl.login.callback.handler.class=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler\n"
+        "sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+        "clientId='me' clientSecret='hush' scope='kafka' extension_logicalCluster='lkc-1';\n"
+    )
+    security = load(tmp_path, text)
+    assert (security.client_id, security.scope, security.extensions) == (
+        "me",
+        "kafka",
+        "logicalCluster=lkc-1",
+    )
+    assert security.mask("bad secret hush") == "bad secret ***"
+    assert "hush" not in repr(security)
+
+
 def test_the_environment_overrides_the_file(tmp_path):
     assert load(tmp_path, PLAIN_FILE, STREAMCP_KAFKA_SASL_PASSWORD="other").password == "other"
 
@@ -37,9 +65,19 @@ def test_the_environment_overrides_the_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("isolation.level=read_uncommitted", "line 1"),
-        ("enable.auto.commit=true", "line 1"),
-        ("transactional.id=mine", "line 1"),
+        ("isolation.level=read_uncommitted", "line 1: isolation.level can only be read_committed"),
+        ("enable.auto.commit=true", "line 1: enable.auto.commit"),
+        ("transactional.id=mine", "line 1: transactional.id cannot be set"),
+        ("ssl.truststore.password=p=a", "ssl.truststore.password is for Java's key stores"),
+        ("compression.type=rar", "compression.type must be one of"),
+        ("batch.size=big", "batch.size must be a whole number"),
+        ("sasl.password=${env:ABSENT}", "line 1: the variable ABSENT is not set"),
+        ("sasl.password=${vault:p=a}", "only .* can be filled in"),
+        (
+            "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER",
+            "needs sasl.oauthbearer.token.endpoint.url",
+        ),
+        ("basic.auth.user.info=p=a", "USER:PASSWORD"),
         ("ssl.endpoint.identification.algorithm=none", "line 1"),
         (f"{PLAIN_FILE}{SECRET}", "line 5"),
         (f"security.protocol={SECRET}", "must be one of"),
@@ -70,6 +108,11 @@ def test_secrets_are_hidden():
         ({"bootstrap_servers": ""}, "HOST:PORT"),
         ({"client": "java"}, "kafka-python or confluent"),
         ({"session_timeout": 100}, "poll interval"),
+        ({"start": "2024-03-01T00:00"}, "a time with its zone"),
+        ({"repartition": 0}, "partition count"),
+        ({"output_format": "avro"}, "needs --schema-registry"),
+        ({"schema_registry": "https://me:secret@registry"}, "no user or password in it$"),
+        ({"topic_names": {"other": {"time": "ts"}}}, "not an input"),
     ],
 )
 def test_bad_configuration_is_refused(change, cause):

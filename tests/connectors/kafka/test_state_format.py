@@ -1,30 +1,21 @@
-"""Format version 1 of the state topic. The stored file was written once, and must never be regenerated."""
+"""The state topic's bytes, read as docs/kafka.md describes them and with none of the service's code."""
 
-import base64
 import struct
-from pathlib import Path
+import zlib
+from importlib.metadata import version
 
 import orjson
 import zstandard
 
 from tests.connectors.kafka.rig import Rig
-
-STORED = Path(__file__).with_name("state_topic_v1.json")
-
-
-def stored():
-    """The topic's messages, the events that came next, and the records that they got."""
-    content = orjson.loads(STORED.read_bytes())
-    topic = [(key.encode(), value and base64.b64decode(value)) for key, value in content["topic"]]
-    return topic, content
+from tests.connectors.kafka.test_upgrades import stored
 
 
-def entries(topic):
-    """Reads a topic as docs/kafka.md describes it, with none of the service's code."""
+def entries(topic, format_version):
     frame = b""
     for _, value in topic:
         if value is not None:
-            assert value[0] == 1
+            assert value[0] == format_version
             frame += value[2:]
             if not value[1]:
                 payload, frame = zstandard.decompress(frame), b""
@@ -32,25 +23,34 @@ def entries(topic):
                 yield orjson.loads(payload[4:end]), payload[end:]
 
 
-def test_a_stored_topic_resumes_with_the_same_records():
-    topic, content = stored()
-    assert {header["kind"] for header, _ in entries(topic)} == {"manifest", "events", "snapshot", "retired"}
+def test_the_stored_topic_has_every_feature_of_version_1():
+    topic = stored("state_topic_v1.json")["topic"]
+    assert {header["kind"] for header, _ in entries(topic, 1)} == {
+        "manifest",
+        "events",
+        "snapshot",
+        "retired",
+    }
     assert any(value is None for _, value in topic)
     assert any(value[1] for _, value in topic if value)
-    rig = Rig(**content["settings"])
-    rig.topic, rig.offset = topic, content["offset"]
-    rig.restart()
-    assert rig.partition.journal.offsets == {"in": content["offset"]}
-    rig.feed(content["events"])
-    assert rig.records == content["records"]
 
 
 def test_what_is_written_today_follows_the_manual():
     rig = Rig()
-    rig.feed([{"forecast": 1}, {"actual": 2}], key=b"fr")
-    assert [key for key, _ in rig.topic] == [b"manifest", b"0"]
-    (manifest, settings), (header, body) = entries(rig.topic)
-    assert manifest == {"kind": "manifest", "group": "g", "partitions": 1}
-    assert settings.startswith(b"STREAMCP")
-    assert header == {"kind": "events", "floor": 0, "offsets": {"in": 2}}
-    assert body == struct.pack("<5I", 2, 2, 2, 14, 12) + b'frfr{"forecast":1}{"actual":2}'
+    rig.feed([{"forecast": 1}, {"y": 2}], key=b"fr")
+    assert [key for key, _ in rig.topic] == [b"manifest", b"settings", b"0", b"head"]
+    (manifest, state), (settings, _), (header, body), (head, _) = entries(rig.topic, 2)
+    assert manifest == {"kind": "manifest", "group": "g", "partitions": 1, "repartitioned": False}
+    assert state.startswith(b"STREAMCP")
+    assert [(start, keywords["levels"]) for start, keywords in settings["periods"]] == [(0, [80, 90])]
+    assert header == {"kind": "decoded", "release": version("streamcp")}
+    checksums = struct.pack("<3I", 2, zlib.crc32(rig.works[0].outputs[0][1]), 0)
+    assert body == checksums + b'[{"forecast":1,"series":"fr"},{"actual":2,"series":"fr"}]'
+    assert head == {
+        "floor": 0,
+        "end": 1,
+        "commits": 1,
+        "offsets": [["in", 0, 2]],
+        "topic_ids": {},
+        "retirement": None,
+    }

@@ -13,8 +13,9 @@ import sys
 import time
 from pathlib import Path
 
-from streamcp_connectors.kafka import Config, Security, Service, partition, state_format
+from streamcp_connectors.kafka import Config, Security, Service, state_format
 from streamcp_connectors.kafka.port import ClientError
+from streamcp_connectors.kafka.replay import Replay
 from streamcp_connectors.kafka.service import load_client
 
 log = logging.getLogger("fault")
@@ -53,13 +54,6 @@ class Proxy:
         return getattr(self.inner, name)
 
 
-class Reader(Proxy):
-    def poll(self, timeout):
-        if fetched := self.inner.poll(timeout):
-            reach("restore")
-        return fetched
-
-
 class Producer(Proxy):
     def __init__(self, transactional_id):
         # With an id of its own, nothing but the group's generation can fence this worker.
@@ -71,12 +65,12 @@ class Producer(Proxy):
         self.has_output = False
 
     def send(self, topic, messages, partition=None):
-        self.has_output |= topic == config.output and bool(messages)
+        self.has_output |= topic in (config.output, config.repartition_topic) and bool(messages)
         if topic != config.state_topic or not due("state"):
             self.inner.send(topic, messages, partition)
             return
         # All else is delivered. Then the broker sleeps until the state's delivery has timed out.
-        self.inner.send(topic, [(state_format.key_of(10**12), None)], partition)
+        self.inner.send(topic, [(state_format.key_of(10**12), None, None)], partition)
         self.inner.flush()
         os.kill(fault["broker"], signal.SIGSTOP)
         try:
@@ -102,9 +96,10 @@ class Producer(Proxy):
         reach("committed")
 
 
-def slow_apply(self, *entry, apply=partition.Partition._apply):
-    time.sleep(fault["seconds_per_entry"])
-    apply(self, *entry)
+def apply(self, *entry, real_apply=Replay._apply):
+    reach("replay")
+    time.sleep(fault.get("seconds_per_entry", 0))
+    real_apply(self, *entry)
 
 
 if __name__ == "__main__":
@@ -112,11 +107,10 @@ if __name__ == "__main__":
     fault = plan["fault"]
     config = Config(**plan["config"], security=Security())
     real = load_client(config)
-    if "seconds_per_entry" in fault:
-        partition.Partition._apply = slow_apply
+    Replay._apply = apply
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
     logging.getLogger("kafka").setLevel(logging.WARNING)
-    client = dataclasses.replace(real, producer=Producer, reader=lambda offsets: Reader(real.reader(offsets)))
+    client = dataclasses.replace(real, producer=Producer)
     service = Service(config, **plan["settings"])
     service.client = client
     signal.signal(signal.SIGTERM, lambda *_: service.stop())

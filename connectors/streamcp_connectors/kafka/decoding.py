@@ -1,0 +1,206 @@
+"""Input messages as events under the engine's own names, in a form that the journal can keep."""
+
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import orjson
+
+from streamcp.errors import EventError
+from streamcp.events import FIELDS, Names, Renamer
+from streamcp_connectors.jsonl import decode, decode_all
+from streamcp_connectors.kafka.config import Config
+from streamcp_connectors.kafka.messages import without
+from streamcp_connectors.kafka.port import Message
+
+if TYPE_CHECKING:
+    from streamcp_connectors.kafka.registry import Registry
+
+GivenNames = Mapping[str, str | Sequence[str]]
+
+# A record repeats parts of its event, and must still fit Kafka's 1 MB.
+MAX_INPUT_BYTES = 256 * 1024
+FRAME_BYTES = 5  # Schema Registry's framing: a zero, and the schema's id.
+SHOWN_FIELDS = 30
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_OWN_KEYS = frozenset((*FIELDS, "id"))
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_MILLIS = 253_402_300_799_999
+
+
+class Decoded(NamedTuple):
+    events: list[dict[str, Any]]
+    json: bytes
+    """The events, as an array."""
+    causes: dict[int, str]
+    """By index, why the other messages are none."""
+
+
+class _Naming:
+    def __init__(self, names: GivenNames) -> None:
+        given = [name for each in names.values() for name in ([each] if isinstance(each, str) else each)]
+        self.renamer = Renamer(names)
+        self.reads_key = "@key" in given
+        self.reads_into_key = any(name.startswith("@key.") for name in given)
+        self.reads_timestamp = "@timestamp" in given
+        self.reads_beyond_value = self.reads_key or self.reads_into_key or self.reads_timestamp
+        self.has_series = "series" not in Names(names).declined
+
+
+class Decoder:
+    def __init__(
+        self, config: Config, names: GivenNames | None = None, registry: "Registry | None" = None
+    ) -> None:
+        self._integer_keys = config.key_format == "integer"
+        self._registry = registry
+        self._namings = {
+            topic: _Naming({**(names or {}), **config.topic_names.get(topic, {})}) for topic in config.inputs
+        }
+        if config.repartition:
+            self._namings[config.repartition_topic] = _Naming({})
+        self._plain_keys = frozenset.intersection(
+            *(
+                frozenset() if each.reads_beyond_value else each.renamer.plain_keys
+                for each in self._namings.values()
+            )
+        )
+
+    def decode(self, messages: Sequence[Message], known: Container[str] = ()) -> Decoded:
+        """Raises RegistryUnavailableError, having changed nothing. `known` holds the series met so far."""
+        values, causes = self._json_values(messages)
+        events, errors = decode_all(values)
+        causes = {index: error.cause for index, error in errors.items()} | causes
+        places = without(range(len(messages)), causes)
+        is_plain = not self._registry and self._plain_keys.issuperset(set().union(*events))
+        names: dict[bytes, Any] = {}
+        for at, (index, event) in enumerate(zip(places, events, strict=True)):
+            if is_plain and event.get("series") is not None:
+                continue
+            timestamp, (topic, _), _, key, value, _ = messages[index]
+            naming = self._namings[topic]
+            try:
+                if naming.reads_beyond_value:
+                    self._add_key_and_timestamp(event, naming, key, timestamp)
+                if not is_plain:
+                    event = events[at] = naming.renamer.rename(event)
+                    if (
+                        _is_framed(value)
+                        and event.get("forecast") is not None
+                        and event.get("actual", 0) is None
+                    ):
+                        del event["actual"]  # A schema cannot leave a field out, so this null says nothing.
+                if event.get("series") is None and key and naming.has_series:
+                    if key not in names:
+                        # 0.1.0 took every key as text, and those series keep their calibration.
+                        text = key.decode(errors="surrogateescape")
+                        names[key] = text if text in known else _only_value(self._key(key))
+                    if not is_plain:
+                        event = events[at] = {name: each for name, each in event.items() if name in _OWN_KEYS}
+                    event["series"] = names[key]
+            except EventError as error:
+                causes[index] = error.cause
+        return _as_json(events, places, causes)
+
+    def fields(self, message: Message) -> list[str]:
+        """The paths that a message offers to the field flags."""
+        with suppress(EventError):
+            return list(islice(_paths(decode(self._json_values([message])[0][0]), ""), SHOWN_FIELDS))
+        return []
+
+    def _json_values(self, messages: Sequence[Message]) -> tuple[list[bytes], dict[int, str]]:
+        values, causes = [message[4] or b"" for message in messages], {}
+        longest_key = max([len(message[3] or b"") for message in messages])
+        if min(values)[:1] > b"\0" and longest_key + max(map(len, values)) <= MAX_INPUT_BYTES:
+            return values, {}
+        for index, value in enumerate(values):
+            try:
+                if not value:
+                    raise EventError("the message has no value")
+                if (size := len(messages[index][3] or b"") + len(value)) > MAX_INPUT_BYTES:
+                    raise EventError(f"the message has {size} bytes, and the limit is {MAX_INPUT_BYTES}")
+                if _is_framed(value):
+                    if self._registry is None:
+                        raise EventError("the value has Schema Registry's framing: give --schema-registry")
+                    values[index] = self._registry.json_of(value)
+            except EventError as error:
+                values[index], causes[index] = b"", error.cause
+        return values, causes
+
+    def _add_key_and_timestamp(
+        self, event: dict[str, Any], naming: _Naming, key: bytes | None, millis: int
+    ) -> None:
+        if naming.reads_key or naming.reads_into_key:
+            if not key:
+                raise EventError("the message has no key")
+            event["@key"] = self._key(key) if naming.reads_into_key else _only_value(self._key(key))
+        if naming.reads_timestamp:
+            if not 0 <= millis <= _LAST_MILLIS:
+                raise EventError("the message has no timestamp")
+            event["@timestamp"] = (_EPOCH + timedelta(milliseconds=millis)).isoformat().replace("+00:00", "Z")
+
+    def _key(self, key: bytes) -> Any:
+        if self._integer_keys:
+            if len(key) not in (2, 4, 8):
+                raise EventError(f"the key has {len(key)} bytes, and an integer has 2, 4 or 8")
+            return int.from_bytes(key, signed=True)
+        if self._registry and _is_framed(key):
+            key = self._registry.json_of(key)
+        elif not key.lstrip().startswith((b'"', b"{")):
+            return _text(key)
+        try:
+            return orjson.loads(key)
+        except orjson.JSONDecodeError:
+            return _text(key)
+
+
+def _is_framed(data: bytes | None) -> bool:
+    return data is not None and len(data) > FRAME_BYTES and data[0] == 0
+
+
+def _text(key: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        if not _CONTROL.search(text := key.decode()):
+            return text
+    raise EventError(
+        "the key is binary, so it names no series: give --series, --key-format integer or --schema-registry"
+    )
+
+
+def _only_value(key: Any) -> Any:
+    """Kafka Connect wraps a key with its schema, and Debezium makes it an object of the key columns."""
+    if type(key) is dict and key.keys() == {"schema", "payload"}:
+        prefix, key = "@key.payload.", key["payload"]
+    else:
+        prefix = "@key."
+    if type(key) is dict:
+        if len(key) != 1:
+            choices = ", ".join(islice(_paths(key, prefix), SHOWN_FIELDS))
+            raise EventError(f"the key has {len(key)} fields: give --series one or more of {choices}")
+        (key,) = key.values()
+    return key
+
+
+def _paths(fields: dict[str, Any], prefix: str) -> Iterator[str]:
+    for name, value in fields.items():
+        if type(value) is not dict or prefix.count(".") > 5:
+            yield ascii(f"{prefix}{name}"[:100])[1:-1]
+        elif (prefix, name) != ("", "schema"):
+            yield from _paths(value, f"{prefix}{name}.")
+
+
+def _as_json(events: list[dict[str, Any]], places: Sequence[int], causes: dict[int, str]) -> Decoded:
+    if causes:
+        events = [event for index, event in zip(places, events, strict=True) if index not in causes]
+        places = [index for index in places if index not in causes]
+    try:
+        return Decoded(events, orjson.dumps(events), causes)
+    except orjson.JSONEncodeError:
+        for index, event in zip(places, events, strict=True):
+            try:
+                orjson.dumps([event])
+            except orjson.JSONEncodeError as error:
+                causes[index] = f"the event cannot be written as JSON: {error}"
+        return _as_json(events, places, causes)

@@ -1,0 +1,111 @@
+"""What holds for a whole group: its manifest, checked before a worker joins, and where it begins."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from streamcp import Engine, Settings
+from streamcp.errors import StateError
+from streamcp_connectors.kafka.config import Config
+from streamcp_connectors.kafka.journal import Journal
+from streamcp_connectors.kafka.port import (
+    REQUEST_SECONDS,
+    Admin,
+    Client,
+    ClientError,
+    ServiceError,
+    TopicPartition,
+)
+from streamcp_connectors.kafka.replay import keywords_of
+from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
+from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_logs
+from streamcp_connectors.kafka.topics import Layout, partition_count_changed
+
+log = logging.getLogger(__name__)
+
+
+def new_journal(config: Config, settings: Settings, partitions: int) -> Journal:
+    journal = Journal()
+    header = {"kind": "manifest", "group": config.group, "partitions": partitions}
+    header["repartitioned"] = bool(config.repartition)
+    journal.put(MANIFEST_KEY, Entry(header, Engine.from_settings(settings).snapshot([])))
+    journal.put(SETTINGS_KEY, Entry({"periods": [(0, keywords_of(settings))]}))
+    return journal
+
+
+def check_manifest(manifest: Entry, config: Config, settings: Settings, partitions: int) -> None:
+    stored = manifest.header
+    if stored["partitions"] != partitions:
+        raise partition_count_changed(f"from {stored['partitions']} to {partitions}")
+    if stored["group"] != config.group:
+        raise StateError(f"it belongs to group {stored['group']!r}")
+    if stored.get("repartitioned", False) != bool(config.repartition):
+        raise StateError(
+            f"it was built {'without' if config.repartition else 'with'} --repartition: save it with "
+            "`streamcp export`, and give it to a new group with --warm-start"
+        )
+    # The body holds no series. Loading it refuses the changes that no calibration would survive.
+    changed = Engine.from_snapshot(manifest.body, **settings.keywords())
+    Engine.from_settings(settings).restore(changed.snapshot([]))
+
+
+def check_or_found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
+    """The first worker of a group writes every partition's manifest at once, so no two can disagree."""
+    config = layout.config
+    if not (manifests := dict(_manifests(client, admin, layout))):
+        # Claiming this id fences any other founder, so of two that find nothing, only one can commit.
+        with closing(client.producer(f"{config.group}-streamcp-setup")) as producer:
+            if not (manifests := dict(_manifests(client, admin, layout))):
+                offsets = _starting_offsets(admin, layout)
+                producer.begin()
+                for number in range(layout.count):
+                    journal = new_journal(config, settings, layout.count)
+                    journal.offsets = {
+                        each: offsets[each] for each in layout.sources(number) if each in offsets
+                    }
+                    journal.topic_ids = layout.ids
+                    producer.send(config.state_topic, journal.take_unsent(), number)
+                producer.flush()
+                producer.commit()
+    for number, manifest in {
+        manifest.body: (number, manifest) for number, manifest in manifests.items()
+    }.values():
+        with blaming(config.state_topic, number):
+            check_manifest(manifest, config, settings, layout.count)
+
+
+def _manifests(client: Client, admin: Admin, layout: Layout) -> Iterator[tuple[int, Entry]]:
+    """Each is its partition's first message, so little is read."""
+    topic, logs = layout.config.state_topic, [StoredLog(number) for number in range(layout.count)]
+    deadline = time.monotonic() + 3 * REQUEST_SECONDS
+    for _ in read_logs(client, admin, topic, logs, lambda stored: stored.named(MANIFEST_KEY)):
+        if time.monotonic() > deadline:
+            raise ClientError(f"reading topic {topic!r} takes too long")
+    for stored in logs:
+        if manifest := stored.named(MANIFEST_KEY):
+            yield stored.number, manifest
+
+
+def _starting_offsets(admin: Admin, layout: Layout) -> dict[TopicPartition, int]:
+    config = layout.config
+    if admin.consumed_topics(config.group) & {*config.inputs, *config.sources}:
+        lack = f"group {config.group!r} has offsets, but topic {config.state_topic!r} has no state"
+        if config.start != "committed":
+            raise ServiceError(
+                f"{lack}: name the right --state-topic, use a new group, or give --start committed to "
+                "begin at those offsets without calibration"
+            )
+        log.warning("%s, so its series start again", lack)
+    sources = [source for number in range(layout.count) for source in layout.sources(number)]
+    if config.start == "committed":
+        return {}
+    offsets = admin.offsets(sources, "first")
+    if config.start != "earliest":
+        inputs = [source for source in sources if source[0] in config.inputs]
+        offsets |= admin.offsets(inputs, "stable")
+        if config.start_millis is not None:
+            offsets |= {
+                each: at for each, at in admin.offsets(inputs, config.start_millis).items() if at >= 0
+            }
+    return offsets

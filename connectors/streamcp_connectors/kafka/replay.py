@@ -1,0 +1,138 @@
+"""Rebuilds a partition's engine from its stored log, and checks it against the records that were sent."""
+
+import logging
+from collections.abc import Iterator, Mapping, Reversible, Sequence
+from itertools import islice
+from typing import Any, cast
+
+from streamcp import Engine, Settings
+from streamcp.errors import StateError
+from streamcp_connectors.kafka import journal, messages, state_format, version_1
+from streamcp_connectors.kafka.journal import Journal
+from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
+from streamcp_connectors.kafka.stored_log import StoredLog
+
+log = logging.getLogger(__name__)
+
+# The sequence number from which some settings held, and those settings as `Engine`'s keywords.
+Period = tuple[int, dict[str, Any]]
+
+
+def keywords_of(settings: Settings) -> dict[str, Any]:
+    """A model's path is left out, since it may differ from one worker to the next."""
+    return {name: value for name, value in settings.keywords().items() if name != "model"}
+
+
+def under(engine: Engine, keywords: Mapping[str, Any]) -> Engine:
+    """The same series under other settings, if their calibration allows it."""
+    if changes := _changes(engine.settings, keywords):
+        engine = Engine.from_snapshot(engine.snapshot(), **changes)
+    engine.retire_only_on_request()
+    return engine
+
+
+def _changes(settings: Settings, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    ours = settings.keywords()
+    theirs = Settings.of(**ours | dict(keywords)).keywords()
+    return {name: value for name, value in theirs.items() if value != ours.get(name)}
+
+
+def series_after(engine: Engine, known: int) -> list[str]:
+    return list(islice(reversed(cast(Reversible[str], engine.names)), len(engine.names) - known))
+
+
+class Replay:
+    """Iterate over `steps`. `engine` is then as it was last committed, under the settings of that time."""
+
+    def __init__(
+        self, stored: StoredLog, head: Mapping[str, Any], settings: Settings, recompute: bool
+    ) -> None:
+        self.journal = Journal(head, stored.first(head["end"]))
+        self.recomputed = False
+        """Whether the engine may hold other intervals than were sent."""
+        self._stored, self._floor, self._recompute = stored, head["floor"], recompute
+        self.periods = _periods(stored, settings)
+        while self.periods[1:] and self.periods[1][0] <= self._floor:
+            del self.periods[0]
+        chosen = {name: value for name, value in settings.keywords().items() if name in settings.chosen}
+        self.engine = Engine(**chosen | _changes(settings, self.periods[0][1]))
+        self.engine.retire_only_on_request()
+
+    def steps(self) -> Iterator[None]:
+        # About half of the kept events are for series that a later entry replaces or retires.
+        replaced_at: dict[str, int] = {}
+        for sequence, entry in self._stored.entries(self._floor, self.journal.end):
+            replaced_at |= dict.fromkeys(entry.header.get("series", ()), sequence)
+            yield
+        later = self.periods[1:]
+        for sequence, entry in self._stored.entries(self._floor, self.journal.end, drain=True):
+            while later and later[0][0] <= sequence:
+                self.engine = under(self.engine, later.pop(0)[1])
+            self._apply(sequence, entry, replaced_at)
+            yield
+        for _, keywords in later:
+            self.engine = under(self.engine, keywords)
+
+    def _apply(self, sequence: int, entry: Entry, replaced_at: Mapping[str, int]) -> None:
+        match entry.header["kind"]:
+            case "decoded":
+                events, checksums = state_format.unpack_events(entry.body)
+                needed = _needed(events, sequence, replaced_at)
+                if self._feed([events[at] for at in needed], sequence) != [checksums[at] for at in needed]:
+                    self._differs(entry.header["release"])
+            case "events":
+                events = version_1.events_of(entry.body)
+                self._feed([events[at] for at in _needed(events, sequence, replaced_at)], sequence)
+                self.recomputed = True
+            case "snapshot":
+                self.engine.restore(entry.body)
+                self.journal.anchor(entry.header["series"], sequence)
+            case "retired":
+                self.engine.retirement = entry.header["retirement"]
+                self.engine.replay_retirement(entry.header["series"])
+                self.journal.release(entry.header["series"])
+            case kind:
+                raise StateError(f"it has an entry of the unknown kind {kind!r}: upgrade streamcp")
+
+    def _feed(self, events: list[dict[str, Any]], sequence: int) -> list[int]:
+        known = len(self.engine.names)
+        batch = self.engine.feed(events)
+        for _, error in batch.refusals[:1]:
+            log.warning("%d stored events are now refused: %s", len(batch.refusals), error.cause)
+        self.journal.anchor(series_after(self.engine, known), sequence)
+        self.journal.last_events = sequence
+        return messages.checksums(messages.keyed_by_series(batch.records), batch.sources, len(events))
+
+    def _differs(self, release: str) -> None:
+        if release != journal.RELEASE and not self._recompute:
+            raise StateError(
+                f"release {release} left events there for which release {journal.RELEASE} gives other "
+                f"intervals than were sent. Start {release} again, and stop all its workers with SIGTERM, "
+                "which snapshots every series (a large group may need a longer --stop-timeout). "
+                "Or accept this with --recompute"
+            )
+        # Within one release, only another processor or maths library can do this. A failover must not stop.
+        if not self.recomputed:
+            log.warning(
+                "partition %d: its latest events now give other intervals than were sent", self._stored.number
+            )
+        self.recomputed = True
+
+
+def _needed(events: Sequence[dict[str, Any]], sequence: int, replaced_at: Mapping[str, int]) -> list[int]:
+    return [
+        at for at, event in enumerate(events) if replaced_at.get(messages.series_of(event), -1) < sequence
+    ]
+
+
+def _periods(stored: StoredLog, settings: Settings) -> list[Period]:
+    if entry := stored.named(SETTINGS_KEY):
+        return [(start, keywords) for start, keywords in entry.header["periods"]]
+    manifest = stored.named(MANIFEST_KEY)
+    assert manifest is not None
+    free = {
+        name: value
+        for name, value in settings.keywords().items()
+        if name in (*version_1.FREE_SETTINGS, "model")
+    }
+    return [(0, keywords_of(Engine.from_snapshot(manifest.body, **free).settings))]
