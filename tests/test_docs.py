@@ -19,7 +19,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md", "docs/state.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md", "docs/state.md", "docs/tables.md"])
 def test_the_python_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -88,7 +88,7 @@ def _labels(fleet: Fleet, events: Sequence[Any], refusals: list[EventError]) -> 
     """The ledger holds a class as a number, which this spells as the log does."""
     renamer, refused, spellings = Renamer(fleet.settings.names), {error.position for error in refusals}, {}
     for position, event in enumerate(events, start=1):
-        actual = None if position in refused else renamer.rename(event).get("actual")
+        actual: Any = None if position in refused else renamer.rename(event).get("actual")
         for text in (label_text("actual", label) for label in (actual if is_list(actual) else [actual])):
             spellings[class_key(text)] = text
     return pl.col("actual").replace_strict(spellings, default=None, return_dtype=pl.String)

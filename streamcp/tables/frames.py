@@ -45,16 +45,17 @@ def _with_index(wrapped: Any, names: Names) -> Any:
     ]
     if len(dates) == 1 and "time" not in {*fields, *names.declined}:
         added["time"] = dates[0]
-    return _wrapped(wrapped.to_native().assign(**added))
+    return _wrapped(wrapped.to_native().assign(**added)) if added else wrapped
 
 
 def _readable(wrapped: Any, times: Collection[str]) -> Any:
     """The same times in types that polars can take."""
     if wrapped.implementation.is_pandas_like():
         native = wrapped.to_native()
-        wrapped = _wrapped(native.assign(**{name: _pandas_times(native[name]) for name in times}))
+        if changed := {name: _pandas_times(native[name]) for name in times if native[name].dtype.kind == "O"}:
+            wrapped = _wrapped(native.assign(**changed))
     # polars knows no zone such as +05:30. All that matters of a zone here is that it is not UTC.
-    odd = [name for name in times if _ODD_ZONE.search(getattr(wrapped.schema[name], "time_zone", "") or "")]
+    odd = [name for name in times if _ODD_ZONE.search(getattr(wrapped[name].dtype, "time_zone", "") or "")]
     return (
         wrapped.with_columns(wrapped[name].dt.convert_time_zone("Asia/Kolkata") for name in odd)
         if odd

@@ -42,7 +42,7 @@ def nixtla_models(frame: Any, match: Match, names: Names) -> list[str]:
     given = {*match.fields, *match.entries, *names.declined}
     if match.fields.get("time") != ("ds",) or given & {"forecast", "quantiles", "probabilities", "lower"}:
         return []
-    floats = [name for name in match.unread if frame.schema[name].is_float()]
+    floats = [name for name in match.unread if frame[name].dtype.is_float()]
     return [name for name in floats if "-lo-" not in name and "-hi-" not in name]
 
 
@@ -60,7 +60,7 @@ def refuse_unread(frame: Any, match: Match, names: Names) -> None:
     """Passing over a time or a series would look ahead or merge series, and nothing would show it."""
     lacking = {"time", "series"} - match.fields.keys() - names.declined
     for name in match.unread if lacking else ():
-        dtype, values = frame.schema[name], frame[name].drop_nulls()
+        dtype, values = frame[name].dtype, frame[name].drop_nulls()
         is_date = dtype in (nw.Date, nw.Datetime) or any(
             holds_a_date(name, one) for one in values[:1].to_list()
         )

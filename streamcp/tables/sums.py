@@ -117,8 +117,10 @@ def _one_sum(
     table: pl.DataFrame, rows: pl.DataFrame, values: dict[str, Floats], count: int, forecasts: Sequence[str]
 ) -> pl.DataFrame:
     def having(names: Iterable[str]) -> pl.DataFrame:
-        given = np.any([~np.isnan(values[name]) for name in names if name in values] or [False], axis=0)
-        return rows.filter(np.broadcast_to(given, table.height)[rows["row"].to_numpy()])
+        given = np.zeros(table.height, np.bool_)
+        for name in values.keys() & names:
+            given |= ~np.isnan(values[name])
+        return rows.filter(given[rows["row"].to_numpy()])
 
     def added(found: pl.DataFrame, keys: list[str], names: Iterable[str]) -> pl.DataFrame:
         """A row for each key that every member has: that of the member who was issued last."""
@@ -127,11 +129,8 @@ def _one_sum(
         places = found["row"].to_numpy().reshape(-1, max(count, 1))
         last = found["issued"].to_numpy().reshape(places.shape).argmax(axis=1)
         sums = (pl.Series(name, values[name][places].sum(axis=1), nan_to_null=True) for name in names)
-        return (
-            found[np.arange(len(places)) * count + last]
-            .select("row", "time", "issued", "labels")
-            .hstack(list(sums))
-        )
+        chosen: pl.DataFrame = found[np.arange(len(places)) * count + last]
+        return chosen.select("row", "time", "issued", "labels").hstack(list(sums))
 
     # Each member's newest forecast for a time goes with the others' newest, the one before with theirs.
     run = pl.col("issued").rank("dense", descending=True).over("series", "time", "labels")

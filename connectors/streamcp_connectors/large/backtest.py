@@ -101,8 +101,10 @@ def backtest_large(
         if not subtotal.answered:
             raise TableError("no forecast could be used" + (f": {refusals[0]}" if refusals else ""))
         if out:
-            buckets = gather(subtotal.intervals)
-            ordered = [buckets[key] for key in sorted(buckets, key=lambda key: (asked.index(key[0]), key[1]))]
+            by_range = gather(subtotal.intervals)
+            ordered = [
+                by_range[key] for key in sorted(by_range, key=lambda key: (asked.index(key[0]), key[1]))
+            ]
             workers.write(partial(write_intervals, ordered, most_rows), out)
         if destinations.state:
             workers.write(
