@@ -3,7 +3,10 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
+
 from streamcp.methods.registry import METHOD_NAMES
+from tests.accidents import DAY, Feed
 from tests.rarecp_model import untrained_model
 
 KINDS = (*METHOD_NAMES, "plain", "sets")
@@ -73,3 +76,13 @@ def wild_events(seed, kind, length=300):
             label = draw.choice("abcz") if kind == "sets" and value is not None else value
             timed.append((place + lag + late * draw.randint(0, 80), {"time": time, "actual": label}))
     return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
+
+
+def accident_events(seed, day_ahead):
+    """Forty days with a stretch in the wrong unit, late corrections, a wrong year and provisional zeros."""
+    feed, hours = Feed.clean(day_ahead, 40, seed), np.arange(40 * DAY)
+    starts = np.random.default_rng(seed).permutation([8, 16, 24, 32]) * DAY
+    absurd, corrected, misdated, provisional = (hours[start : start + 3 * DAY] for start in starts)
+    first = np.where(np.isin(hours, provisional), 0.0, feed.scaled([*absurd, *corrected], 1000))
+    feed.clock_error[misdated] = 365 * DAY
+    return feed.read((0, first), (3, feed.only(provisional)), (100, feed.only(corrected))).events()

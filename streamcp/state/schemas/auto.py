@@ -86,6 +86,8 @@ def check_shared(call: Call) -> None:
         pair = child(call.shared, link)
         require(not exists(pair) or size(pair) == _OFFSETS + subsets * LANE_WORDS, "a regression's size")
     groups = child(call.shared, GROUPS)
+    if not exists(groups):
+        return
     require(size(groups) == 1 and 0 < ints(groups)[0] <= links(groups), "the number of groups")
     for place in range(links(groups)):
         if place < ints(groups)[0]:
@@ -95,12 +97,16 @@ def check_shared(call: Call) -> None:
 
 
 @inlined
-def check_group_of_cell(call: Call) -> None:
-    require(0 < ints(call.cell)[0] <= ints(child(call.shared, GROUPS))[0], "a cell's group")
+def check_group_of_cell(call: Call) -> bool:
+    """Returns whether it has one. After a rebuild, a cell that had nothing to replay has none."""
+    groups, place = child(call.shared, GROUPS), ints(call.cell)[0]
+    require(0 <= place <= (ints(groups)[0] if exists(groups) else 0), "a cell's group")
+    return bool(place)
 
 
 @kernel
 def check_memo(call: Call) -> None:
+    require(ints(call.cell)[0], "a forecast's group")
     prediction, group = Prediction(call.memo), group_node(call)
     require(FIRST_LEAD <= prediction.lead_link < links(group), "a forecast's lead")
     require(exists(child(group, prediction.lead_link)), "a forecast's lead")

@@ -20,7 +20,8 @@ from streamcp.state.schemas.memory import check_memory
 
 @entry_point
 def check_cell(call: Call) -> None:
-    check_group_of_cell(call)
+    if not check_group_of_cell(call):
+        return
     model, extension = Packed(call.parameters), child(group_node(call), EXTENSION)
     width = int(model.width)
     require(has_room(extension, _TRACKED + tracked_words(width - OWN_FEATURES), 1), "a group's memory")

@@ -12,7 +12,8 @@ from streamcp.state.schemas.memory import check_memory
 
 @entry_point
 def check_cell(call: Call) -> None:
-    check_group_of_cell(call)
+    if not check_group_of_cell(call):
+        return
     extension = child(group_node(call), EXTENSION)
     require(has_room(extension, _RELIANCE_WORDS, 1), "a group's memory")
     check_memory(child(extension, _MEMORY), call.window, _WIDTH, _WIDTH)
