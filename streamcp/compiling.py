@@ -1,0 +1,33 @@
+"""Fills the cache of compiled code ahead of the first run, as when a container image is built."""
+
+import pkgutil
+from collections.abc import Iterable
+from importlib import import_module
+
+import numpy as np
+import polars as pl
+
+import streamcp
+from streamcp.backtesting import backtest
+from streamcp.jit.ahead import compile_module
+from streamcp.kernels.exact_sum import exact_sum
+from streamcp.methods.registry import DEFAULT_METHOD, METHOD_NAMES, find_method
+
+
+def fill_cache(methods: Iterable[str] = (DEFAULT_METHOD,)) -> None:
+    """Compile all that serving, saving, loading and backtesting with these methods can need."""
+    wanted = {"split", *methods}  # Sums of series use `split`, and other methods share its checks.
+    for name in wanted:
+        find_method(name)
+    if wanted & {"retrieval", "rarecp"}:
+        wanted.add("auto")
+    left_out = {*METHOD_NAMES, "training", "lwo"} - wanted
+    for module in pkgutil.walk_packages(streamcp.__path__, "streamcp."):
+        if left_out.isdisjoint(module.name.replace("plain_", "").split(".")):
+            compile_module(import_module(module.name))
+
+    # What takes arrays is compiled by use.
+    time = np.arange(600)
+    rows = pl.DataFrame({"time": time, "issued": time // 2 * 2 - 1, "series": time // 2 % 2})
+    backtest(rows.with_columns(forecast=0.0, actual=np.sin(time)), "split", paths=True)
+    exact_sum(np.zeros(1))
