@@ -75,5 +75,9 @@ class BusyError(StreamcpError, RuntimeError):
         )
 
 
-class ExpiryWarning(UserWarning):
+class FeedWarning(UserWarning):
+    """Events were accepted, but something about them needs attention, such as outcomes that have stopped."""
+
+
+class ExpiryWarning(FeedWarning):
     """Open forecasts or waiting outcomes were dropped to keep memory bounded."""

@@ -4,7 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import asdict
 from math import nan
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streamcp.errors import EventError
 from streamcp.events.distribution import Distribution
@@ -25,6 +28,9 @@ from streamcp.settings.spans import Span
 from streamcp.state.files import replace_file
 from streamcp.state.format import decode_state, read_state_file
 from streamcp.state.settings import saved_settings
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Frame = TypeVar("Frame")
 Path = str | os.PathLike[str]
@@ -186,6 +192,24 @@ class Engine:
                 self._fleet.retire()
         processed: Frame = attach(frame, result.columns)
         return processed
+
+    def scenarios(self, frame: Any, n: int = 1000, seed: int = 0) -> NDArray[np.float64]:
+        """`n` possible paths for one path's rows: a row each, with a column for each row of the frame.
+
+        The engine must keep paths, and is left as it was.
+        """
+        from streamcp.engine.scenarios import draw_scenarios
+        from streamcp.tables.frames import to_polars
+
+        with self._turns:
+            return draw_scenarios(self._fleet, to_polars(frame, self._fleet.names), n, seed)
+
+    def status(self, now: object = None) -> "pl.DataFrame":
+        """A row for each series, the worst first. Series are stale by their own times, or as of `now`."""
+        from streamcp.engine.status import status_table
+
+        with self._turns:
+            return status_table(self._fleet, now)
 
     def seed(
         self, scores: Iterable[float], *, series: object = None, horizon: object = None, group: object = None

@@ -70,11 +70,7 @@ class Steps:
             self.packed, heads = self._one_by_one(encoder)
         index, flags, _, self.issued, *_ = heads[0].tolist()
         self.index, self.has_forecasts = int(index), bool(int(flags) & HAS_FORECAST)
-        self.flags, self.times, self.forecasts = (
-            heads[:, _FLAGS],
-            heads[:, _TIME],
-            heads[:, _NUMBERS["forecast"]],
-        )
+        self.heads, self.times, self.forecasts = heads, heads[:, _TIME], heads[:, _NUMBERS["forecast"]]
 
     def step(self, place: int) -> dict[str, Any]:
         step = _pick(self.event, place)

@@ -96,7 +96,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Counts:
-    """What an engine has seen. `hits[level] / learned` is its coverage. Also readable as `counts["late"]`."""
+    """What an engine has seen, also as `counts["late"]`. `hits[level] / judged[level]` is its coverage."""
 
     learned: int
     missing: int
@@ -107,12 +107,15 @@ class Counts:
     replaced: int
     refused: int
     hits: Mapping[float, int]
+    judged: Mapping[float, int]
+    """The same as `learned`, unless a level was added after some of those forecasts were sent."""
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 
     def keys(self) -> list[str]:
-        return list(vars(self))
+        """The counters and `hits`."""
+        return [name for name in vars(self) if name != "judged"]
 
 
 def total_counts(heads: NDArray[Any]) -> NDArray[np.int64]:

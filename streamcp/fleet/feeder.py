@@ -21,6 +21,7 @@ from streamcp.events.records import REFUSED, Batch, ByLevel, Interval, Neighbor,
 from streamcp.events.renaming import OWN_KEYS, Renamer, refuse_second_series
 from streamcp.events.times import to_datetime
 from streamcp.fleet.fleet import Fleet
+from streamcp.fleet.whole_paths import refuse_in_whole
 from streamcp.ledger import access
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import (
@@ -49,7 +50,7 @@ class Feeder:
         self.retires = fleet.settings.retire_after is not None
         self._fleet, self._turns, self._indices = fleet, fleet.turns, fleet.store.indices
         self._runner = fleet.new_runner()
-        self._job = self._runner.address
+        self._job, self._run = self._runner.address, self._runner.run.ctypes.data
         self._encoder = fleet.encoder
         self._renamer = Renamer(fleet.settings.names)
         self._apply = self._runner.apply
@@ -115,7 +116,7 @@ class Feeder:
         if self.retires:
             self._count_toward_retiring(1)
         if troubled:
-            self._fleet.warn_of_expiry(self._runner)
+            self._fleet.give_warnings(self._runner)
 
     def interval(
         self, series: Any, time: Any, issued: Any, forecast: Any, more: Mapping[str, Any], explain: bool
@@ -177,7 +178,7 @@ class Feeder:
             batch.refusals.sort(key=lambda refusal: refusal[0])
         if self._troubled:
             self._troubled = 0
-            self._fleet.warn_of_expiry(self._runner)
+            self._fleet.give_warnings(self._runner)
         return batch
 
     def _take(self, batch: Batch, events: Sequence[Any], places: Sequence[int], renamer: Renamer) -> None:
@@ -278,17 +279,15 @@ class Feeder:
         fleet = self._fleet
         try:
             steps = Steps(self._encoder, event)
-            book = fleet.paths if steps.has_forecasts else None
-            if book:
-                book.collect(steps.index)
-            answers = self._answered(steps.packed, steps.count)
-            if self._troubled and (status := int(answers[:, 1].min())) < NO_RECORD:
-                self._runner.take(SETTLEMENTS, len(SETTLEMENT_FIELDS))
-                raise EventError(LEDGER_REFUSALS[status])
+            refuse_in_whole(fleet, self._run, steps)
         except EventError as error:
             batch.refusals.append((place, error))
             self._forget_if_new(event.get("series"))
             return
+        book = fleet.paths if steps.has_forecasts else None
+        if book:
+            book.collect(steps.index)
+        answers = self._answered(steps.packed, steps.count)
         if steps.has_forecasts:
             record = fleet.decoder.path_record(steps, answers)
             if book:
@@ -321,8 +320,8 @@ class Feeder:
             )
         values = np.array([read_number("a score", score, NOT_NEGATIVE) for score in scores], dtype=np.float64)
         context = np.frombuffer(fleet.encoder.encode_context(series, labels, 0, np.nan, np.nan))
-        index, run = fleet.store.index(series), self._runner.run.ctypes.data
-        if not access.seed_scores(run, index, context.ctypes.data, values.ctypes.data, len(values)):
+        index = fleet.store.index(series)
+        if not access.seed_scores(self._run, index, context.ctypes.data, values.ctypes.data, len(values)):
             raise EventError("this series holds label sets, or too many pairs of horizon and group")
 
     def _count_toward_retiring(self, events: int) -> None:

@@ -1,18 +1,18 @@
 """What every way into an engine shares: the series, the compiled methods, the counts and their saving."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from streamcp.errors import ExpiryWarning, SettingsError, StateError
+from streamcp.errors import SettingsError, StateError
 from streamcp.events.decoding import Decoder
 from streamcp.events.encoding import Encoder
 from streamcp.events.fields import no_distribution
 from streamcp.events.names import Names
 from streamcp.events.records import REFUSED, ByLevel, Counts, total_counts
+from streamcp.fleet.notices import give_warnings
 from streamcp.fleet.retirement import Retirement
 from streamcp.fleet.turns import Turns
 from streamcp.ledger.binding import Methods, Runner
@@ -46,23 +46,23 @@ class Fleet:
         self.bookmark: dict[str, Any] = {}
         # Refusals and the counts of retired series. All other counts live in their series.
         self.tally = np.zeros(REFUSED + 1 + len(settings.levels), np.int64)
+        self.unjudged = np.zeros(len(settings.levels), np.int64)
+        """Of the retired series' forecasts, those that were sent before a level existed."""
 
     def new_runner(self) -> Runner:
         return Runner(self.settings, self.methods, self.store)
 
-    def warn_of_expiry(self, runner: Runner) -> None:
-        if runner.take_expired():
-            message = (
-                f"a series has more than {self.settings.max_open:,} open forecasts and waiting outcomes, "
-                "so its oldest expire; check that outcomes have their forecasts' series and time, "
-                "or raise max_open"
-            )
-            warnings.warn(message, ExpiryWarning, stacklevel=2)
+    def give_warnings(self, runner: Runner) -> None:
+        give_warnings(self.settings, self.store, runner)
 
     def counts(self) -> Counts:
-        totals = (self.tally + total_counts(self.store.heads())).tolist()
-        hits = ByLevel(zip(self.settings.levels, totals[REFUSED + 1 :], strict=True))
-        return Counts(*totals[: REFUSED + 1], hits=hits)  # type: ignore[misc]
+        heads, levels = self.store.heads(), self.settings.levels
+        totals = (self.tally + total_counts(heads)).tolist()
+        judged = totals[0] - self.unjudged - heads["unjudged"].sum(axis=0)
+        hits, judged = (
+            ByLevel(zip(levels, each, strict=True)) for each in (totals[REFUSED + 1 :], judged.tolist())
+        )
+        return Counts(*totals[: REFUSED + 1], hits=hits, judged=judged)  # type: ignore[misc]
 
     def drop(self, names: list[str]) -> None:
         self.store.drop(names)
@@ -74,7 +74,9 @@ class Fleet:
             return []
         quiet = self.retirement.quiet_series(self.store, span_length(self.settings.retire_after))
         if quiet:
-            self.tally += total_counts(self.store.heads()[[self.store.indices[name] for name in quiet]])
+            heads = self.store.heads()[[self.store.indices[name] for name in quiet]]
+            self.tally += total_counts(heads)
+            self.unjudged += heads["unjudged"].sum(axis=0)
             self.drop(quiet)
             self.store.labels.keep(self.store.label_keys(self.store.indices))
         return quiet
@@ -101,6 +103,7 @@ class Fleet:
         if series is None:
             header |= {
                 "tally": self.tally.tolist(),
+                "unjudged": self.unjudged.tolist(),
                 "retirement": asdict(self.retirement),
                 "bookmark": self.bookmark,
             }
@@ -114,9 +117,17 @@ class Fleet:
             if "" in header["series"]:
                 self.first_values = dict(header.get("first_values", {}))
             if "tally" in header:
-                self.tally[:], self.retirement = header["tally"], Retirement(**header["retirement"])
-                self.bookmark = header["bookmark"]
+                self._restore_tally(header)
+                self.retirement, self.bookmark = Retirement(**header["retirement"]), header["bookmark"]
         except StateError:
             raise
         except (ValueError, TypeError, KeyError, OverflowError) as error:
             raise StateError(f"the state does not fit: {error}") from None
+
+    def _restore_tally(self, header: dict[str, Any]) -> None:
+        """A level that the saved engine lacked has judged none of its retired series' forecasts."""
+        levels, (counters, hits) = header["settings"]["levels"], np.split(header["tally"], [REFUSED + 1])
+        unjudged = header.get("unjudged", [0] * len(levels))
+        saved = dict(zip(levels, zip(hits, unjudged, strict=True), strict=True))
+        by_level = np.array([saved.get(level, (0, counters[0])) for level in self.settings.levels])
+        self.tally[:], self.unjudged[:] = [*counters, *by_level[:, 0]], by_level[:, 1]

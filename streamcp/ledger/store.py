@@ -25,6 +25,7 @@ class Store:
     def __init__(self, max_series: int, level_count: int) -> None:
         self.root = owned_node(self, 2)
         self.indices: dict[str, int] = {}
+        self.names: dict[int, str] = {}  # By place. A free place keeps its last name.
         self.labels = LabelBook()
         self._max_series = max_series
         self._head = np.dtype(
@@ -50,7 +51,7 @@ class Store:
             if index == self._capacity:
                 access.reserve(self.root, 2 * index + 1)
                 self._capacity = 2 * index + 1
-            self.indices[name] = index
+            self.indices[name], self.names[index] = index, name
         return index
 
     def drop(self, names: Iterable[str]) -> None:

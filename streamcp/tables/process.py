@@ -79,7 +79,7 @@ def process_table(
     _report(fleet, by_ledger, on_error)
     rows.refusals.update(by_ledger)
     for runner in job.runners:
-        fleet.warn_of_expiry(runner)
+        fleet.give_warnings(runner)
     citations = np.concatenate([runner.take_citations() for runner in job.runners])
     columns = answer_columns(fleet, rows, job.answers, job.runners)
     if job.paths:

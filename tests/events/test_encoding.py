@@ -63,7 +63,7 @@ def test_run_reads_no_further_than_it_must():
 def test_a_record_repeats_the_labels_as_they_were_given():
     labels = {
         "series": 7,
-        "time": "2024-03-01 13:00+01",
+        "time": "2024-03-01 13:00+00",
         "issued": date(2024, 2, 29),
         "horizon": 24.0,
         "group": None,
@@ -193,3 +193,38 @@ def test_pandas_null_is_a_missing_actual():
     engine = streamcp.Engine("aci")
     engine.feed([{"forecast": 1, "actual": pd.NA}])
     assert (engine.counts.missing, engine.counts.refused) == (1, 0)
+
+
+@pytest.mark.parametrize("count", [1, 60])
+@pytest.mark.parametrize(
+    ("first", "second", "options", "refused"),
+    [
+        ("", "+01:00", {}, True),
+        ("+01:00", "", {}, True),
+        ("", "Z", {}, False),
+        ("Z", "+01:00", {}, False),
+        ("", "+01:00", {"timezone": "Europe/Paris"}, False),
+        ("", "+01:00", {"utc": True}, False),
+    ],
+)
+def test_times_without_a_zone_do_not_mix_with_offsets(first, second, options, refused, count):
+    engine = streamcp.Engine("split", **options)
+    engine.feed([{"time": f"2024-03-01T13:{minute:02}{first}", "forecast": 0} for minute in range(count)])
+    batch = engine.feed(
+        [{"time": f"2024-03-01T13:{minute:02}{second}", "actual": 0} for minute in range(count)]
+    )
+    assert ["--timezone" in error.cause for _, error in batch.refusals] == [True] * count * refused
+
+
+@pytest.mark.parametrize("value", [1, 2.5, np.float64(3), 1e200, math.nan, True, "4"])
+@pytest.mark.parametrize("time", [None, 30, 2**60, "2024-03-01", "soon"])
+def test_single_calls_do_what_events_do(value, time):
+    called, fed, causes = after(range(20)), after(range(20)), []
+    for call in (called.predict, called.observe):
+        try:
+            call(value, time=time)
+        except streamcp.EventError as error:
+            causes.append(error.cause)
+    batch = fed.feed([{"time": time, "forecast": value}, {"time": time, "actual": value}])
+    assert causes == [error.cause for _, error in batch.refusals]
+    assert called.snapshot() == fed.snapshot()

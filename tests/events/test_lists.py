@@ -134,3 +134,24 @@ def test_times_read_together_keep_their_microseconds(year):
     encoder = streamcp.Engine("split")._fleet.encoder
     steps = Steps(encoder, {"time": times, "forecast": [0] * len(times)})
     assert steps.times.tolist() == [encoder.clock.read("time", time)[0] for time in times]
+
+
+TEXT_AT_THE_END = {"time": [1, 2], "forecast": [0, 0], "actual": [1, "n/a"]}
+EVERY_HORIZON = {"time": [*range(10_000)], "forecast": [0] * 10_000, "horizon": [*range(10_000)]}
+
+
+@pytest.mark.parametrize(
+    ("series", "event", "cause"),
+    [
+        ("fr", TEXT_AT_THE_END, "actual must be a number"),
+        ("new", TEXT_AT_THE_END, "actual must be a number"),
+        ("fr", EVERY_HORIZON, "pairs of horizon"),
+    ],
+)
+def test_a_step_that_the_ledger_refuses_takes_the_others_back(series, event, cause):
+    engine = streamcp.Engine("split", monitor=True)
+    engine.predict(0, series="fr", time=0)
+    before = engine.snapshot(["fr", "new"])
+    batch = engine.feed([{**event, "series": series}])
+    assert cause in batch.refusals[0][1].cause
+    assert (batch.records, batch.settlements, engine.snapshot(["fr", "new"])) == ([], [], before)

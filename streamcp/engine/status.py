@@ -1,0 +1,63 @@
+"""How each series is doing, as a table with the worst first."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamcp.errors import SettingsError
+from streamcp.events.times import format_time
+from streamcp.fleet.fleet import Fleet
+from streamcp.methods.base.interface import STALE, STATUSES
+from streamcp.tables.moments import as_datetimes
+
+_WORST_FIRST = pl.Enum(["stale", "warming_up", "unbounded", "empty", "late", "ok"])
+
+
+def status_table(fleet: Fleet, now: object) -> pl.DataFrame:
+    settings, indices = fleet.settings, fleet.store.indices
+    rows = fleet.new_runner().summaries(list(indices.values()))
+    has_times = ~np.isnan(np.fmax(rows["last_forecast"], rows["last_actual"]))
+    dated = rows["dated"] == 1
+    statuses = rows["status"].astype(np.uint32)
+    if now is not None:
+        moment, kind = fleet.encoder.clock.read("now", now)
+        comparable = has_times & (dated == bool(kind))
+        if has_times.any() and not comparable.any():
+            raise SettingsError(f"now must be a {'number' if kind else 'date'}, like the times of the series")
+        statuses[comparable & (moment > rows["stale_after"])] = STALE
+
+    def times(name: str) -> pl.Series:
+        return _spelled(rows[name], dated, set(dated[has_times].tolist()), settings.timezone or "UTC")
+
+    by_level = {
+        f"recent_{measure}_{level}": pl.Series(rows[measure][:, place], nan_to_null=True)
+        for place, level in enumerate(settings.level_names)
+        for measure in ("coverage", "width")
+    }
+    table = pl.DataFrame(
+        {
+            "series": pl.Series(list(indices), dtype=pl.String),
+            "status": pl.Series(STATUSES).gather(statuses),
+            "last_forecast": times("last_forecast"),
+            "last_actual": times("last_actual"),
+            **{name: rows[name].astype(np.int64) for name in ("open", "learned")},
+            **by_level,
+            "recent_revisions": rows["recent_revisions"].astype(np.int64),
+            "last_drift": times("last_drift"),
+        }
+    )
+    coverage = f"recent_coverage_{settings.level_names[-1]}"
+    return table.sort(pl.col("status").cast(_WORST_FIRST), coverage, "series")
+
+
+def _spelled(times: NDArray[np.float64], dated: NDArray[np.bool_], kinds: set[bool], zone: str) -> pl.Series:
+    """Dates or numbers, and text if some series have the one and some the other."""
+    if len(kinds) > 1:
+        pairs = zip(times.tolist(), dated.tolist(), strict=True)
+        return pl.Series(
+            [str(format_time(*pair)) if pair[0] == pair[0] else None for pair in pairs], dtype=pl.String
+        )
+    if kinds != {False}:
+        return as_datetimes(np.ascontiguousarray(times), zone)
+    ticks = pl.Series(times, nan_to_null=True)
+    return ticks.cast(pl.Int64) if (ticks % 1 == 0).all() else ticks

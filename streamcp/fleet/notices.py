@@ -1,0 +1,73 @@
+"""Words the ledger's notices as warnings: one of each kind for a call, however many series it concerns."""
+
+import math
+import warnings
+from itertools import islice
+
+from streamcp.errors import ExpiryWarning, FeedWarning
+from streamcp.events.times import format_time
+from streamcp.ledger.binding import Runner
+from streamcp.ledger.layout import REVISED_TOO_LATE, WENT_STALE
+from streamcp.ledger.store import Store
+from streamcp.settings.settings import Settings
+
+_NEWEST_SEARCHED = 50
+
+
+def give_warnings(settings: Settings, store: Store, runner: Runner) -> None:
+    """Call this last, as a warning may be raised."""
+    found: list[Warning] = []
+    if runner.take_expired():
+        found.append(
+            ExpiryWarning(
+                f"a series has more than {settings.max_open:,} open forecasts and waiting outcomes, so some "
+                "expire; check that outcomes have their forecasts' series and time, or raise max_open"
+            )
+        )
+    notices = runner.take_notices()
+    for kind in (WENT_STALE, REVISED_TOO_LATE):
+        rows = notices[notices[:, 0] == kind].tolist()
+        if rows:
+            _, index, time, dated = rows[0]
+            name, shown = store.names[int(index)], format_time(time, bool(dated))
+            text = (
+                _stale(store, runner, name, shown) if kind == WENT_STALE else _too_late(settings, name, shown)
+            )
+            others = len({row[1] for row in rows}) - 1
+            found.append(FeedWarning(text + (f" (and so for {others:,} more series)" if others else "")))
+    for warning in found:
+        warnings.warn(warning, stacklevel=2)
+
+
+def _called(name: str) -> str:
+    return f"series {name!r}" if name else "the series without a name"
+
+
+def _too_late(settings: Settings, name: str, time: object) -> str:
+    remedy = "raise memory" if settings.memory else "it will remember longer from now on"
+    return f"{_called(name)} had forgotten {time} when an outcome for it came, which is not learned; {remedy}"
+
+
+def _stale(store: Store, runner: Runner, name: str, time: object) -> str:
+    text = f"{_called(name)} went stale at its forecast for {time}: "
+    # Outcomes may be waiting under another spelling of the name, or in a series that was made for them.
+    spellings = [name, name.lower(), name.upper(), name.title(), name.strip(), ""]
+    names = [
+        other
+        for other in (*spellings, *islice(reversed(store.indices), _NEWEST_SEARCHED))
+        if other in store.indices
+    ]
+    for other, summary in zip(names, runner.summaries([store.indices[each] for each in names]), strict=True):
+        waiting = float(summary["last_waiting"])
+        is_unmet = (
+            not waiting <= summary["last_actual"]
+            if other == name
+            else not summary["learned"] + summary["open"]
+        )
+        if is_unmet and not math.isnan(waiting):
+            shown = format_time(waiting, bool(summary["dated"]))
+            return text + (
+                f"its forecasts have no outcomes, while an outcome for {shown} in {_called(other)} has no "
+                "forecast; they meet only if series and time are exactly the same"
+            )
+    return text + "no outcome had come for much longer than usual"
