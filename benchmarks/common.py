@@ -3,6 +3,8 @@
 import time
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 from river import base, conf
 
 
@@ -27,6 +29,18 @@ def river_job(forecasts, actuals):
             model.learn_one(x, y)
 
     return job
+
+
+def hourly_table(count, day_ahead=False):
+    """A daily cycle, with errors that drift slowly."""
+    draw, hours = np.random.default_rng(0), np.arange(count)
+    forecast = 1000 + 200 * np.sin(hours * np.pi / 12) + draw.normal(0, 30, count)
+    errors = np.convolve(draw.normal(0, 6, count), 0.9 ** np.arange(80))[:count] + draw.normal(0, 8, count)
+    start, hour = np.datetime64("2000-01-01", "us"), np.timedelta64(1, "h")
+    issued = {"issued": start + (hours - hours % 24 - 14) * hour} if day_ahead else {}
+    return pl.DataFrame(
+        {"time": start + hours * hour, **issued, "forecast": forecast, "actual": forecast + errors}
+    )
 
 
 def best_seconds(jobs, rounds=5):

@@ -4,7 +4,7 @@ It issues the split interval at a moving miss rate α_t. Each outcome moves that
 err is 1 if it fell outside the interval that was sent. At α_t ≤ 0 the interval is unbounded, and at
 α_t ≥ 1 it is empty.
 
-For any data, one level and a fixed γ, the miss rate over T outcomes is within
+For any outcomes within `limits`, one level and a fixed γ, the miss rate over T outcomes is within
 (max(α, 1 − α) + γD)/(γT) of α, where D is the most intervals awaiting outcomes at once. It says
 nothing of any one interval. `finite` keeps α_t and the rank in range, and gives that bound up.
 

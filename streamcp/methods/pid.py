@@ -4,9 +4,9 @@ A miss widens it by η(1 − α) and a hit narrows it by ηα, where η is a ten
 100 errors, over √D. A tangent of the running excess of misses is added, which reaches ±∞ if coverage
 strays too far. Until there are 100 errors, the intervals are `split`'s.
 
-For any data and one level, with each outcome known before the next forecast, the miss rate over T
-outcomes is within 0.9/ln T + 2/T of α, unless the first 100 errors were all zero. It says nothing of
-any one interval. The paper's optional score forecaster is left out.
+For any outcomes within `limits` and one level, with each known before the next forecast, the miss rate
+over T outcomes is within 0.9/ln T + 2/T of α, unless the first 100 errors were all zero. It says nothing
+of any one interval. The paper's optional score forecaster is left out.
 
 Angelopoulos, Candès and Tibshirani (2023), Conformal PID Control for Time Series Prediction.
 
