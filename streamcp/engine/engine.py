@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import asdict
-from math import nan
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -21,6 +20,8 @@ from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.previews import preview
 from streamcp.fleet.ranking import p_value
 from streamcp.fleet.retirement import Retirement
+from streamcp.fleet.seeding import seed_window
+from streamcp.fleet.single_calls import SingleCalls
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import HAS_FORECAST, HAS_OUTCOME
 from streamcp.settings.settings import Settings
@@ -36,15 +37,17 @@ Frame = TypeVar("Frame")
 Path = str | os.PathLike[str]
 
 
+_RENAMER = Renamer()
+
+
 def _context(keywords: dict[str, Any]) -> dict[str, Any]:
     """A forecast's further keywords, with flat entries such as `x_promo` gathered."""
     if CONTEXT_FIELDS.issuperset(keywords):
         return keywords
-    flat = [name for name in keywords if name not in CONTEXT_FIELDS]
-    entries = Names().match(flat).entries
-    if unknown := set(flat).difference(*(names.values() for names in entries.values())):
+    flat = {key for entries in _RENAMER.match(tuple(keywords)).entries.values() for key in entries.values()}
+    if unknown := keywords.keys() - CONTEXT_FIELDS - flat:
         raise TypeError(f"unexpected keywords: {', '.join(sorted(unknown))}")
-    return Renamer().rename(keywords)
+    return _RENAMER.rename(keywords)
 
 
 class Engine:
@@ -77,13 +80,11 @@ class Engine:
         self._start(Settings.of(method=method, levels=levels, **more))
 
     def _start(self, settings: Settings) -> None:
-        self.settings = settings
-        self._fleet = Fleet(self.settings)
-        self._feeder = Feeder(self._fleet)
-        self._turns, self._quickly = self._fleet.turns, self._feeder.quickly
-        self._is_plain = not (
-            self.settings.monitor or self.settings.quantiles or self._fleet.encoder.always_context
-        )
+        self.settings, self._levels = settings, settings.levels
+        self._fleet = fleet = Fleet(settings)
+        self._turns, self._feeder, self._calls = fleet.turns, Feeder(fleet), SingleCalls(fleet)
+        self._observes_quickly = not settings.monitor
+        self._predicts_quickly = not (settings.monitor or settings.quantiles or fleet.encoder.always_context)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -106,26 +107,24 @@ class Engine:
         `fields` are the event's other fields, such as `horizon`, `x` or `threshold`. With `explain`, a
         retrieval method also names its `neighbors`.
         """
-        if self._is_plain and issued is None and not (fields or explain):
-            answer = self._quickly(series, time, forecast, nan, HAS_FORECAST)
+        if self._predicts_quickly and issued is None and not (fields or explain):
+            answer = self._calls.quickly(series, time, forecast, HAS_FORECAST)
             if answer:
-                return Interval(self.settings.levels, answer)
+                return Interval(self._levels, answer)
         with self._turns:
-            return self._feeder.interval(series, time, issued, forecast, _context(fields), explain)
+            return self._calls.predict(series, time, issued, forecast, _context(fields), explain)
 
     def observe(self, actual: Any, *, series: object = None, time: object = None) -> list[Record] | None:
         """Take one outcome. An engine that monitors returns a record for each forecast that it settles."""
-        if not self.settings.monitor and self._quickly(series, time, nan, actual, HAS_OUTCOME) is not None:
+        if self._observes_quickly and self._calls.quickly(series, time, actual, HAS_OUTCOME) is not None:
             return None
-        event = {"series": series, "time": time, "actual": actual}
+        if is_list(time):
+            batch = self.feed([{"series": series, "time": time, "actual": actual}], names={})
+            for _, refusal in batch.refusals:
+                raise refusal
+            return batch.settlements if self.settings.monitor else None
         with self._turns:
-            if is_list(time):
-                batch = self._feeder.many([event], Renamer())
-                for _, refusal in batch.refusals:
-                    raise refusal
-                return batch.settlements if self.settings.monitor else None
-            self._feeder.one(series, time, None, None, actual, None)
-            return self._feeder.settlements([event]) if self.settings.monitor else None
+            return self._calls.observe(series, time, actual)
 
     def preview(
         self,
@@ -188,7 +187,7 @@ class Engine:
         with self._turns:
             table = to_polars(frame, self._fleet.names if names is None else Names(names))
             result = process_table(self._fleet, table, on_error, progress, threads)
-            if self._feeder.retires:
+            if self._fleet.retires:
                 self._fleet.retire()
         processed: Frame = attach(frame, result.columns)
         return processed
@@ -217,7 +216,7 @@ class Engine:
         """Put absolute errors, oldest first, in a window, so that a new series starts calibrated."""
         scores = list(scores)
         with self._turns:
-            self._feeder.seed(scores, series, {"horizon": horizon, "group": group})
+            seed_window(self._fleet, scores, series, {"horizon": horizon, "group": group})
 
     def p_value(
         self, score: float, *, series: object = None, horizon: object = None, group: object = None
@@ -260,7 +259,7 @@ class Engine:
 
     def retire_only_on_request(self) -> None:
         """Stop retiring series as events pass, for a caller that must know which ones go."""
-        self._feeder.retires = False
+        self._fleet.retires = False
 
     @property
     def retirement(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from streamcp.events.fields import CONTEXT_FIELDS, NUMBERS
 from streamcp.ledger.layout import DATED, HAS_FORECAST, HAS_OUTCOME, Event
 
 _FEWEST_EVENTS = 48  # Below this, setting up the columns costs more than it saves.
-TIME_TYPES = {NoneType, str, float, int}
+TIME_TYPES: set[type] = {NoneType, str, float, int}
 
 
 class NotPlainError(Exception):

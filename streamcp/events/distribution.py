@@ -18,7 +18,7 @@ def preview_percents(settings: Settings) -> NDArray[np.float64]:
     """Every twentieth of a percent, more in the tails, and whatever the engine itself answers with."""
     tail = np.outer([1e-4, 1e-3, 1e-2], np.arange(1, 10)).ravel()
     sides = [50 + side * level / 2 for level in settings.levels for side in (-1, 1)]
-    percents = [np.arange(1, 2000) / 20, tail, 100 - tail, sides, settings.quantiles]
+    percents = [np.arange(1, 2000) / 20, tail, 100 - tail, np.array([*sides, *settings.quantiles])]
     return np.unique(np.concatenate(percents).round(7))
 
 

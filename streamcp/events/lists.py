@@ -1,6 +1,7 @@
 """Events with lists: a path of forecasts, or many outcomes. Each stands for its steps, sent one by one."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
+from datetime import datetime
 from types import NoneType
 from typing import Any
 
@@ -29,16 +30,16 @@ _FLAGS, _TIME, _ISSUED, _LEAD, _UTC_OFFSET = map(
     _WORDS.index, ("flags", "time", "issued", "lead", "utc_offset")
 )
 _NUMBERS = {name: _WORDS.index(name) for name in ("forecast", "actual")}
+_USUAL_TYPES = {list, datetime, *TIME_TYPES}
 _FEWEST_STEPS = 6  # Below this, setting up the columns costs more than it saves.
 
 
 def is_list(value: object) -> bool:
     """Also a tuple, an array or a frame's column."""
-    return type(value) is list or (
-        not (value is None or isinstance(value, str | int | float | bytes | Mapping | set))
-        and isinstance(value, Collection)
-        and getattr(value, "ndim", 1) == 1
-    )
+    if type(value) in _USUAL_TYPES:
+        return type(value) is list
+    is_whole = isinstance(value, str | bytes | Mapping | Set)
+    return isinstance(value, Collection) and not is_whole and getattr(value, "ndim", 1) == 1
 
 
 def _pick(fields: Mapping[str, Any], place: int) -> dict[str, Any]:

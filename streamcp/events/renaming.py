@@ -48,7 +48,7 @@ class Renamer:
             return True
         if self._paths or len(others) > _MOST_WATCHED:
             return False
-        if len((self._matches.get(others) or self._match(others)).unread) < len(others):
+        if len(self.match(others).unread) < len(others):
             return False
 
         def types(key: str) -> set[type]:
@@ -66,7 +66,7 @@ class Renamer:
         if self._paths:
             event = {**dict(self._along_paths(event)), **event}
         keys = tuple(event)
-        fields, entries, unread, objection = self._matches.get(keys) or self._match(keys)
+        fields, entries, unread, objection = self._matches.get(keys) or self.match(keys)
         if objection:
             raise EventError(objection)
         renamed = {field: event[found[0]] for field, found in fields.items()}
@@ -92,9 +92,11 @@ class Renamer:
             else:
                 yield name, value
 
-    def _match(self, keys: tuple[object, ...]) -> Match:
+    def match(self, keys: tuple[object, ...]) -> Match:
+        if known := self._matches.get(keys):
+            return known
         match = self._names.match(keys)
-        if len(match.entries.get("probabilities", "..")) < 2:  # A lone p_mw beside an actual is no class.
+        if len(match.entries.get("probabilities", ())) == 1:  # A lone p_mw beside an actual is no class.
             del match.entries["probabilities"]
         self._remembered_keys += len(keys)
         if self._remembered_keys > _MOST_REMEMBERED_KEYS:

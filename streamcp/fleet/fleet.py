@@ -1,22 +1,24 @@
 """What every way into an engine shares: the series, the compiled methods, the counts and their saving."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from streamcp.errors import SettingsError, StateError
+from streamcp.errors import EventError, SettingsError, StateError
 from streamcp.events.decoding import Decoder
 from streamcp.events.encoding import Encoder
 from streamcp.events.fields import no_distribution
 from streamcp.events.names import Names
-from streamcp.events.records import REFUSED, ByLevel, Counts, total_counts
+from streamcp.events.records import REFUSED, ByLevel, Counts, Record, total_counts
 from streamcp.fleet.notices import give_warnings
 from streamcp.fleet.retirement import Retirement
 from streamcp.fleet.turns import Turns
 from streamcp.ledger.binding import Methods, Runner
 from streamcp.ledger.labels import label_text
+from streamcp.ledger.layout import SETTLEMENT_FIELDS, SETTLEMENTS
 from streamcp.ledger.store import Store
 from streamcp.methods.base.interface import Plan
 from streamcp.paths.book import PathBook
@@ -43,6 +45,7 @@ class Fleet:
         self.first_values: dict[str, str] = {}
         """Of the unread fields that are named like a series, in events that have none."""
         self.retirement = Retirement()
+        self.retires = settings.retire_after is not None  # Whether as events pass.
         self.bookmark: dict[str, Any] = {}
         # Refusals and the counts of retired series. All other counts live in their series.
         self.tally = np.zeros(REFUSED + 1 + len(settings.levels), np.int64)
@@ -63,6 +66,22 @@ class Fleet:
             ByLevel(zip(levels, each, strict=True)) for each in (totals[REFUSED + 1 :], judged.tolist())
         )
         return Counts(*totals[: REFUSED + 1], hits=hits, judged=judged)  # type: ignore[misc]
+
+    def settlements(self, runner: Runner, events: Sequence[Mapping[str, Any]]) -> list[Record]:
+        """The monitor's records of what these events, just applied, have settled."""
+        rows = runner.take(SETTLEMENTS, len(SETTLEMENT_FIELDS)).tolist()
+        return [self.decoder.settlement(events[int(row[0])], row) for row in rows]
+
+    def forget_if_new(self, series: object) -> None:
+        """After a refusal: give back the place that the event's series was given."""
+        with suppress(EventError):  # The name itself was refused.
+            self.store.drop_unopened([label_text("series", series)])
+
+    def count_toward_retiring(self, events: int) -> None:
+        if self.retires:
+            self.retirement.events_until_check -= events
+            if self.retirement.events_until_check <= 0:
+                self.retire()
 
     def drop(self, names: list[str]) -> None:
         self.store.drop(names)

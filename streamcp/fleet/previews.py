@@ -11,7 +11,6 @@ from streamcp.events.encoding import LEDGER_REFUSALS, NO_ACTUAL
 from streamcp.events.fields import no_distribution
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.binding import Runner
-from streamcp.ledger.labels import label_text
 
 
 def preview(
@@ -27,7 +26,7 @@ def preview(
     try:
         answer = Runner(settings, fleet.methods, fleet.store, percents.tolist()).preview(packed)
     finally:
-        fleet.store.drop_unopened([label_text("series", series)])
+        fleet.forget_if_new(series)
     n, status = answer[:2].astype(np.int64).tolist()
     if status < 0:
         raise EventError(LEDGER_REFUSALS[status])

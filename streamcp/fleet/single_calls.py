@@ -1,0 +1,146 @@
+"""Moves the arguments of `predict` and `observe` through the compiled loop, one event a call."""
+
+import struct
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from streamcp.errors import EventError
+from streamcp.events.decoding import label_sets, members_by_row
+from streamcp.events.encoding import LEDGER_REFUSALS, NO_ACTUAL
+from streamcp.events.fields import MAX_VALUE
+from streamcp.events.records import REFUSED, ByLevel, Interval, Neighbor, Record
+from streamcp.events.times import to_datetime
+from streamcp.fleet.fleet import Fleet
+from streamcp.ledger.layout import EVENT_WORDS, HAS_OUTCOME, MEMBER_FIELDS, MEMBERS, NO_RECORD, SETTLEMENTS
+from streamcp.settings.spans import MAX_TICK
+
+Answer = tuple[float, ...]
+_LOWEST = -MAX_VALUE
+_pack_event_into = struct.Struct(f"{EVENT_WORDS}d").pack_into
+
+
+class SingleCalls:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._turns, self._indices = fleet, fleet.turns, fleet.store.indices
+        self._encoder, self._runner = fleet.encoder, fleet.new_runner()
+        self._apply = partial(self._runner.apply, self._runner.address, 0, 1)
+        self._answers = np.zeros((1, self._runner.answer_width))
+        unpack = struct.Struct(f"{self._runner.answer_width - 1}d").unpack
+        self._answer: Callable[[], Answer] = partial(unpack, self._answers[0, :-1].data)
+        self._reserve(256)
+
+    def quickly(self, series: Any, time: Any, number: Any, flags: int) -> Answer | None:
+        """Take a turn and apply a plain forecast or actual of a known series. Otherwise, return None.
+
+        Each Python call on this way adds a tenth to its time, so it makes none that it can avoid.
+        """
+        if not (
+            (isinstance(number, float) or type(number) is int) and number >= _LOWEST and number <= MAX_VALUE
+        ):
+            return None
+        if time is None:
+            time = nan
+        elif not (type(time) is int and self._encoder.takes_ticks and abs(time) <= MAX_TICK):
+            try:
+                time, kind = self._encoder.read_time(time)
+            except EventError:
+                return None
+            flags |= kind
+        if series is None:
+            series = ""
+        elif type(series) is not str:
+            return None
+        turns = self._turns
+        lock = turns.lock
+        lock.acquire()
+        if turns.busy or series not in self._indices:
+            lock.release()
+            return None
+        try:
+            turns.busy = True
+            if is_outcome := flags & HAS_OUTCOME:
+                _pack_event_into(self._inbox, 0, self._indices[series], flags, time, nan, nan, number)
+            else:
+                _pack_event_into(self._inbox, 0, self._indices[series], flags, time, nan, number, nan)
+            if (troubled := self._apply()) or self._fleet.retires:
+                self._follow_up(series, troubled)
+            return () if is_outcome else self._answer()
+        finally:
+            turns.busy = False
+            lock.release()
+
+    def observe(self, series: Any, time: Any, actual: Any) -> list[Record] | None:
+        self._take(series, time, None, None, actual, None)
+        if not self._fleet.settings.monitor:
+            return None
+        return self._fleet.settlements(self._runner, [{"series": series, "time": time, "actual": actual}])
+
+    def predict(
+        self, series: Any, time: Any, issued: Any, forecast: Any, more: Mapping[str, Any], explain: bool
+    ) -> Interval:
+        settings = self._fleet.settings
+        if explain:
+            self._runner.call["explain"] = 1
+        try:
+            self._take(series, time, issued, forecast, NO_ACTUAL, more or None)
+        finally:
+            if explain:
+                self._runner.call["explain"] = 0
+        if more.get("probabilities") is None:
+            interval = Interval(settings.levels, self._answer())
+            interval.percents = settings.quantiles
+            if "threshold" in more and (chance := self._answers.item(0, -1)) == chance:
+                interval.probability_above = chance
+        else:
+            included = members_by_row(self._runner.take(MEMBERS, len(MEMBER_FIELDS))).get(0, {})
+            sets = label_sets(more["probabilities"], included, len(settings.levels))
+            interval = Interval(settings.levels, self._answer()[:2])
+            interval.sets = ByLevel(zip(settings.levels, sets, strict=True))
+        if explain:
+            dated = self._runner.call["dated"][0]
+            cited = sorted(self._runner.take_citations().reshape(-1, 3).tolist(), key=lambda row: -row[1])
+            interval.neighbors = [
+                Neighbor(to_datetime(at) if dated and at == at else at, *rest) for at, *rest in cited
+            ]
+        if settings.monitor:
+            event = {**more, "series": series, "time": time}
+            interval.settlements = self._fleet.settlements(self._runner, [event])
+        return interval
+
+    def _take(
+        self, series: Any, time: Any, issued: Any, forecast: Any, actual: Any, more: Mapping[str, Any] | None
+    ) -> None:
+        try:
+            packed = self._encoder.encode(series, time, issued, forecast, actual, more)
+        except EventError:
+            self._fleet.tally[REFUSED] += 1
+            raise
+        if len(packed) > len(self._inbox):
+            self._reserve(len(packed))
+        self._inbox[: len(packed)] = packed
+        if (troubled := self._apply()) or self._fleet.retires:
+            self._follow_up(series, troubled)
+
+    def _follow_up(self, series: object, troubled: int) -> None:
+        fleet = self._fleet
+        if troubled and (status := int(self._answer()[1])) < NO_RECORD:
+            fleet.tally[REFUSED] += 1
+            fleet.forget_if_new(series)
+            raise EventError(LEDGER_REFUSALS[status])
+        fleet.count_toward_retiring(1)
+        if troubled:
+            try:
+                fleet.give_warnings(self._runner)
+            except BaseException:
+                for listed in (MEMBERS, SETTLEMENTS):  # Or the next call would get them.
+                    self._runner.take(listed, 1)
+                raise
+
+    def _reserve(self, size: int) -> None:
+        events = np.zeros(size // 8)
+        self._inbox = events.data.cast("B")
+        self._runner.aim(events, self._answers)
