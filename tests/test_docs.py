@@ -29,17 +29,21 @@ def test_the_python_snippets_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md"])
 def test_the_commands_run(page, tmp_path):
-    hours = np.datetime64("2024-01-01", "ms") + np.arange(500).astype("timedelta64[h]")
+    hours = np.datetime64("2024-03-01T09", "ms") - np.arange(500)[::-1].astype("timedelta64[h]")
     actuals = np.random.default_rng(0).normal(61_000, 500, len(hours))
-    pl.DataFrame({"time": hours, "forecast": 61_000, "actual": actuals}).write_csv(tmp_path / "history.csv")
+    history = pl.DataFrame({"series": "fr", "time": hours, "forecast": 61_000, "actual": actuals})
+    history.write_csv(tmp_path / "history.csv", datetime_format="%Y-%m-%dT%H:%M:%SZ")
+    (tmp_path / "today.csv").write_text(blocks("docs/quickstart.md", "csv")[1])
     lines = "".join(blocks(page, "sh")).splitlines()
-    script = "\n".join(line for line in lines if line.startswith(("streamcp backtest", "echo")))
+    runnable = ("streamcp backtest", "streamcp update", "streamcp status", "echo")
+    script = "\n".join(line for line in lines if line.startswith(runnable))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
         ["sh", "-ec", script], cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert '"status":"ok"' in done.stdout
+    assert pl.read_csv(tmp_path / "intervals.csv")["status"].to_list() == ["ok", "ok"]
     assert (tmp_path / "report.html").exists()
 
 

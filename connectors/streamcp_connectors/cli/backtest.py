@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamcp.errors import SettingsError
-from streamcp_connectors.cli.file_options import FileFlags, Files
+from streamcp_connectors.cli.file_options import FileFlags, Files, SumFlag, parse_sums
 from streamcp_connectors.cli.messages import say
 from streamcp_connectors.cli.options import EngineFlags
 from streamcp_connectors.cli.progress import progress_bar
@@ -18,6 +18,7 @@ from streamcp_connectors.cli.summary import Summarised, print_json, print_summar
 if TYPE_CHECKING:
     from streamcp.backtesting import BacktestResult
     from streamcp_connectors.files import Choices, Loaded
+    from streamcp_connectors.files.memory import Sums
 
 # A report compares methods, so these join the default unless the user names their own.
 BASELINES = ("aci", "split")
@@ -75,6 +76,7 @@ def backtest(
     outputs: Outputs,
     columns: FileFlags,
     flags: EngineFlags,
+    sums: SumFlag = None,
     spark: Annotated[
         str | None,
         typer.Option(
@@ -90,14 +92,19 @@ def backtest(
 
     with lock_state(outputs.state) if outputs.state else nullcontext():
         outputs.check(files)
-        refused = _run(files, outputs, columns.choices(flags.utc), flags, spark)
+        refused = _run(files, outputs, columns.choices(flags.utc), flags, parse_sums(sums), spark)
     _say_written(outputs)
     if refused:
         raise typer.Exit(1)
 
 
 def _run(
-    files: list[Path], outputs: Outputs, choices: "Choices", flags: EngineFlags, spark: str | None
+    files: list[Path],
+    outputs: Outputs,
+    choices: "Choices",
+    flags: EngineFlags,
+    sums: "Sums",
+    spark: str | None,
 ) -> int:
     """Returns the number of rows that were refused."""
     from streamcp.backtesting import settings_by_method
@@ -125,16 +132,16 @@ def _run(
     models = len(loaded.forecasts) or 1
     if outputs.state and len(asked) * models > 1:
         raise SettingsError("--state saves one engine; name one --method and one --forecast")
-    bookmark = Memory(loaded.habits).bookmark()
+    bookmark = Memory(loaded.habits, sums).bookmark()
     if source:
         destinations = Destinations(
             list(asked), outputs.out, outputs.state, outputs.report, loaded.names, bookmark
         )
-        result: Summarised = run_large(source, spark, methods, destinations, **keywords)
+        result: Summarised = run_large(source, spark, methods, destinations, sums=sums, **keywords)
         _print(result, outputs, loaded)
     else:
         with progress_bar("Replaying", len(loaded.data) * models * len(methods)) as advance:
-            result = whole = backtest_loaded(loaded, methods, advance, **keywords)
+            result = whole = backtest_loaded(loaded, methods, advance, sums=sums, **keywords)
         _print(whole, outputs, loaded)
         _write(whole, outputs, list(asked), loaded.names, bookmark)
     return result.refused

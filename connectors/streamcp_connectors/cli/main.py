@@ -9,6 +9,7 @@ import typer
 
 from streamcp.errors import StreamcpError
 from streamcp_connectors.cli.backtest import backtest
+from streamcp_connectors.cli.compile import compile
 from streamcp_connectors.cli.demo import demo
 from streamcp_connectors.cli.drop import drop
 from streamcp_connectors.cli.fit import fit
@@ -16,6 +17,7 @@ from streamcp_connectors.cli.kafka import export, kafka
 from streamcp_connectors.cli.messages import announce_compiling, say, show_warnings_plainly
 from streamcp_connectors.cli.options import with_flag_groups
 from streamcp_connectors.cli.run import run
+from streamcp_connectors.cli.status import status
 from streamcp_connectors.cli.update import update
 
 # Tracebacks stay plain, since Typer's own can show local variables, and those can hold secrets.
@@ -27,8 +29,10 @@ for command in (
     run,
     kafka,
     export,
+    status,
     drop,
     fit,
+    compile,
 ):
     app.command()(with_flag_groups(command))
 

@@ -1,20 +1,34 @@
 """A backtest's summary, as a table for people and as JSON for scripts."""
 
-import math
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-import orjson
-
-from streamcp_connectors.stdout import while_read
+from streamcp_connectors.cli.printing import (
+    decimals_for,
+    number,
+    plain_console,
+    print_table,
+    printable,
+    write_json,
+)
 
 if TYPE_CHECKING:
     import polars as pl
 
     from streamcp.errors import EventError
 
-HEADINGS = {"model": "forecast", "winkler": "Winkler"}
+HEADINGS = {
+    "model": "forecast",
+    "winkler": "Winkler",
+    "sure_hits": "sure hits",
+    "coverage_of_rest": "of the rest",
+}
+HEADINGS |= {f"{name}_coverage": name for name in ("band", "total", "peak")}
+MEANINGS = {
+    "pinball": "The pinball loss is the mean over the quantiles; lower is better.",
+    "sure_hits": "Sure hits, such as solar output at night, flatter the coverage. The rest's is beside them.",
+    "paths": "Band, total and peak are the shares of paths for which each held.",
+}
 
 
 class Summarised(Protocol):
@@ -31,36 +45,23 @@ class Summarised(Protocol):
 
 def print_summary(result: Summarised, stderr: bool = False) -> None:
     """Coverage, width, Winkler score and unbounded share for each method and level, then the notes."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    # Names come from the user's data, so nothing is read as markup.
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 1000
+    console = plain_console(stderr)
     summary = result.summary_table.sort("level", maintain_order=True)
-    decimals = _decimals([value for value in summary["width"] if value])
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for name in summary.columns:
-        is_text = name in ("model", "method")
-        table.add_column(
-            HEADINGS.get(name, name),
-            justify="left" if is_text else "right",
-            overflow="fold",
-            no_wrap=name != "model",
-        )
-    levels = summary.partition_by("level", maintain_order=True)
-    for rows in levels:
-        for row in rows.iter_rows(named=True):
-            table.add_row(
-                *(_printable(_cell(name, value, decimals), console.encoding) for name, value in row.items())
-            )
-        if rows.height > 1 and rows is not levels[-1]:
-            table.add_row()
-    console.print(table)
-    for note in (*_remarks(result), *result.notes):
-        console.print(_printable(note, console.encoding))
+    decimals = decimals_for(summary["width"])
+    names = [name for name in summary.columns if name in ("model", "method", "level")]
+    further = summary.columns[summary.columns.index("unbounded") + 1 :]
+    # Side by side, all would not fit a terminal.
+    for columns in (
+        [name for name in summary.columns if name not in further],
+        *([names + further] if further else []),
+    ):
+        rows: list[list[str]] = []
+        for level in summary[columns].partition_by("level", maintain_order=True):
+            rows += [[]] if rows and level.height > 1 else []
+            rows += [[_cell(*cell, decimals) for cell in row.items()] for row in level.iter_rows(named=True)]
+        print_table(console, [HEADINGS.get(name, name) for name in columns], rows, texts=len(names) - 1)
+    for note in (*_remarks(result), *(MEANINGS[name] for name in further if name in MEANINGS), *result.notes):
+        console.print(printable(note, console.encoding))
 
 
 def print_json(result: Summarised, **more: Any) -> None:
@@ -73,12 +74,6 @@ def print_json(result: Summarised, **more: Any) -> None:
         **more,
     }
     write_json(content)
-
-
-def write_json(content: Any) -> None:
-    with while_read():
-        sys.stdout.flush()
-        sys.stdout.buffer.write(orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
 def _remarks(result: Summarised) -> list[str]:
@@ -100,20 +95,10 @@ def _remarks(result: Summarised) -> list[str]:
     return remarks
 
 
-def _decimals(widths: list[float]) -> int:
-    """Enough for four digits of the narrowest."""
-    return max(0, 3 - math.floor(math.log10(min(map(abs, widths))))) if widths else 0
-
-
 def _cell(name: str, value: Any, decimals: int) -> str:
     if value is None:
         return "-"
-    if name in ("width", "winkler"):
-        return f"{value:,.{decimals}f}" if decimals < 9 and value < 1e15 else f"{value:.3e}"
-    layouts = {"level": "{:g}%", "scored": "{:,}", "coverage": "{:.1%}", "unbounded": "{:.1%}"}
-    return layouts.get(name, "{}").format(value)
-
-
-def _printable(text: str, encoding: str) -> str:
-    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    if name in ("width", "winkler", "pinball"):
+        return number(value, decimals + (name == "pinball"))
+    layouts = {"model": "{}", "method": "{}", "level": "{:g}%", "scored": "{:,}", "paths": "{:,}"}
+    return layouts.get(name, "{:.1%}").format(value)

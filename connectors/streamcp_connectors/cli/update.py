@@ -40,7 +40,6 @@ def update(
     """
     from streamcp.state import lock_state
     from streamcp_connectors.files import updating
-    from streamcp_connectors.files.memory import Memory
     from streamcp_connectors.files.writing import check_destination, format_of, write_table
 
     to_stdout, new_sums = str(out) == "-", parse_sums(sums)
@@ -53,10 +52,8 @@ def update(
     with lock_state(state):
         is_new = not state.exists()
         engine, loaded = _read(files, None if is_new else state, columns.choices(flags.utc), flags.keywords())
-        memory = Memory.of(engine)
-        memory.sums |= new_sums
         before, known = engine.counts, set(engine.names)
-        morning = updating.update(engine, loaded, memory)
+        morning = updating.update(engine, loaded, new_sums)
         print_refusals(morning.refusals, len(morning.refusals))
         write_table(morning.intervals, out, then=lambda: None if morning.is_repeat else engine.save(state))
 
@@ -148,6 +145,8 @@ def _concerns(morning: "Morning", engine: "Engine", before: "Counts", new_series
         concerns.append("no actual met a forecast for its series and time")
     if new_series:
         concerns.append(f"new series {listed(new_series, 3)}")
+    if morning.short_sums:
+        concerns.append(f"a member is missing for some times of the sum {listed(morning.short_sums, 3)}")
     if morning.refusals:
         concerns.append(f"{counted(len(morning.refusals), 'row')} refused")
     return concerns

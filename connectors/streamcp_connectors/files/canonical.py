@@ -122,6 +122,7 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
             columns.habits(),
             day_first=times.day_first,
             decimal=found_mark,
+            spelled=times.spelled,
             slot_minutes=times.slot_minutes,
         ),
     )

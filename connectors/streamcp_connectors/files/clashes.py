@@ -82,7 +82,7 @@ def _column_hint(part: Part) -> tuple[str, dict[str, Any]]:
     """The flags for the unread column that tells the rows apart with the fewest values."""
     cells, columns = part.cells, part.columns
     keys = [header for role in IDENTITY for header in columns[role]]
-    values = [*columns["forecast"], *columns["actual"]]
+    values = [*columns["forecast"], *columns["quantiles"], *columns["actual"]]
     used = {header for headers in columns.roles.values() for header in headers}
     spare = [c for c in cells if c.name not in used and (is_label(c) or looks_like_dates(c))][:MOST_TRIED]
     wanted = (1 - FEW) * cells.n_unique(list(dict.fromkeys([*keys, *values])))

@@ -220,7 +220,7 @@ class _Search:
         elif _is_whole_days(self.cells[time]):
             clocks = [h for h in self.free if _is_clock(self.cells[h]) and not names.strength("issued", h)]
             clocks = [header for header in clocks if not names.is_end(header)] or clocks
-            clocks = clocks or [h for h in self.free if names.joined(h) in names.HOUR_NAMES]
+            clocks = clocks or list(filter(names.is_hour, self.free))
             numbered = (h for h in self.free if names.joined(h) in names.MARKET_PERIOD_NAMES)
             clocks = clocks or [header for header in numbered if slot_minutes(self.cells[header])]
             if len(clocks) > 1:
@@ -265,7 +265,8 @@ class _Search:
         paired = {header for forecast in forecasts for header in _likest(forecast, found)}
         # "load" beside "load_forecast"
         twins = [h for h in rest if h in numeric and names.subject(h) in topics]
-        found = [header for header in found if header in paired] or found or twins
+        paired |= {twin for twin in twins if paired and not _likest(twin, found)}
+        found = [header for header in rest if header in paired] or found or twins
         is_labels = bool(self.roles.get("probabilities"))
         if not found and (forecasts or "forecast" in self.roles or self.roles["quantiles"] or is_labels):
             targets = [header for header in rest if names.joined(header) in names.TARGET_NAMES]

@@ -71,7 +71,7 @@ def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], partial: bool) ->
     """Each forecast with the actual for its series and time."""
     if not all("time" in part.frame.columns for part in (forecasts, actuals)):
         raise TableError(
-            "forecasts and actuals in separate files need a time column each; name it with --time"
+            "forecasts and actuals in separate files need a time column each; add one, or name it with --time"
         )
     zone = forecasts.zone or actuals.zone
     sides = [replace(part, zone=part.zone or zone) for part in (forecasts, actuals)]

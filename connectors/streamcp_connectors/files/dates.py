@@ -109,6 +109,7 @@ def _plain_iso(column: pl.Series) -> Times | None:
 def _range(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     text = text.str.normalize("NFKC").str.to_uppercase().str.replace_all(r"\s+", " ").str.strip_chars()
     text = text.str.replace_all(r"([0-9 ][AP])\. ?M\.?", "${1}M")
+    text = text.str.replace(r"([0-9])(\*|X| DST)$", "${1}")  # Row order tells a repeated hour too.
     text = spell_weeks_and_quarters(text).str.replace(r"^([0-9]{8})([0-9]{2,6})$", "${1} ${2}")
     # 00:00-01:00 is a range, not an offset from UTC, if some such "offset" is larger than any real one.
     if text.str.contains(r":[0-9]{2}-(1[3-9]|2[0-4]):[0-9]{2}$").any():

@@ -70,7 +70,7 @@ def column_names(header: Sequence[str | None]) -> list[str]:
     result: dict[str, None] = {}
     for number, cell in enumerate(header, 1):
         name = " ".join((cell or "").split()) or f"column {number}"
-        while name in result:
+        while name in result or re.fullmatch(r"\*|\^.*\$", name):  # polars takes those for patterns
             name = f"{name} ({number})"
         result[name] = None
     return list(result)

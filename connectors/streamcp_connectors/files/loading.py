@@ -189,6 +189,13 @@ def load_sheets(
     for part in parts:
         for file, position, cause in part.refused.rows():
             sheets[file].refuse(position, cause)
+    spelled = reduce(Habits.then, (part.habits for part in parts), habits).spelled
+    if len(spelled) > 1 and not (timezone or choices.utc or any(part.zone for part in parts)):
+        raise DoubtError(
+            f"{quoted(spelled['offset'])} has an offset from UTC, and {quoted(spelled['naive'])} has no zone;"
+            " say where the second is with --timezone, or give --utc",
+            {"utc": True},
+        )
     whole = combine(parts, sheets, habits, partial)
     bad_rows = [row for sheet in sheets for row in sorted(sheet.bad_rows, key=lambda row: row.position)]
     frame = whole.frame

@@ -19,11 +19,12 @@ ROLES = (*ALIASES, "group", "scale", "weight", "threshold")
 # Single words of longer headers.
 TIME_WORDS = _set("time date datetime timestamp mtu datum zeit zeitstempel uhrzeit fecha hora heure heures")
 PERIOD_NAMES = _set("t period month week day year step periodstart intervalstart start")
-HOUR_NAMES = _set("hour hr he hournumber hourending hourbeginning hourofday stunde hora heure")
+HOUR_NAMES = _set("hour hr he hourending hourbeginning stunde hora heure")
 MARKET_PERIOD_NAMES = _set("period settlementperiod sp tradingperiod interval periodo position")
 ISSUE_WORDS = _set("issue issued created creation published publish run origin made reference")
 LEVEL_NAMES = _set("quantile quantilelevel percentile outputtypeid")
-END_WORDS = _set("end ending to until bis ende fin")
+HOUR_FILLERS = _set("end ending start beginning number of day opr operating delivery market trading local")
+END_WORDS = _set("end ending he to until bis ende fin")
 FORECAST_WORDS = _set(
     "forecast forecasts forecasted fcst fc prediction predictions predicted pred yhat"
     " prognose prognostiziert prognostizierte prognostizierter vorhersage"
@@ -89,7 +90,16 @@ def matching(name: str, headers: Sequence[str]) -> list[str]:
 
 
 def is_end(header: str) -> bool:
-    return not END_WORDS.isdisjoint(words(header))
+    return not END_WORDS.isdisjoint(_all_words(header))
+
+
+def is_hour(header: str) -> bool:
+    """Whether a header such as "Hr_End" names the hour of the day, and not a lead in hours."""
+    return joined(header) in HOUR_NAMES or set() < set(words(header)) - HOUR_FILLERS <= {"hour", "hr"}
+
+
+def _all_words(header: str) -> tuple[str, ...]:
+    return words(header.replace("(", " ").replace("[", " "))
 
 
 def joined(header: str) -> str:
@@ -119,7 +129,7 @@ def quantile_name(header: str) -> str | None:
 
 
 def is_utc(header: str) -> bool:
-    return not {"utc", "gmt"}.isdisjoint(words(header.replace("(", " ").replace("[", " ")))
+    return not {"utc", "gmt"}.isdisjoint(_all_words(header))
 
 
 def is_tail_quantile(header: str) -> bool:

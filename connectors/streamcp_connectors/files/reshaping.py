@@ -11,6 +11,7 @@ from streamcp.errors import TableError
 from streamcp_connectors.files import layout, names
 from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.columns import NEEDED, is_words
+from streamcp_connectors.files.dates import looks_like_dates
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.limits import MAX_COLUMNS, MAX_RESHAPED_CELLS
 from streamcp_connectors.files.numbers import is_numeric
@@ -45,6 +46,8 @@ def reshape(sheets: list[Sheet], choices: Choices) -> tuple[list[Sheet], Choices
 def _gather_slots(sheet: Sheet) -> Sheet:
     """A column for each hour or period of the day."""
     header, labels = layout.slot_columns(sheet.cells.columns)
+    if labels:  # A day's total is no part of any hour.
+        sheet = replace(sheet, cells=sheet.cells.drop(filter(layout.TOTAL.fullmatch, sheet.cells.columns)))
     return _gather(sheet, labels, header, _role_of_file(sheet) or "value")
 
 
@@ -72,9 +75,12 @@ def _spread_kinds(sheet: Sheet, choices: Choices) -> Sheet:
     if any(_role_of(header, choices) for header in cells.columns):
         return sheet
     values = _value_columns(cells)
+    has_issue_times = any(names.strength("issued", header) for header in cells.columns)
     for column in filter(is_words, cells) if len(values) == 1 else ():
         kinds = column.drop_nulls().unique(maintain_order=True).cast(pl.String)
-        if len(kinds) <= MOST_KINDS and any(_role_of(kind, choices) for kind in kinds):
+        roles = {_role_of(kind, choices) for kind in kinds} if len(kinds) <= MOST_KINDS else set()
+        # Beside issue times, labels such as "2 weeks ahead" are leads of one forecast.
+        if "actual" in roles or ("forecast" in roles and not has_issue_times):
             first = {names.spelling(kind): kind for kind in reversed(kinds)}
             spelled = {kind: first[names.spelling(kind)] for kind in kinds}
             return _spread(sheet, column.cast(pl.String).replace(spelled), values[0])
@@ -107,7 +113,7 @@ def _role_of_wide(wide: Sheet, headers: list[str], long: Sheet, choices: Choices
     values = _value_columns(long.cells)
     role = _role_of(headers[0], choices) or _role_of_file(wide) or other.get(_role_of_file(long) or "")
     if len(values) == 1 and (
-        role == "forecast" or (not role and names.joined(values[0]) in names.QUANTITY_NAMES)
+        role == "forecast" or (not role and names.subject(values[0]) & names.QUANTITY_NAMES)
     ):
         return "forecast", replace(choices, actual=values[0])
     if len(values) == 1 and role:
@@ -140,10 +146,10 @@ def _role_of_file(sheet: Sheet) -> str | None:
 
 
 def _value_columns(cells: pl.DataFrame) -> list[str]:
-    counters = names.HOUR_NAMES | names.MARKET_PERIOD_NAMES
-    unnamed = [h for h in cells.columns if not names.is_known(h) and names.joined(h) not in counters]
-    usual = [h for h in unnamed if names.joined(h) in names.QUANTITY_NAMES | {"value"}]
-    return usual or [header for header in unnamed if is_numeric(cells[header])]
+    unnamed = [h for h in cells.columns if not (names.is_known(h) or names.is_hour(h))]
+    unnamed = [header for header in unnamed if names.joined(header) not in names.MARKET_PERIOD_NAMES]
+    usual = [h for h in unnamed if names.joined(h) == "value" or names.subject(h) & names.QUANTITY_NAMES]
+    return [h for h in usual if not is_words(cells[h])] or [h for h in unnamed if is_numeric(cells[h])]
 
 
 def _gather(sheet: Sheet, labels: Mapping[str, str], label: str, value: str) -> Sheet:
@@ -164,6 +170,7 @@ def _gather(sheet: Sheet, labels: Mapping[str, str], label: str, value: str) -> 
 def _spread(sheet: Sheet, headers: pl.Series, value: str) -> Sheet:
     """A column of values for each of `headers`. Rows that agree in all other columns become one."""
     kept = [header for header in sheet.cells.columns if header not in (headers.name, value)]
+    kept = [header for header in kept if not _restates(sheet.cells[header], headers)]
     if not kept or set(kept) & set(headers.unique()):
         return sheet
     long = sheet.cells.with_columns(headers.alias(LABEL), sheet.positions.alias(PLACE)).drop_nulls(LABEL)
@@ -173,6 +180,13 @@ def _spread(sheet: Sheet, headers: pl.Series, value: str) -> Sheet:
     _check_size(sheet, long.n_unique([*kept, TURN]) * (headers.n_unique() + len(kept)))
     wide = long.pivot(LABEL, index=[*kept, TURN, PLACE], values=value, maintain_order=True)
     return replace(sheet, cells=wide.drop(TURN, PLACE), positions=wide[PLACE], text=None)
+
+
+def _restates(column: pl.Series, kinds: pl.Series) -> bool:
+    """Whether a column only says more about each row's kind, as a code or a unit does."""
+    if not is_words(column) or names.is_known(column.name) or looks_like_dates(column):
+        return False
+    return column.n_unique() > 1 and pl.DataFrame([column, kinds]).n_unique() == kinds.n_unique()
 
 
 def _check_size(sheet: Sheet, cells: int) -> None:

@@ -23,11 +23,10 @@ def slot_minutes(column: pl.Series) -> int:
     labels = _labels(column.unique()).drop_nulls("number")
     if labels.is_empty():
         return 0
-    name = names.joined(column.name)
-    says_end = name == "he" or names.is_end(column.name)
+    says_end = names.is_end(column.name)
     if labels["minute"].count():
         ends = (labels["number"] * 60 + labels["minute"].fill_null(0)).to_list()
-        by_end = says_end or (name in names.HOUR_NAMES and 24 * 60 in ends)
+        by_end = says_end or (names.is_hour(column.name) and 24 * 60 in ends)
         return math.gcd(60, *ends) if by_end and min(ends) > 0 else 0
     numbers = labels["number"].to_list()
     if min(numbers) == 0 or (min(numbers) > 1 and max(numbers) > 25):
@@ -80,6 +79,16 @@ def slot_starts(
     odd = pl.DataFrame({"row": odd["row"], "start": starts})
     table = table.join(odd, on="row", how="left", maintain_order="left")
     return table.select(pl.coalesce("start", counted)).to_series()
+
+
+def ends_as_instants(ends: pl.Series, zone: str, lanes: pl.DataFrame) -> pl.Series:
+    """The end of a range may be read off the clock as it was just before a change."""
+    rows = lanes.with_columns(ends.alias("\n end")).hash_rows()
+    is_first, instant = rows.is_first_distinct(), timedelta(microseconds=1)
+    side = is_first.replace_strict({True: "earliest", False: "latest"})
+    plain = ends.dt.replace_time_zone(zone, ambiguous=side, non_existent="null")
+    before = (ends - instant).dt.replace_time_zone(zone, ambiguous=side, non_existent="null") + instant
+    return before.zip_with(plain.is_null() | (is_first & rows.is_duplicated()), plain)
 
 
 def clock_text(column: pl.Series) -> pl.Series:

@@ -14,7 +14,7 @@ from streamcp_connectors.files.dates import Times, parse_times
 from streamcp_connectors.files.numbers import is_missing, is_numeric, parse_numbers
 from streamcp_connectors.files.periods import join_calendar
 from streamcp_connectors.files.sheet import Sheet, quoted
-from streamcp_connectors.files.slots import clock_text, slot_minutes, slot_starts
+from streamcp_connectors.files.slots import clock_text, ends_as_instants, slot_minutes, slot_starts
 
 # Exports label local time with its winter name, with or without the summer one.
 HEADER_ZONES = {
@@ -41,6 +41,7 @@ class TimeColumns:
     remarks: list[str] = field(default_factory=list)
     offsets: pl.Series | None = None  # from UTC, as each time was written
     day_first: bool | None = None
+    spelled: dict[str, str] = field(default_factory=dict)  # as in `Habits`
     slot_minutes: dict[str, int] = field(default_factory=dict)  # by header
 
 
@@ -100,8 +101,14 @@ def read_times(
         offsets = None if zone else days.offsets
         parsed["time"] = replace(days, values=starts, offsets=offsets, span=timedelta(minutes=minutes))
         result.texts["time"] = _joined([*parts["time"], slots])
+    elif "time" in parsed and result.zone and names.is_end(columns["time"][-1]):
+        ends = parsed["time"]
+        if ends.values.dtype == pl.Datetime("us") and _offsets(ends, stated["time"]) is None:
+            parsed["time"] = replace(ends, values=ends_as_instants(ends.values, result.zone, lanes))
     for role, times in parsed.items():
         result.values[role] = _place(times, stated[role], result.zone)
+        if result.zone is None and times.values.dtype.is_temporal():
+            result.spelled |= _spellings(times, stated[role], result.texts[role])
         result.day_first = result.day_first if times.day_first is None else times.day_first
     if time := parsed.get("time"):
         result.span = time.span or _implied_span(sheet, columns, parts["time"], time, timezone)
@@ -141,6 +148,16 @@ def _offsets(times: Times, stated: str | timedelta | None) -> pl.Series | None:
     if isinstance(stated, timedelta) and values.dtype == pl.Datetime and not is_zoned(values):
         return values - values + stated if offsets is None else offsets.fill_null(stated)
     return offsets
+
+
+def _spellings(times: Times, stated: str | timedelta | None, text: pl.Series) -> dict[str, str]:
+    offsets, known = _offsets(times, stated), times.values.is_not_null()
+    if is_zoned(times.values):
+        return {}
+    kinds = {"naive": known}
+    if offsets is not None:
+        kinds = {"naive": known & offsets.is_null(), "offset": known & (offsets != timedelta(0))}
+    return {kind: str(text[rows.arg_true()[0]]) for kind, rows in kinds.items() if rows.any()}
 
 
 def _place(times: Times, stated: str | timedelta | None, zone: str | None) -> pl.Series:

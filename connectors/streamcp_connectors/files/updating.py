@@ -8,12 +8,13 @@ import polars as pl
 
 from streamcp.engine import Engine
 from streamcp.errors import ClashError, EventError, SettingsError, TableError
+from streamcp.tables import members_of, with_sums
 from streamcp_connectors.files.backtesting import located
 from streamcp_connectors.files.canonical import in_order
 from streamcp_connectors.files.combining import as_instants
 from streamcp_connectors.files.loading import Loaded
-from streamcp_connectors.files.memory import Memory
-from streamcp_connectors.files.sheet import listed
+from streamcp_connectors.files.memory import Memory, Sums
+from streamcp_connectors.files.sheet import listed, quoted
 from streamcp_connectors.files.writing import BLOCK_ROWS
 
 
@@ -22,24 +23,32 @@ class Morning:
     intervals: pl.DataFrame  # the rows that have a forecast, with their bounds
     actuals: int  # how many the files hold
     refusals: list[EventError]
+    short_sums: list[str]  # that have no value for some times, since a member has none
     is_repeat: bool
     """The engine had taken the same data before. It may now have undone later revisions: do not save it."""
 
 
-def update(engine: Engine, loaded: Loaded, memory: Memory) -> Morning:
-    """Apply the files, and note them in `memory` and in the engine's bookmark."""
+def update(engine: Engine, loaded: Loaded, sums: Sums) -> Morning:
+    """Apply the files, and note them in the engine's bookmark. `sums` add to those that it remembers."""
     if len(loaded.forecasts) > 1:
         raise SettingsError(
             f"a state follows one forecast, and there are {listed(loaded.forecasts)}; choose with --forecast,"
             " and name any others to draw on with --rival"
         )
-    errors: list[EventError] = []
+    memory, errors, short_sums = Memory.of(engine), list[EventError](), list[str]()
+    has_new_sums = bool(sums.keys() - memory.sums.keys())
     if isinstance(loaded.data, list):
+        if sums or memory.sums:
+            raise SettingsError("a sum of series needs a table; a log is replayed in its own order")
         digest, actuals = _digest(loaded.data), sum(event.get("actual") is not None for event in loaded.data)
         rows, answers = pl.DataFrame(), _feed(engine, loaded.data, errors)
     else:
         table = _as_the_engine_has_it(engine, loaded)
         digest, actuals = _digest(table), table["actual"].count()
+        if sums or memory.sums:
+            members = _members(engine, table, memory.sums, sums)
+            table, memory.sums = with_sums(table, members, engine.settings), {**members}
+            short_sums = [name for name, own in members.items() if _is_short(table, name, own)]
         try:
             answers = engine.process(table, on_error=errors.append, names={})
         except ClashError as error:
@@ -47,16 +56,18 @@ def update(engine: Engine, loaded: Loaded, memory: Memory) -> Morning:
         answered = answers["status"].is_not_null()
         rows = table.filter(answered)
         answers = answers.filter(answered).drop(table.columns)
-    refusals = loaded.refusals(errors)
+    refusals = loaded.refusals(error for error in errors if (error.position or 0) <= len(loaded.data))
 
-    is_repeat = digest in memory.digests
+    is_repeat = digest in memory.digests and not has_new_sums
     if not is_repeat:
         memory.habits = loaded.habits
         memory.add(digest, answers)
         engine.bookmark.update(memory.bookmark())
     elif (first := memory.answers_to(digest)) is not None and first.shape == answers.shape:
         answers = first if first.columns == answers.columns else answers
-    return Morning(answers if rows.width == 0 else rows.hstack(answers), actuals, refusals, is_repeat)
+    return Morning(
+        answers if rows.width == 0 else rows.hstack(answers), actuals, refusals, short_sums, is_repeat
+    )
 
 
 def _as_the_engine_has_it(engine: Engine, loaded: Loaded) -> pl.DataFrame:
@@ -73,9 +84,38 @@ def _as_the_engine_has_it(engine: Engine, loaded: Loaded) -> pl.DataFrame:
         for role in ("time", "issued"):
             if role in table.columns and table[role].dtype.is_temporal():
                 table = as_instants(table, role, loaded.timezone)
+    if engine.settings.paths and loaded.forecasts and {"issued", "horizon"}.isdisjoint(table.columns):
+        raise SettingsError(
+            "a path is the forecasts that were issued together; say when with --issued or --issued-at"
+        )
     if "actual" not in table.columns:
         table = in_order(table.with_columns(actual=pl.lit(None, pl.Float64)), loaded.forecasts)
     return table
+
+
+def _members(engine: Engine, table: pl.DataFrame, earlier: Sums, asked: Sums) -> dict[str, list[str]]:
+    """A sum keeps its first members, so that its errors stay comparable."""
+    held = set(engine.names) - earlier.keys()
+    members = members_of(earlier, held, must_exist=False)
+    series = held.union(
+        table.get_column("series", default=pl.Series([""])).cast(pl.String).fill_null("").unique()
+    )
+    for name, own in members_of(asked, series).items():
+        if members.setdefault(name, own) != own and asked[name] != "*":
+            raise SettingsError(
+                f"the sum {quoted(name)} is of {listed(members[name])}; drop it, or use a new name"
+            )
+    members_of(members, series, must_exist=False)  # It refuses a series that has a sum's name.
+    return members
+
+
+def _is_short(table: pl.DataFrame, name: str, members: list[str]) -> bool:
+    def times(series: list[str], column: str) -> int:
+        return table.filter(pl.col("series").is_in(series), pl.col(column).is_not_null())["time"].n_unique()
+
+    return any(
+        times([name], column) < times(members, column) for column in ("forecast", "actual") if column in table
+    )
 
 
 def _feed(engine: Engine, events: list[dict[str, Any]], errors: list[EventError]) -> pl.DataFrame:

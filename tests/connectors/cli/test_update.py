@@ -282,3 +282,30 @@ def test_a_reader_that_leaves_early_is_no_error(tmp_path, name):
         assert "pipe" not in process.stderr.read().lower()
     assert process.returncode == 0
     assert streamcp.Engine.load(tmp_path / "s").counts.learned == 20_000
+
+
+def test_a_sum_keeps_its_members_from_the_backtest_on(command, update):
+    rows = "".join(f"a,{time},0,{time}\nb,{time},0,{2 * time}\n" for time in range(1, 10))
+    header = "series,time,forecast,actual\n"
+    flags = ("--method", "split", "--sum", "all=*", "--state", "s", "--out", "-")
+    assert table(command("backtest", "a.csv", *flags, a_csv=header + rows)[1])["actual"][-1] == 27
+    out = update("b.csv", "--sum", "all=*", b_csv=header + "a,10,1,\nb,10,2,\nc,10,4,\n")[1]
+    assert table(out).select("series", "forecast", "upper_90").row(-1) == ("all", 3, 30)
+    _, out, err = update("c.csv", c_csv=header + "a,11,1,\n")
+    assert table(out)["series"].to_list() == ["a"]
+    assert "a member is missing for some times of the sum 'all'" in err
+    assert "is of 'a', 'b'" in update("c.csv", "--sum", "all=a,c")[2]
+
+
+def test_times_with_and_without_an_offset_do_not_mix_unasked(update):
+    update("a.csv", "--method", "split", a_csv="time,forecast\n2024-03-01T12:00+01:00,0\n")
+    status, _, err = update("b.csv", b_csv="time,actual\n2024-03-01 12:00,1\n")
+    assert status == 2
+    assert "with --timezone" in err
+    assert "settled 1 forecast" in update("b.csv", "--timezone", "Europe/Paris")[2]
+
+
+def test_a_limit_may_be_added_on_resuming_and_keeps_the_other(started):
+    started("b.csv", "--max", "5", b_csv="time,forecast\n10,0\n")
+    out = started("c.csv", "--min", "0", c_csv="time,forecast\n11,0\n")[1]
+    assert table(out).select("lower_90", "upper_90").row(0) == (0, 5)

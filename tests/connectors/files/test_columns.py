@@ -170,3 +170,7 @@ def test_quantiles_rivals_and_thresholds_are_inputs_and_not_forecasts_to_compare
     assert loaded.forecasts == ("forecast",)
     inputs = {"forecast_p10": 3, "forecast_p97.5": 4, "rival_arima": 5, "rival_lear": 6, "threshold": 7}
     assert loaded.frame.to_dicts() == [{"time": 1, "forecast": 2, "actual": 8, **inputs}]
+
+
+def test_a_header_is_never_a_pattern(read):
+    assert read("time,^.*$,*,forecast,actual\n1,a,b,2,3\n").frame.rows() == [(1, 2, 3)]

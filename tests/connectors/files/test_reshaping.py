@@ -46,6 +46,11 @@ def test_a_column_of_kinds_and_one_of_values(read):
     assert loaded.frame.rows() == [(1, 10, 11), (2, 20, 21)]
 
 
+def test_a_code_for_the_kind_does_not_keep_rows_apart(read):
+    loaded = read("time,code,kind,value\n1,DF,Demand forecast,10\n1,D,Demand,11\n")
+    assert loaded.frame.rows() == [(1, 10, 11)]
+
+
 def test_a_row_for_each_quantile(save):
     rows = [("quantile", 0.025, 1), ("quantile", 0.5, 2), ("pmf", "increase", 0.3), ("quantile", 0.975, 3)]
     hub = "location,reference_date,target_end_date,target,output_type,output_type_id,value\n" + "".join(

@@ -84,3 +84,20 @@ def test_so_is_a_series_name_but_not_a_single_missing_date(read):
     loaded = read("series,time,forecast,actual\na,1,1,2\n,2,1,2\n,3,1,2\nb,1,1,2\n,2,1,2\n,,1,2\n")
     assert loaded.frame["series"].to_list() == list("aaabb")
     assert [row.position for row in loaded.bad_rows] == [7]
+
+
+@pytest.mark.parametrize(
+    ("day", "midnight", "labels"),
+    [
+        ("2024-03-10", SPRING, ["01:00", "02:00", "04:00"]),
+        ("2024-03-10", SPRING, ["01:00", "03:00", "04:00"]),
+        ("2024-11-03", AUTUMN, ["01:00", "02:00", "02:00 DST", "03:00"]),
+        ("2024-11-03", AUTUMN, ["01", "02", "02*", "03"]),
+        ("2024-11-03", AUTUMN, ["01:00", "01:00", "02:00", "03:00"]),
+    ],
+)
+def test_stamps_of_each_hours_end(read, day, midnight, labels):
+    content = "Date (HE),forecast,actual\n" + "".join(
+        f"{day} {label},{n},0\n" for n, label in enumerate(labels)
+    )
+    assert starts(read(content, timezone=CHICAGO)) == hours(midnight, len(labels) + 1)[1:]
