@@ -33,6 +33,9 @@ def update(
         typer.Option(help="The intervals, as .parquet, .csv, .tsv, .jsonl or .xlsx; - is CSV on stdout."),
     ] = Path("-"),
     sums: SumFlag = None,
+    monitor: Annotated[
+        bool, typer.Option("--monitor", help="Watch for drift, and add each settled row's verdict.")
+    ] = False,
 ) -> None:
     """The morning job: take new forecasts, new actuals or both, and write the forecasts' intervals.
 
@@ -43,6 +46,7 @@ def update(
     from streamcp_connectors.files.writing import check_destination, format_of, write_table
 
     to_stdout, new_sums = str(out) == "-", parse_sums(sums)
+    keywords = flags.keywords() | ({"monitor": True} if monitor else {})
     check_destination("--state", state, files)
     if not to_stdout:
         if out.resolve() == state.resolve():
@@ -51,8 +55,8 @@ def update(
         format_of(out)
     with lock_state(state):
         is_new = not state.exists()
-        engine, loaded = _read(files, None if is_new else state, columns.choices(flags.utc), flags.keywords())
-        before, known = engine.counts, set(engine.names)
+        engine, loaded = _read(files, None if is_new else state, columns.choices(flags.utc), keywords)
+        before, known, alarms = engine.counts, set(engine.names), _drift_alarms(engine)
         morning = updating.update(engine, loaded, new_sums)
         print_refusals(morning.refusals, len(morning.refusals))
         write_table(morning.intervals, out, then=lambda: None if morning.is_repeat else engine.save(state))
@@ -64,7 +68,12 @@ def update(
         say(f"{written}; this data was taken before, so {state} is unchanged")
     else:
         say(f"{written}; {_learned(morning, before, engine.counts)}")
-        if concerns := _concerns(morning, engine, before, [] if is_new else sorted(engine.names - known)):
+        news = {
+            "new series": [] if is_new else sorted(engine.names - known),
+            "a drift alarm for": sorted(name for name, _ in _drift_alarms(engine) - alarms),
+            "a member is missing for some times of the sum": morning.short_sums,
+        }
+        if concerns := _concerns(morning, before, engine.counts, news):
             say(f"needs attention: {'; '.join(concerns)}")
     if morning.refusals:
         raise typer.Exit(1)
@@ -114,6 +123,8 @@ def _read(
 
 def _learned(morning: "Morning", before: "Counts", after: "Counts") -> str:
     settled, revised = after.learned - before.learned, after.revised - before.revised
+    if not (morning.actuals or settled):
+        return "there were no actuals"
     text = f"{counted(morning.actuals, 'actual')} settled {counted(settled, 'forecast')}"
     if revised:
         return f"{text}, and revised {counted(revised, 'earlier actual')}"
@@ -125,7 +136,13 @@ def _learned(morning: "Morning", before: "Counts", after: "Counts") -> str:
     )
 
 
-def _concerns(morning: "Morning", engine: "Engine", before: "Counts", new_series: list[str]) -> list[str]:
+def _drift_alarms(engine: "Engine") -> set[tuple[Any, ...]]:
+    if not engine.settings.monitor:
+        return set()
+    return set(engine.status().select("series", "last_drift").drop_nulls().rows())
+
+
+def _concerns(morning: "Morning", before: "Counts", after: "Counts", news: dict[str, list[str]]) -> list[str]:
     from streamcp_connectors.files.sheet import listed
 
     causes = {
@@ -140,13 +157,9 @@ def _concerns(morning: "Morning", engine: "Engine", before: "Counts", new_series
         for status, cause in causes.items()
         if status in counts
     ]
-    after = engine.counts
     if morning.actuals and all(after[name] == before[name] for name in ("learned", "revised", "repeated")):
         concerns.append("no actual met a forecast for its series and time")
-    if new_series:
-        concerns.append(f"new series {listed(new_series, 3)}")
-    if morning.short_sums:
-        concerns.append(f"a member is missing for some times of the sum {listed(morning.short_sums, 3)}")
+    concerns += [f"{what} {listed(names, 3)}" for what, names in news.items() if names]
     if morning.refusals:
         concerns.append(f"{counted(len(morning.refusals), 'row')} refused")
     return concerns

@@ -309,3 +309,11 @@ def test_a_limit_may_be_added_on_resuming_and_keeps_the_other(started):
     started("b.csv", "--max", "5", b_csv="time,forecast\n10,0\n")
     out = started("c.csv", "--min", "0", c_csv="time,forecast\n11,0\n")[1]
     assert table(out).select("lower_90", "upper_90").row(0) == (0, 5)
+
+
+def test_a_monitoring_state_tells_of_drift_on_the_morning_that_it_shows(update):
+    def errors(times, size):
+        return "time,forecast,actual\n" + "".join(f"{time},0,{size * (time * 7 % 23)}\n" for time in times)
+
+    assert "drift" not in update("a.csv", "--method", "split", "--monitor", a_csv=errors(range(900), 1))[2]
+    assert "a drift alarm for ''" in update("b.csv", b_csv=errors(range(900, 1200), 10))[2]
