@@ -15,7 +15,7 @@ from streamcp.ledger.labels import class_key, label_text
 from streamcp.methods.base.interface import STATUSES
 from streamcp.settings.settings import Settings
 
-_STATUSES = np.array(STATUSES, object)
+_STATUS_OF = {float(code): status for code, status in enumerate(STATUSES)}
 
 
 def label_sets(
@@ -58,19 +58,19 @@ class Decoder:
                     record[name] = event[name]
                 else:
                     del record[name]
-        for name, values in zip(self.value_names, answers[:, 2:-1].T.tolist(), strict=True):
+        counts, statuses, *columns = (answers if chance else answers[:, :-1]).T.tolist()
+        for name, values in zip(self.value_names, columns, strict=False):
             for record, value in zip(records, values, strict=True):
                 record[name] = value
         for name in chance:
-            for record, value in zip(records, answers[:, -1].tolist(), strict=True):
+            for record, value in zip(records, columns[-1], strict=True):
                 if math.isnan(value):
                     del record[name]
                 else:
                     record[name] = value
-        included = members_by_row(members)
-        counts, statuses = answers[:, :2].T.astype(np.int64).tolist()
+        included = members_by_row(members) if len(members) else {}
         for record, event, row, n, status in zip(records, events, rows, counts, statuses, strict=True):
-            record["n"], record["status"] = n, STATUSES[status]
+            record["n"], record["status"] = int(n), _STATUS_OF[status]
             if (forecast := event.get("forecast")) is not None:
                 record["forecast"] = float(forecast)
             elif event.get("probabilities") is None:
@@ -87,8 +87,8 @@ class Decoder:
         if steps.event.get("threshold") is not None:
             chances = answers[:, -1].tolist()
             record["probability_above"] = [None if math.isnan(chance) else chance for chance in chances]
-        counts, statuses = answers[:, :2].T.astype(np.int64)
-        record["n"], record["status"] = counts.tolist(), _STATUSES[statuses].tolist()
+        record["n"] = answers[:, 0].astype(np.int64).tolist()
+        record["status"] = list(map(_STATUS_OF.__getitem__, answers[:, 1].tolist()))
         return record
 
     def _swap_in_sets(

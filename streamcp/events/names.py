@@ -48,11 +48,16 @@ _MESSAGE_WORDS = _set(
 )
 _TIME_WORDS = _set("time ts timestamp date datetime epoch at")
 _DATE_TEXT = re.compile(r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})(?![\d.])|\d{8}T\d\d")
+_LONGEST_NAME = 200
 _EARLIEST_EPOCH = 1e8  # 1973, in seconds.
 
 
-@lru_cache(maxsize=4096)
 def _words(name: str) -> tuple[str, ...]:
+    return _split(name[-_LONGEST_NAME:])
+
+
+@lru_cache(maxsize=4096)
+def _split(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\s_-]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
@@ -84,6 +89,7 @@ def how_to_name(field: str, name: str) -> str:
 
 
 def unread_time(name: str) -> str:
+    name = name[:_LONGEST_NAME]
     return f"there is no time, but {name!r} holds a date; {how_to_name('time', name)}, or --time none"
 
 

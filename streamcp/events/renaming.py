@@ -8,6 +8,7 @@ from typing import Any
 from streamcp.errors import EventError
 from streamcp.events.fields import FIELDS, is_null
 from streamcp.events.names import (
+    ALIASES,
     SERIES_SEPARATOR,
     GivenNames,
     Match,
@@ -20,7 +21,7 @@ from streamcp.events.names import (
 from streamcp.ledger.labels import label_text
 
 OWN_KEYS = frozenset((*FIELDS, "id"))
-_MOST_REMEMBERED_KEYS = 100_000
+_MOST_REMEMBERED_CHARACTERS, _CHARACTERS_PER_KEY = 10_000_000, 100
 _DEEPEST = 4
 _MOST_WATCHED, _LONGEST_WATCHED = 100, 200
 
@@ -39,7 +40,7 @@ class Renamer:
         self.plain_keys = OWN_KEYS - self._names.declined - {name.split(".")[0].lower() for name in given}
         """An event with only these keys needs no renaming."""
         self._matches: dict[tuple[object, ...], Match] = {}
-        self._remembered_keys = 0
+        self._remembered = 0
 
     def leaves_alone(self, events: Sequence[dict[str, Any]], keys: Set[str]) -> bool:
         """Whether a batch with these `keys` needs no renaming. This is told a field at a time, for speed."""
@@ -82,6 +83,17 @@ class Renamer:
             self._check_unread(event, unread, renamed)
         return renamed
 
+    def with_source(self, event: Any, refusal: EventError) -> EventError:
+        """The same refusal, saying so if the field that it begins with was read under an alias."""
+        field = refusal.cause.partition(" ")[0]
+        if type(event) is dict and field in ALIASES and field not in self._names.given:
+            (key, *_) = self.match(tuple(event)).fields.get(field, (field,))
+            if key != field:
+                return EventError(
+                    f"{refusal.cause} (it was read from {key!r}; if wrongly, give --{field} none)"
+                )
+        return refusal
+
     def _along_paths(self, event: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for name, steps in self._paths.items():
             value: Any = event
@@ -98,9 +110,9 @@ class Renamer:
         match = self._names.match(keys)
         if len(match.entries.get("probabilities", ())) == 1:  # A lone p_mw beside an actual is no class.
             del match.entries["probabilities"]
-        self._remembered_keys += len(keys)
-        if self._remembered_keys > _MOST_REMEMBERED_KEYS:
-            self._matches, self._remembered_keys = {}, 0
+        self._remembered += sum(len(str(key)) + _CHARACTERS_PER_KEY for key in keys)
+        if self._remembered > _MOST_REMEMBERED_CHARACTERS:
+            self._matches, self._remembered = {}, 0
         self._matches[keys] = match
         return match
 

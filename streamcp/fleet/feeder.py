@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Set
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Feeder:
         return self._runner.take(LANDINGS, len(LANDING_FIELDS))
 
     def many(self, events: Sequence[Any], renamer: Renamer | None = None) -> Batch:
-        batch, start = Batch(), 0
+        batch, start, renamer = Batch(), 0, renamer or self._renamer
         while start < len(events):
             # Retiring at fixed counts of events keeps it independent of batch sizes.
             stop = (
@@ -57,12 +58,15 @@ class Feeder:
                 else len(events)
             )
             part, refused = events[start:stop], len(batch.refusals)
-            self._take(batch, part, range(start, start + len(part)), renamer or self._renamer)
+            self._take(batch, part, range(start, start + len(part)), renamer)
             self._fleet.count_toward_retiring(len(part) - (len(batch.refusals) - refused))
             start = stop
         if batch.refusals:
             self._fleet.tally[REFUSED] += len(batch.refusals)
-            batch.refusals.sort(key=lambda refusal: refusal[0])
+            batch.refusals = [
+                (place, renamer.with_source(events[place], error))
+                for place, error in sorted(batch.refusals, key=itemgetter(0))
+            ]
         if self._troubled:
             self._troubled = 0
             self._fleet.give_warnings(self._runner)

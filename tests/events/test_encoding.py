@@ -141,6 +141,7 @@ anything = st.recursive(
     max_leaves=4,
 )
 FIELDS = ["series", "time", "issued", "forecast", "actual", *sorted(CONTEXT_FIELDS)]
+FIELDS += ["id", "ds", "Y", "meter_id", "note", "x_a", "rival_a", "forecast_p50", "p_a", "p_b"]
 fuzzed_events = st.lists(
     st.dictionaries(st.sampled_from(FIELDS), st.integers(0, 3) | anything, max_size=6), max_size=12
 )

@@ -66,6 +66,12 @@ def test_the_own_name_beats_an_alias_and_two_aliases_are_refused():
     assert records(torn, names={"time": "timestamp"})[0]["time"] == 2
 
 
+def test_a_refusal_names_the_alias_that_was_read():
+    flight = [{"time": 1, "forecast": 0, "origin": "JFK"}]
+    assert "read from 'origin'; if wrongly, give --issued none" in causes(flight)[0]
+    assert causes(flight, names={"issued": "none"}) == {}
+
+
 def test_flat_entries_are_gathered():
     flat = {
         "time": 1,
