@@ -24,8 +24,9 @@ from streamcp.methods.base.interface import Plan
 from streamcp.paths.book import PathBook
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
-from streamcp.state.format import encode_state, pack_series
+from streamcp.state.format import encode_state
 from streamcp.state.loading import load_series
+from streamcp.state.saving import packed_series
 from streamcp.state.schema import versions
 
 
@@ -126,7 +127,7 @@ class Fleet:
                 "retirement": asdict(self.retirement),
                 "bookmark": self.bookmark,
             }
-        return encode_state(header, (pack_series(self.store.dump(name)) for name in names))
+        return encode_state(header, packed_series(names, self.methods, self.store))
 
     def restore(self, header: dict[str, Any], series: list[memoryview]) -> None:
         try:

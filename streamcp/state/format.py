@@ -4,7 +4,7 @@ import os
 import struct
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ VERSION = 2
 _MAGIC = b"STREAMCP"
 _START = struct.Struct("<8sII")  # The magic, the version and the header's length.
 _LENGTH = struct.Struct("<Q")
+_WIDTHS = struct.Struct("<HH")
 _CHECKSUM = struct.Struct("<I")
 _HEADER_FIELDS = {"settings": dict, "chosen": list, "identity": str, "has_sets": bool, "series": list}
+_FEWEST_TRANSPOSED = 2000  # Words.
 _MAX_RATIO = 256  # A series is padded if it compresses further, so a small file cannot claim much memory.
 
 _DEFAULTS_OF_VERSION_1 = {
@@ -45,20 +47,38 @@ def _codecs() -> tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor]:
     return _threads.compressor, _threads.decompressor
 
 
-def pack_series(words: NDArray[np.float64]) -> bytes:
-    """All the words' first bytes come first, and so on, since like bytes compress better together."""
-    packed = _codecs()[0].compress(words.view(np.uint8).reshape(-1, 8).T.tobytes())
+def _tables(words: NDArray[np.float64], widths: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
+    """The bytes of the root's first children, as rows of these many words."""
+    if len(words) < _FEWEST_TRANSPOSED or not any(widths):
+        return
+    ints, start, end = words.view(np.int64), 0, 0
+    for link, width in enumerate((0, *widths), -1):
+        if link < 0 or ints[2 + link]:
+            size, links = ints[end : end + 2].tolist()
+            start, end = end + 2 + links, end + 2 + links + size
+            if width > 0:
+                yield words[start : end - size % width].view(np.uint8).reshape(-1, 8 * width)
+
+
+def pack_series(words: NDArray[np.float64], widths: tuple[int, int] = (0, 0)) -> bytes:
+    """It overwrites `words`. The first two children are stored by column, so that like bytes meet."""
+    for table in _tables(words, widths):
+        table.reshape(-1)[:] = table.T.flatten()
+    packed = _WIDTHS.pack(*widths) + _codecs()[0].compress(words.data)
     return packed + bytes(max(-(-words.nbytes // _MAX_RATIO) - len(packed), 0))
 
 
 def unpack_series(packed: Any) -> NDArray[np.float64]:
     try:
-        if not 0 < zstandard.frame_content_size(packed) <= _MAX_RATIO * len(packed):
+        frame = packed[_WIDTHS.size :]
+        if not 0 < zstandard.frame_content_size(frame) <= _MAX_RATIO * len(packed):
             raise ValueError("it claims too much room")
-        planes = np.frombuffer(_codecs()[1].decompress(packed), np.uint8).reshape(8, -1)
-    except (zstandard.ZstdError, ValueError):
+        words = np.frombuffer(_codecs()[1].decompress(frame), np.float64).copy()
+        for table in _tables(words, _WIDTHS.unpack_from(packed)):
+            table[:] = table.reshape(table.shape[::-1]).T.copy()
+    except (zstandard.ZstdError, ValueError, IndexError):
         raise StateError("its compressed bytes") from None
-    return np.ascontiguousarray(planes.T).view(np.float64).ravel()
+    return words
 
 
 def encode_state(header: Mapping[str, Any], series: Iterable[Any]) -> Iterator[bytes]:

@@ -101,7 +101,9 @@ def test_a_refused_snapshot_leaves_the_engine_as_it_was():
 def test_a_small_file_cannot_claim_much_memory():
     header, _ = decode_state(after(range(20)).snapshot())
     with pytest.raises(streamcp.StateError, match="damaged, in its compressed bytes"):
-        streamcp.Engine.from_snapshot(b"".join(encode_state(header, [zstandard.compress(bytes(2**24))])))
+        streamcp.Engine.from_snapshot(
+            b"".join(encode_state(header, [bytes(4) + zstandard.compress(bytes(2**24))]))
+        )
     assert len(unpack_series(pack_series(np.zeros(2**21)))) == 2**21
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import streamcp
 from tests.made_events import after, pairs
+from tests.sizes import held_bytes
 
 
 def test_a_saved_engine_resumes_with_its_settings_and_counts(tmp_path):
@@ -133,3 +134,9 @@ def test_threads_can_share_an_engine():
     for thread in threads:
         thread.join()
     assert engine.counts.learned == 8000
+
+
+def test_a_grown_series_saves_in_a_fraction_of_its_memory():
+    draw = random.Random(0)
+    engine = after([draw.gauss(0, 1) for _ in range(3000)], (80, 90, 95))
+    assert len(engine.snapshot()) < 0.3 * held_bytes(engine)

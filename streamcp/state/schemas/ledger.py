@@ -177,7 +177,8 @@ def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
         slot = slot_at(node, place)
         require(previous < slot.time < math.inf and slot.actual != math.inf, "the order of times")
         require(slot.age >= 0, "a revision's age")
-        previous, index, waiting = slot.time, slot.last, slot.last == NONE and math.isfinite(slot.actual)
+        previous, index = slot.time, slot.last
+        waiting = int(slot.last == NONE and math.isfinite(slot.actual))
         while index != NONE:
             _claim(node, seen, index)
             _check_entry(run, checks, node, slot, index)
