@@ -28,9 +28,18 @@ _BACKLOG_RATE = 0.01
 
 
 @inlined
+def point_at_answer(run: Run, node: Pointer, index: int) -> Call:
+    """The part of `prepare` that `misses` needs."""
+    call = Call(run.call)
+    call.bounds = words(entry_at(run, node, index)) + ENTRY_WORDS
+    call.notes, call.note_index = child(node, ENTRIES), index
+    return call
+
+
+@inlined
 def prepare(run: Run, node: Pointer, time: float, index: int) -> Call:
     """Point the call at one forecast."""
-    call, entry = Call(run.call), entry_at(run, node, index)
+    entry, call = entry_at(run, node, index), point_at_answer(run, node, index)
     call.parameters = binding_of(run, node).parameters
     call.shared = child(node, SHARED)
     call.cell = child(child(node, CELLS), 2 * entry.cell)
@@ -39,9 +48,7 @@ def prepare(run: Run, node: Pointer, time: float, index: int) -> Call:
     call.time = time if time > TIMELESS_END else math.nan
     call.issued = entry.issued if entry.issued > -math.inf else math.nan
     call.dated = is_dated(node)
-    call.bounds = words(entry) + ENTRY_WORDS
     call.memo = call.bounds + 2 * call.level_count
-    call.notes, call.note_index = child(node, ENTRIES), index
     call.n, call.status = entry.n, entry.status
     return call
 

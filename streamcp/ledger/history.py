@@ -4,7 +4,7 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, roomier, size
-from streamcp.jit.pointers import Pointer, ints, move, words
+from streamcp.jit.pointers import Pointer, move, words
 from streamcp.ledger.layout import (
     CADENCE,
     MAX_SPANS,
@@ -42,6 +42,7 @@ _REACH_MARGIN = 1.25
 _BACKFILL_ROOM = 8  # Times the usual history.
 _AHEAD_PER_REMEMBERED = 10
 _TIMELESS_REPLAY = 1000
+_LAST_STAMP = 2**29  # Stamps are then lowered, to stay within their 32 bits.
 
 
 @inlined
@@ -115,48 +116,51 @@ def _make_room(run: Run, node: Pointer) -> None:
     least, most, relearns = run.least_memory, run.most_memory, binding_of(run, node).relearns
     usual, oldest, reach = most, math.inf, series.reach
     if is_dated(node) and step > 0:
-        usual, oldest, reach = (
-            int(min(_HISTORY / step + 1, most)),
-            series.frontier - _HISTORY,
-            min(reach, _LONGEST_REACH),
-        )
+        usual = max(least, int(min(_HISTORY / step + 1, most)))
+        oldest, reach = series.frontier - _HISTORY, min(reach, _LONGEST_REACH)
+    if series.frontier < TIMELESS_END:
+        usual = min(most, max(least, _TIMELESS_REPLAY * relearns))
     if relearns and series.behind:
         usual = most = _BACKFILL_ROOM * most  # A backfill is kept until it can be learned in order.
-    timeless = min(most, max(least, _TIMELESS_REPLAY * relearns))
-    past = ahead = kept = 0
-    for place in range(series.slot_count):
+    present = locate(node, series.frontier)
+    present += holds(node, present, series.frontier)
+    recent, kept = max(present - usual, 0), 0
+    for place in range(recent):
         slot = slot_at(node, place)
-        past += (slot.stamp > 0) & (slot.time <= series.frontier)
-        ahead += (slot.stamp > 0) & (slot.time > series.frontier)
-    renumbering = max(series.stamp - most - 1, 0)  # So that stamps never outgrow their 32 bits.
-    for place in range(series.slot_count):
+        keep = not is_vacant(slot)
+        if slot.stamp > 0 and (series.stamp - slot.stamp >= usual or slot.actual == MISSING):
+            keep = present - place <= _LONGEST_MEMORY and slot.time > series.frontier - reach
+            keep |= present - place <= most and slot.time > oldest
+            if not keep and slot.time > TIMELESS_END:
+                _add_to_spans(node, slot.time, step)
+        kept = _keep_if(run, node, keep, slot, kept)
+    move(words(slot_at(node, kept)), words(slot_at(node, recent)), (present - recent) * SLOT_WORDS)
+    kept += present - recent
+    for place in range(present, series.slot_count):
         slot = slot_at(node, place)
-        keep, since = not is_vacant(slot), series.stamp - slot.stamp
-        if slot.stamp > 0 and slot.time > series.frontier:
-            ahead -= 1
-            keep = ahead < max(most, _AHEAD_PER_REMEMBERED * least) and (
-                since < most or slot.actual == MISSING
-            )
-        elif slot.stamp > 0:
-            past -= 1
-            if slot.time < TIMELESS_END:
-                keep = past < timeless
-            elif not (past < max(least, usual) or (since < least and slot.actual != MISSING)):
-                is_in_reach = past < _LONGEST_MEMORY and slot.time > series.frontier - reach
-                keep = is_in_reach or (past < most and slot.time > oldest)
-                if not keep:
-                    _add_to_spans(node, slot.time, step)
-        if keep:
-            slot.stamp = slot.stamp if slot.stamp <= 0 else max(slot.stamp - renumbering, 1)
-            for word in range(SLOT_WORDS):
-                ints(slot_at(node, kept))[word] = ints(slot)[word]
-            kept += 1
-        else:
-            empty_slot(run, node, slot)
+        keep = not is_vacant(slot)
+        if slot.stamp > 0:
+            keep = series.slot_count - place <= max(most, _AHEAD_PER_REMEMBERED * least)
+            keep &= series.stamp - slot.stamp < most or slot.actual == MISSING
+        kept = _keep_if(run, node, keep, slot, kept)
     Relearning(node + RELEARNING).deep_damage *= (kept + 1) / (series.slot_count + 1)
-    series.slot_count, series.stamp = kept, series.stamp - renumbering
+    series.slot_count = kept
+    if series.stamp > _LAST_STAMP:
+        series.stamp -= _LAST_STAMP // 2
+        for place in range(kept):
+            slot = slot_at(node, place)
+            slot.stamp = max(slot.stamp - _LAST_STAMP // 2, min(slot.stamp, 1))
     if (kept + roomier(kept)) // 2 * SLOT_WORDS > size(child(node, SLOTS)):
         ensure(node, SLOTS, roomier(kept) * SLOT_WORDS, 0)
+
+
+@inlined
+def _keep_if(run: Run, node: Pointer, keep: bool, slot: Slot, kept: int) -> int:
+    if keep:
+        move(words(slot_at(node, kept)), words(slot), SLOT_WORDS)
+    else:
+        empty_slot(run, node, slot)
+    return kept + keep
 
 
 @inlined

@@ -21,6 +21,7 @@ from streamcp.ledger.layout import (
     Regime,
     Relearning,
     Run,
+    Series,
     Slot,
 )
 from streamcp.ledger.relearning import take_checkpoint
@@ -30,7 +31,7 @@ _YOUTH, _RATE = 24, 0.005
 _SURPRISE, _QUIET = 5.0, 256  # A checkpoint gives way only to a surprise that follows so many quiet times.
 _WILD, _STILL_WILD = 25.0, 6.0  # Times the usual error: to start an excursion, and to go on with it.
 _TAME, _STILL_TAME, _TAME_ON_AVERAGE = 1 / 12, 1 / 4, 1 / 30
-_SHORTEST = 3
+_SHORTEST = 3  # An absurd stretch weighs as much as so many wild errors.
 _ENDING, _EARLY_ENDING = 8, 2
 _LASTING, _LASTING_TIMES, _LASTING_TICKS = 3 * 86_400e6, 16, 72
 _PERMANENT = 1000
@@ -72,6 +73,7 @@ def follow_regime(run: Run, node: Pointer, slot: Slot) -> None:
         _begin(regime, -1, slot.time)
     if _is_off(regime, error):
         regime.length, regime.total, regime.ordinary_run = regime.length + 1, regime.total + error, 0
+        regime.start = min(regime.start, slot.time)
         if regime.length > _SHORTEST:
             _go_on(run, node, slot.time)
         return
@@ -79,7 +81,7 @@ def follow_regime(run: Run, node: Pointer, slot: Slot) -> None:
     regime.ordinary_run += 1
     if regime.direction > 0 or regime.is_restarted:
         if regime.ordinary_run >= _ENDING:
-            _end(run, node, slot.time)
+            _end(run, node)
     elif regime.ordinary_run >= _EARLY_ENDING:
         regime.direction = 0
 
@@ -141,11 +143,11 @@ def _remark(node: Pointer, before: float, old: int, new: int) -> None:
 
 
 @kernel
-def _end(run: Run, node: Pointer, time: float) -> None:
+def _end(run: Run, node: Pointer) -> None:
     regime, relearning = Regime(node + REGIME), Relearning(node + RELEARNING)
-    if regime.is_restarted or (regime.length >= _SHORTEST and _is_extreme(regime)):
+    if regime.is_restarted or (regime.total > _SHORTEST * _WILD * regime.usual and _is_extreme(regime)):
         absurd = 0
-        for place in range(locate(node, regime.start), locate(node, time)):
+        for place in range(locate(node, regime.start), Series(node).slot_count):
             slot = slot_at(node, place)
             if was_learned(run, node, slot) and _is_off(regime, error_size(run, node, slot)):
                 slot.marks |= ABSURD

@@ -17,7 +17,7 @@ from streamcp.jit.pointers import Pointer, ints, words
 from streamcp.kernels.window import TICKET_MASK
 from streamcp.ledger.answers import answer, answer_again, describe, wants_distribution
 from streamcp.ledger.cadence import is_stale, note_time
-from streamcp.ledger.calls import issue, misses, prepare, report, revise
+from streamcp.ledger.calls import issue, misses, point_at_answer, prepare, report, revise
 from streamcp.ledger.expiry import expire_one
 from streamcp.ledger.history import claim_slot, is_forgotten, remember_longer
 from streamcp.ledger.layout import (
@@ -102,7 +102,7 @@ from streamcp.methods.base.interface import LATE, STALE, Call, Context, miss
 _MATERIAL = 0.5  # A smaller revision only takes the old score's place.
 
 
-@kernel
+@inlined
 def apply_event(run: Run, event: Event, context: Context) -> None:
     """Apply one event and write its answer. A refused event changes nothing."""
     flags, time = int(event.flags), event.time
@@ -298,10 +298,10 @@ def _open(run: Run, node: Pointer, slot: Slot, index: int) -> None:
         _settle(run, node, slot, index)
 
 
-@kernel
+@inlined
 def _settle(run: Run, node: Pointer, slot: Slot, index: int) -> None:
     """Judge a forecast against its slot's outcome, and queue it for learning."""
-    call, hits = prepare(run, node, slot.time, index), ints(node) + HITS
+    call, hits = point_at_answer(run, node, index), ints(node) + HITS
     missed = misses(node, call, slot.actual)
     Series(node).learned += 1
     for level in range(call.level_count):
@@ -311,7 +311,7 @@ def _settle(run: Run, node: Pointer, slot: Slot, index: int) -> None:
     if slot.stamp != QUEUED:
         queue_slot(node, slot)
     if run.watch:
-        report(run, node, index, call, slot.actual, missed)
+        report(run, node, index, prepare(run, node, slot.time, index), slot.actual, missed)
 
 
 @inlined

@@ -56,6 +56,14 @@ def test_an_absurd_stretch_leaves_no_mark(feed, clean, factor, length):
     assert_as_good(played, clean, days(length + 3, 40), 1.1)
 
 
+def test_an_absurd_stretch_leaves_no_mark_when_it_arrives_out_of_order(feed, clean):
+    wrong, last = feed.scaled(days(0, 1), 1000), np.arange(len(feed.actual)) == ONSET + DAY - 1
+    early, rest = np.where(last, wrong, np.nan), np.where(last, np.nan, wrong)
+    held = np.isnan(feed.only(days(0, 1)))
+    played = feed.read((0, np.where(held, wrong, early)), (30, np.where(held, np.nan, rest))).play()
+    assert_as_good(played, clean, days(5, 40), 1.1)
+
+
 @pytest.mark.parametrize("factor", [0.001, 1000])
 def test_a_new_unit_is_learned_within_a_week(feed, factor):
     units = np.where(np.arange(len(feed.actual)) < ONSET, 1, factor)
@@ -93,10 +101,11 @@ def test_when_actuals_stop_the_records_say_so_and_still_cover(feed):
     assert played.coverage(silent) >= 0.8
 
 
-def test_a_corrected_code_for_missing_leaves_no_negative_bounds(feed):
+@pytest.mark.parametrize("corrected", [[ONSET], []])
+def test_a_code_for_missing_leaves_no_negative_bounds(feed, corrected):
     counts = feed.mapped(lambda values: np.maximum(values - 800, 0))
     first = np.where(np.arange(len(feed.actual)) == ONSET, -9999, counts.actual)
-    played = counts.read((0, first), (2 * DAY, counts.only([ONSET]))).play()
+    played = counts.read((0, first), (2 * DAY, counts.only(corrected))).play()
     assert played.bounds[0, days(5, 100)].min() == 0
 
 
