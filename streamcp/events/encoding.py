@@ -240,7 +240,9 @@ def _read_entries(field: str, entries: Any) -> list[float]:
     items: list[float] = []
     for name, shown, key in _keyed_names(field, tuple(entries)):
         value = entries[name]
-        if not is_null(value):
+        if type(value) is float and allowed.lowest <= value <= allowed.highest:
+            items += key, value
+        elif not is_null(value):
             is_switch = field == "x" and isinstance(value, bool | np.bool_)
             items += key, read_number(shown, float(value) if is_switch else value, allowed)
     return items

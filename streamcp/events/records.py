@@ -66,6 +66,11 @@ class Interval:
         return ByLevel(zip(self._levels, self._answer[3::2], strict=False))
 
     @property
+    def bounds(self) -> tuple[float, ...]:
+        """The lower and the upper bound of each level in turn."""
+        return self._answer[2 : 2 + 2 * len(self._levels)]
+
+    @property
     def quantiles(self) -> Mapping[float, float]:
         return ByLevel(zip(self.percents, self._answer[2 + 2 * len(self._levels) :], strict=False))
 

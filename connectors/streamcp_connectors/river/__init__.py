@@ -1,6 +1,7 @@
 """Conformal wrappers, metrics and evaluation for River. docs/river.md is their manual."""
 
 from streamcp_connectors.river.anomaly import ConformalAnomalyDetector
+from streamcp_connectors.river.calibration import PairingWarning
 from streamcp_connectors.river.classifier import ConformalClassifier
 from streamcp_connectors.river.evaluation import (
     forecast_val_score,
@@ -17,6 +18,7 @@ __all__ = [
     "ConformalForecaster",
     "ConformalRegressor",
     "Coverage",
+    "PairingWarning",
     "SetCoverage",
     "SetSize",
     "Width",

@@ -3,16 +3,31 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from river import base
 
 from streamcp.engine import Engine
 from streamcp.events import MAX_VALUE
-from streamcp_connectors.river.sketch import sketch
+from streamcp.ledger import label_text
+from streamcp_connectors.river.sketch import Sketch, sketch
 from streamcp_connectors.river.stored import Stored
 
 _LARGEST_LOG = math.log(MAX_VALUE / 2)
+_LONGEST_WITHHELD = 10
+_MOST_REPEATS = 3  # River's filters score one point up to three times.
+
+
+@dataclass
+class _Pending:
+    """One series' scores that have yet to join its window."""
+
+    scores: deque[float]
+    unlearned: int = 0  # Points whose scores have joined, and that may yet come to `learn_one`.
+    last: tuple[Sketch, Any] | None = None
+    repeats: int = 0
+    high_run: int = 0  # Scores in a row above the median, with no `learn_one` among them.
 
 
 class ConformalAnomalyDetector(Stored, base.Wrapper[Any], base.AnomalyDetector):
@@ -21,8 +36,9 @@ class ConformalAnomalyDetector(Stored, base.Wrapper[Any], base.AnomalyDetector):
     If those scores and the new one are exchangeable, P(p ≤ ε) ≤ ε. A detector that is still learning
     meets that only roughly. `score_one` gives 1 − p, since River takes high scores as anomalous.
 
-    Scores join the window at the next `learn_one`. So scoring alone changes no p-value, and points
-    that a filter keeps from the detector still count, without which the filter would flag ever more.
+    Scores join the window at the next `learn_one`, so scoring ordinary points changes no p-value. A filter
+    withholds that call from what it flags, so scores also join once ten in a row are above the median.
+    Each `series` is ranked apart.
 
     Parameters
     ----------
@@ -45,9 +61,7 @@ class ConformalAnomalyDetector(Stored, base.Wrapper[Any], base.AnomalyDetector):
         self.anomaly_detector = anomaly_detector
         self.window_size = window_size
         self._engine = Engine("split", 50, window=window_size)
-        self._issued: deque[float] = deque(maxlen=window_size)
-        self._unlearned = 0  # Points that were scored, and may yet come to `learn_one`.
-        self._last: tuple[bytes, Any] | None = None
+        self._pending: dict[str, _Pending] = {}
 
     @property
     def _wrapped_model(self) -> Any:
@@ -60,23 +74,47 @@ class ConformalAnomalyDetector(Stored, base.Wrapper[Any], base.AnomalyDetector):
         trees = anomaly.HalfSpaceTrees(n_trees=5, height=4, window_size=50, seed=0)
         yield {"anomaly_detector": preprocessing.MinMaxScaler() | trees}
 
-    def learn_one(self, x: Any, y: Any = None, **kwargs: Any) -> None:
-        if not self._issued and not self._unlearned:
-            self._issued.append(self._strangeness(x, y, {}))
-        self._unlearned = min(self._unlearned + len(self._issued), self.window_size) - 1
-        self._engine.seed(self._issued)
-        self._issued.clear()
-        self._last = sketch(x), y
+    def learn_one(self, x: Any, y: Any = None, *, series: object = None, **kwargs: Any) -> None:
+        name, pending = self._pending_of(series)
+        if not pending.scores and not pending.unlearned:
+            pending.scores.append(self._strangeness(x, y, {}))
+        self._join(name, pending)
+        pending.unlearned -= 1
+        pending.last, pending.repeats, pending.high_run = (sketch(x), y), 0, 0
         self.anomaly_detector.learn_one(x, *self._target(y), **kwargs)
 
-    def score_one(self, x: Any, y: Any = None, with_p_value: bool = False, **kwargs: Any) -> float:
+    def score_one(
+        self, x: Any, y: Any = None, with_p_value: bool = False, *, series: object = None, **kwargs: Any
+    ) -> float:
         """1 − p, or with `with_p_value` the p-value itself."""
+        name, pending = self._pending_of(series)
         strangeness, point = self._strangeness(x, y, kwargs), (sketch(x), y)
-        if point != self._last:  # River's filters score one point up to three times.
-            self._issued.append(strangeness)
-            self._last = point
-        p_value = self._engine.p_value(strangeness)
+        is_new = point != pending.last or pending.repeats == _MOST_REPEATS
+        if is_new and pending.high_run >= _LONGEST_WITHHELD:
+            self._join(name, pending)
+        p_value = self._engine.p_value(strangeness, series=name)
+        if is_new:
+            pending.scores.append(strangeness)
+            pending.last, pending.repeats = point, 0
+            pending.high_run = pending.high_run + 1 if p_value <= 0.5 else 0
+        pending.repeats += 1
         return p_value if with_p_value else 1 - p_value
+
+    def _pending_of(self, series: object) -> tuple[str, _Pending]:
+        name = label_text("series", series)
+        if name not in self._pending:
+            self._pending[name] = _Pending(deque(maxlen=self.window_size))
+        return name, self._pending[name]
+
+    def _join(self, name: str, pending: _Pending) -> None:
+        pending.unlearned = min(pending.unlearned + len(pending.scores), self.window_size)
+        self._engine.seed(pending.scores, series=name)
+        pending.scores.clear()
+
+    def _upgrade(self) -> None:
+        old = vars(self)
+        self._pending = {"": _Pending(old.pop("_issued"), old.pop("_unlearned"))}
+        del old["_last"]
 
     def _target(self, y: Any) -> tuple[Any, ...]:
         return (y,) if self._supervised else ()

@@ -1,109 +1,196 @@
 """Turns River's calls, which carry no times, into the engine's forecasts and outcomes.
 
-A label that had no prediction gets a rehearsal: one made just before the model learns it. Rehearsals know
-more than predictions that wait for their labels, so they stop counting once most labels come late.
+A score is prompt if the model was up to date when it predicted: the label came at once, or it had no
+prediction and one was made for it. Prompt scores are too small for predictions that wait. So they are
+widened by the model's `Movement` while any wait, and dropped once most labels come late.
 """
 
 import math
-from collections.abc import Callable, Hashable
+import warnings
+from collections.abc import Hashable
 from typing import Any
 
+from streamcp import Distribution
 from streamcp.engine import Engine
+from streamcp.errors import EventError
 from streamcp.events import Interval
-from streamcp_connectors.river.matching import Matcher, Ticket
-from streamcp_connectors.river.sketch import sketch
-
-Forecast = dict[str, Any]
-"""Keywords for `Engine.predict`."""
+from streamcp.ledger import label_text
+from streamcp_connectors.river.movement import Forecast, Forecaster, Movement
+from streamcp_connectors.river.pairing import REMEDY, Pairing, PairingCounts, Ticket
+from streamcp_connectors.river.sketch import BLANK, Sketch, sketch
 
 _RATE = 0.02
-_DOUBT = 0.003  # How fast labels without predictions outweigh matches that were only guessed.
-_HANDOVER_LABELS = 100
+_SOME_LATE, _MOSTLY_LATE = 0.1, 0.5
+_FEW_PROMPT, _MOST_PROMPT = 50, 1000
+_DOUBTFUL = 0.25
+_SURPLUS = 0.3
+_PATIENCE, _SOME_LOST = 300, 10
+
+
+class PairingWarning(UserWarning):
+    """Labels cannot be paired with their predictions without ids."""
 
 
 def is_missing(label: Any) -> bool:
-    return label is None or bool(label != label) or (isinstance(label, float) and math.isinf(label))
+    if type(label) is float:
+        return not math.isfinite(label)
+    if label is None or type(label).__name__ == "NAType":
+        return True
+    return bool(label != label) or (isinstance(label, float) and math.isinf(label))
+
+
+class SeriesCalibration:
+    """Each prediction gets the engine's next time, and its label is sent for that time."""
+
+    def __init__(self, engine: Engine, name: str, counts: PairingCounts) -> None:
+        self.engine, self.name = engine, name
+        self.pairing = Pairing(engine.settings.max_open, counts)
+        self.time = self.lessons = 0
+        self.lateness = 0.0  # The recent share of paired labels that came late.
+        self.prompt_scores = 0  # Less the late ones that followed them.
+        self.movement = 0.0
+        """How far the latest answer may be from one that the scores speak for."""
+        self._movement = Movement()
+        self._answered = -1  # The newest prediction that has been scored...
+        self._lessons_when_answered = 0  # ...and the labels learned when none after it was waiting.
+        self._last_wait = 0  # The labels learned while the latest paired prediction waited.
+        self._usual_overdue = 0.0
+        self._asked: tuple[Sketch, Hashable, int] | None = None
+        self._asked_ticket = Ticket(-1, BLANK, None)
+        self._asked_forms: set[str] = set()
+        self._has_warned = False
+
+    @property
+    def is_doubtful(self) -> bool:
+        """A method would learn the bias of wrong pairs, and move its intervals away from the truth."""
+        return self.pairing.doubt > _DOUBTFUL
+
+    def issue(
+        self, x: object, id: Hashable, form: str, forecast: Forecast | None, forecast_for: Forecaster
+    ) -> Interval | None:
+        """`form` names what the caller wants back. Asking at once for another form is the same question."""
+        question = (sketch(x), id, self.lessons)
+        if question != self._asked or form in self._asked_forms:
+            self._asked, self._asked_forms = question, set()
+            self._asked_ticket = self._new_ticket(question[0], id, forecast_for)
+        self._asked_forms.add(form)
+        if forecast is None:
+            return None
+        ticket = self._asked_ticket
+        if ticket.time is None:
+            self.time += 1
+            ticket.time, ticket.forecast = self.time, forecast
+        elif ticket.lessons != self.lessons or ticket.forecast != forecast:
+            return self._score(forecast, None)  # The label scores the first prediction, which knew least.
+        return self.engine.predict(series=self.name, time=ticket.time, **forecast)
+
+    def preview(self, x: object, id: Hashable, forecast: Forecast) -> Distribution:
+        """The distribution behind the answer that `issue` is about to give."""
+        ticket = self._asked_ticket
+        is_repeat = (sketch(x), id, self.lessons) == self._asked and ticket.forecast == forecast
+        return self.engine.preview(
+            series=self.name, time=ticket.time if is_repeat else self.time + 1, **forecast
+        )
+
+    def _new_ticket(self, features: Sketch, id: Hashable, forecast_for: Forecaster) -> Ticket:
+        number = self.pairing.issued
+        if number == self._answered + 1:
+            self._lessons_when_answered = self.lessons
+        unanswered, labels = number - self._answered - 1, self.lessons - self._lessons_when_answered
+        ticket, overdue = self.pairing.ask(features, id), max(unanswered, labels, self._last_wait)
+        if ticket.number == number:
+            ticket.lessons, ticket.overdue = self.lessons, overdue
+        wait = overdue if overdue > self._usual_overdue else 0
+        if self.pairing.surplus > _SURPLUS and self.pairing.delay > 2:
+            wait = max(wait, self.pairing.delay)  # The pairs may be repetitions, and the real ones not found.
+        if wait and self._rests_on_prompt_scores():
+            self.movement = self._movement.since(self.lessons - wait, forecast_for)
+        elif self.movement:
+            self.movement = 0.0
+            self._movement.restart()
+        if labels > _PATIENCE and unanswered > _PATIENCE + 2 * self.pairing.delay:
+            self.lateness = 0.0  # No late scores are coming, so prompt ones must do.
+            self._warn("labels do not find their predictions, so the answers err wide")
+        elif self.pairing.presumed_lost > _SOME_LOST:
+            self._warn(
+                "predictions with equal features pile up, so the oldest are taken to have lost their labels"
+            )
+        return ticket
+
+    def _warn(self, problem: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"{problem}; {REMEDY}", PairingWarning, stacklevel=5)
+
+    def _rests_on_prompt_scores(self) -> bool:
+        return self.prompt_scores > 0 and self.lateness < _MOSTLY_LATE
+
+    def settle(self, x: object, id: Hashable, actual: float | None, rehearse: Forecaster) -> None:
+        """Take a label that the model has yet to learn."""
+        if id is not None and (corrected := self.pairing.corrected(id)):
+            self._observe(corrected, actual)
+        elif ticket := self.pairing.answer(sketch(x), id, self._observe):
+            self._settle(ticket, actual)
+        elif self.lateness < _SOME_LATE and actual is not None and (forecast := rehearse(x)) is not None:
+            self._score(forecast, actual)
+            self.prompt_scores = min(self.prompt_scores + 1, _MOST_PROMPT)
+        self.lessons += 1
+
+    def learned(self, x: object, forecast_for: Forecaster) -> None:
+        if self._rests_on_prompt_scores():
+            self._movement.probe(x, self.lessons, forecast_for)
+
+    def _settle(self, ticket: Ticket, actual: float | None) -> None:
+        is_late = ticket.lessons < self.lessons or ticket.number < self.pairing.issued - 1
+        self.lateness += _RATE * (is_late - self.lateness)
+        self._last_wait = self.lessons - ticket.lessons
+        if ticket.number > self._answered:
+            self._answered, self._lessons_when_answered = ticket.number, self.lessons
+        if is_late:
+            self.prompt_scores = max(self.prompt_scores - 1, 0)
+        elif self.lateness >= _SOME_LATE and self.pairing.is_asked_again:
+            actual = None  # It was likely made for the label, as River's model selectors do.
+        else:
+            self.prompt_scores = min(self.prompt_scores + 1, _MOST_PROMPT)
+            usual = self._usual_overdue
+            self._usual_overdue = max(min(ticket.overdue, usual + 2), (1 - _RATE) * usual)
+        self._observe(ticket, actual)
+        if self.lateness >= _MOSTLY_LATE and self.prompt_scores > _FEW_PROMPT:
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.engine.drop([self.name])
+        self.prompt_scores = 0
+        self.pairing.forget_labelled()
+        for ticket in self.pairing.waiting.values():
+            if ticket.forecast is None:
+                ticket.time = None
+            else:
+                self.engine.predict(series=self.name, time=ticket.time, **ticket.forecast)
+
+    def _score(self, forecast: Forecast, actual: float | None) -> Interval:
+        self.time += 1
+        answer = self.engine.predict(series=self.name, time=self.time, **forecast)
+        self.engine.observe(actual, series=self.name, time=self.time)
+        return answer
+
+    def _observe(self, ticket: Ticket, actual: float | None = None) -> None:
+        ticket.forecast = None
+        if ticket.time is not None:
+            self.engine.observe(actual, series=self.name, time=ticket.time)
 
 
 class Calibration:
-    """Each prediction gets the engine's next time, and its label is sent for that time."""
+    """One engine, and each series' use of it."""
 
-    def __init__(self, engine: Engine, follows_delay: bool = False) -> None:
-        """A method that `follows_delay` learns how errors grow with it, so it needs no fresh start."""
-        self.engine = engine
-        self._matcher = Matcher(engine.settings.max_open, engine.settings.memory or 200)
-        self._time = self._lessons = self._excess_rehearsals = 0
-        self._lateness = 0.0  # The recent share of labels that came after the model had learned others.
-        self._last_was_guessed = False
-        self._may_restart, self._restart_time = not follows_delay, math.inf
-        # With `per_class`, one rare label can keep a series warming up for good, so the handover is limited.
-        self._handover_labels = round(_HANDOVER_LABELS + 2 / engine.settings.alphas[0])
-        self._last: tuple[bytes, Hashable, int] | None = None
-        self._last_ticket = Ticket(-1)
-        self._last_forms: set[str] = set()
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.counts = engine, PairingCounts()
+        self.series: dict[str, SeriesCalibration] = {}
 
-    def issue(self, x: object, id: Hashable, form: str, forecast: Forecast | None) -> Interval | None:
-        """`form` names what the caller wants back. Asking at once for another form is the same question."""
-        question = (sketch(x), id, self._lessons)
-        if question != self._last or form in self._last_forms:
-            self._last, self._last_forms = question, set()
-            self._last_ticket = self._matcher.ask(question[0], id)
-        self._last_forms.add(form)
-        if forecast is None:
-            return None
-
-        ticket = self._last_ticket
-        digest = hash(forecast.get("forecast") or tuple(forecast.get("probabilities", {}).values()))
-        if ticket.time is not None and (ticket.digest, ticket.lessons) == (digest, self._lessons):
-            return self._predict(forecast, ticket.time)
-        self._time += 1
-        answer = self._predict(forecast, self._time)
-        if ticket.time is None:
-            ticket.time, ticket.digest, ticket.lessons = self._time, digest, self._lessons
-        else:  # The label scores the first prediction, which knew least.
-            self._observe(None, self._time)
-        return answer
-
-    def settle(
-        self, x: object, id: Hashable, actual: float | None, rehearse: Callable[[], Forecast | None]
-    ) -> None:
-        """Take a label that the model has yet to learn."""
-        self._lessons += 1
-        if corrected := self._matcher.corrected(id):
-            self._observe(actual, corrected.time)
-            return
-        ticket = self._matcher.answer(sketch(x), id)
-        if ticket is None:
-            self._lateness *= 1 - _DOUBT * self._last_was_guessed
-            if self._lateness < 0.5 and actual is not None and (forecast := rehearse()) is not None:
-                self._time += 1
-                self._excess_rehearsals += 1
-                self._predict(forecast, self._time)
-                self._observe(actual, self._time)
-        elif not ticket.settled:
-            ticket.settled = True
-            self._observe(actual, ticket.time)
-            if ticket.time is not None:
-                self._note_lateness(ticket)
-
-    def _note_lateness(self, ticket: Ticket) -> None:
-        self._lateness += _RATE * ((self._lessons > ticket.lessons + 1) - self._lateness)
-        self._last_was_guessed = ticket.guessed
-        self._excess_rehearsals = max(self._excess_rehearsals - 1, 0)
-        if self._lateness >= 0.5 and self._excess_rehearsals and self._may_restart:
-            self._may_restart, self._restart_time = False, self._time
-
-    def _series(self, time: int) -> str | None:
-        return "late" if time > self._restart_time else None
-
-    def _predict(self, forecast: Forecast, time: int) -> Interval:
-        answer = self.engine.predict(series=self._series(time), time=time, **forecast)
-        if time > self._restart_time and self._handover_labels > 0 and answer.status == "warming_up":
-            answer = self.engine.predict(time=time, **forecast)  # The old scores fill in until then.
-            self.engine.observe(None, time=time)
-        return answer
-
-    def _observe(self, actual: float | None, time: int | None) -> None:
-        if time is not None:
-            self._handover_labels -= time > self._restart_time and actual is not None
-            self.engine.observe(actual, series=self._series(time), time=time)
+    def of(self, series: object) -> SeriesCalibration:
+        name = "" if series is None else label_text("series", series)
+        if (found := self.series.get(name)) is None:
+            if len(self.series) >= self.engine.settings.max_series:
+                raise EventError(f"there are {len(self.series):,} series already; raise max_series")
+            found = self.series[name] = SeriesCalibration(self.engine, name, self.counts)
+        return found

@@ -3,17 +3,25 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+import narwhals as nw
 from river import base
 
-from streamcp.engine import Engine
 from streamcp.errors import SettingsError
-from streamcp.events import Interval
-from streamcp_connectors.river.calibration import Calibration, Forecast, is_missing
+from streamcp_connectors.river.calibration import Calibration, SeriesCalibration, is_missing
+from streamcp_connectors.river.movement import Forecast
 from streamcp_connectors.river.settings import new_engine
-from streamcp_connectors.river.stored import Stored
+from streamcp_connectors.river.wrapper import (
+    CalibratedWrapper,
+    Row,
+    if_wrapped_model_has_it,
+    refuse_lost_keyword,
+)
+
+# Prompt scores say nothing of a prediction whose probabilities may move by more than this while it waits.
+_MOST_MOVEMENT = 0.15
 
 
-class ConformalClassifier(Stored, base.Wrapper[Any], base.Classifier):
+class ConformalClassifier(CalibratedWrapper, base.Wrapper[Any], base.Classifier):
     """Sets of labels that hold the true one as often as promised, also when labels come late.
 
     Labels are paired with predictions as in `ConformalRegressor`. A set may be empty. While there are
@@ -62,11 +70,6 @@ class ConformalClassifier(Stored, base.Wrapper[Any], base.Classifier):
         self._numbers: dict[Hashable, int] = {}
 
     @property
-    def engine(self) -> Engine:
-        """For reading, as in `model.engine.counts`."""
-        return self._calibration.engine
-
-    @property
     def _wrapped_model(self) -> Any:
         return self.classifier
 
@@ -77,32 +80,72 @@ class ConformalClassifier(Stored, base.Wrapper[Any], base.Classifier):
         yield {"classifier": preprocessing.StandardScaler() | linear_model.LogisticRegression()}
         yield {"classifier": dummy.PriorClassifier(), "score": "aps", "per_class": True}
 
-    def learn_one(self, x: Any, y: Any, *, id: Hashable = None, **kwargs: Any) -> None:
-        """A `y` of None or NaN closes its prediction, and the classifier does not see it."""
-        actual = None if is_missing(y) else self._number(y)
-        self._calibration.settle(x, id, actual, lambda: self._forecast(self.classifier.predict_proba_one(x)))
-        if actual is not None:
-            self.classifier.learn_one(x, y, **kwargs)
-
-    def predict_proba_one(self, x: Any, *, id: Hashable = None, **kwargs: Any) -> dict[Any, float]:
+    def predict_proba_one(
+        self, x: Any, *, id: Hashable = None, series: object = None, **kwargs: Any
+    ) -> dict[Any, float]:
         """The classifier's own probabilities. They are remembered for their label."""
-        return self._issue(x, id, "probabilities", kwargs)[0]
+        probabilities: dict[Any, float] = self.classifier.predict_proba_one(x, **kwargs)
+        self._issue(x, id, self._calibration.of(series), "probabilities", probabilities)
+        return probabilities
 
-    def predict_one(self, x: Any, with_set: bool = False, *, id: Hashable = None, **kwargs: Any) -> Any:
+    def predict_one(
+        self, x: Any, with_set: bool = False, *, id: Hashable = None, series: object = None, **kwargs: Any
+    ) -> Any:
         """The classifier's own label, or the set of labels. Either way it is remembered for its label."""
-        _, answer = self._issue(x, id, "set" if with_set else "label", kwargs)
         if not with_set:
-            return self.classifier.predict_one(x, **kwargs)
+            refuse_lost_keyword("with_set")
+        probabilities = self.classifier.predict_proba_one(x, **kwargs)
+        labels = self._issue(
+            x, id, self._calibration.of(series), "set" if with_set else "label", probabilities
+        )
+        return labels if with_set else self.classifier.predict_one(x, **kwargs)
+
+    @if_wrapped_model_has_it
+    def predict_proba_many(self, X: Any, *, id: Any = None, series: Any = None, **kwargs: Any) -> Any:
+        """The classifier's own probabilities. See `learn_many`."""
+        return self._issue_many(X, id, series, "probabilities", kwargs)[0]
+
+    @if_wrapped_model_has_it
+    def predict_many(
+        self, X: Any, with_set: bool = False, *, id: Any = None, series: Any = None, **kwargs: Any
+    ) -> Any:
+        """The classifier's own labels, or a list of sets. See `learn_many`."""
+        _, sets = self._issue_many(X, id, series, "set" if with_set else "label", kwargs)
+        return sets if with_set else self.classifier.predict_many(X, **kwargs)
+
+    def _issue(
+        self, x: Any, id: Hashable, calibration: SeriesCalibration, form: str, chances: Mapping[Any, float]
+    ) -> set[Any]:
+        answer = calibration.issue(x, id, form, self._forecast(chances), self._forecast_for)
         labels = list(self._numbers)
-        if answer is None or answer.sets is None:
+        if answer is None or answer.sets is None or calibration.movement > _MOST_MOVEMENT:
             return set(labels)
         return {labels[number] for members in answer.sets.values() for number in members}
 
-    def _issue(
-        self, x: Any, id: Hashable, form: str, kwargs: dict[str, Any]
-    ) -> tuple[dict[Any, float], Interval | None]:
-        probabilities = self.classifier.predict_proba_one(x, **kwargs)
-        return probabilities, self._calibration.issue(x, id, form, self._forecast(probabilities))
+    def _issue_many(
+        self, X: Any, id: Any, series: Any, form: str, kwargs: dict[str, Any]
+    ) -> tuple[Any, list[set[Any]]]:
+        frame, rows = self.classifier.predict_proba_many(X, **kwargs), self._rows(X, id, series)
+        pairs = zip(rows, self._by_label(frame, len(rows)), strict=True)
+        return frame, [self._issue(*row, form, chances) for row, chances in pairs]
+
+    def _by_label(self, frame: Any, count: int) -> list[dict[Any, float]]:
+        """Outside pandas, a column's name is its label as text. An untrained model may give no columns."""
+        known = {str(label): label for label in (False, True, *self._numbers)}
+        rows = nw.from_native(frame, eager_only=True).rows(named=True) or [{}] * count
+        return [
+            {name if name in self._numbers else known.get(name, name): value for name, value in row.items()}
+            for row in rows
+        ]
+
+    def _actual(self, y: Any) -> float:
+        return self._number(y)
+
+    def _forecast_for(self, x: Any) -> Forecast | None:
+        return self._forecast(self.classifier.predict_proba_one(x))
+
+    def _forecasts_for(self, X: Any, rows: list[Row]) -> list[Forecast | None]:
+        return list(map(self._forecast, self._by_label(self.classifier.predict_proba_many(X), len(rows))))
 
     def _number(self, label: Hashable) -> int:
         return self._numbers.setdefault(label, len(self._numbers))

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from river import evaluate, time_series
 from river.metrics.base import Metrics
 
+from streamcp.errors import TableError
+from streamcp_connectors.river.calibration import is_missing
 from streamcp_connectors.river.metrics import IntervalMetric, SetMetric
 
 AnyMetric = TypeVar("AnyMetric")
@@ -58,7 +60,7 @@ class _Scorer(Metrics):
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         for member, form in zip(self, self.forms, strict=True):
-            if y_pred[form] is not None and y_pred[form] != {}:
+            if not is_missing(y_true) and y_pred[form] is not None and y_pred[form] != {}:
                 member.update(y_true, y_pred[form])
 
 
@@ -93,17 +95,27 @@ def forecast_val_score(
 ) -> time_series.HorizonMetric:
     """An interval metric for each horizon of a `ConformalForecaster`, forecasting before every step.
 
-    The first `grace_period` steps, by default `horizon` but at least 2, are only learned.
+    The first `grace_period` steps, by default `horizon`, are only learned. So are any more that the
+    forecaster needs before its first forecast, such as a season.
     """
     rows, scores = iter(dataset), time_series.HorizonMetric(metric)
-    for x, y in islice(rows, max(horizon, 2) if grace_period is None else grace_period):
+    for x, y in islice(rows, horizon if grace_period is None else grace_period):
         model.learn_one(y, x)
     ahead = deque(islice(rows, horizon))
+    has_forecast = False
     while ahead:
         xs, ys = map(list, zip(*ahead, strict=True))
-        intervals = model.forecast(len(ahead), xs if any(xs) else None, with_interval=True)
-        scores.update(ys, intervals)
+        try:
+            intervals = model.forecast(len(ahead), xs if any(xs) else None, with_interval=True)
+        except IndexError:  # How HoltWinters says that it has yet to see a whole season.
+            if has_forecast:
+                raise
+        else:
+            scores.update(ys, intervals)
+            has_forecast = True
         x, y = ahead.popleft()
         model.learn_one(y, x)
         ahead.extend(islice(rows, 1))
+    if not has_forecast:
+        raise TableError("the data set ended before the forecaster could make its first forecast")
     return scores

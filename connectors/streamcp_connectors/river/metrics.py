@@ -8,11 +8,12 @@ from typing import Any
 from river import conf, stats
 from river.metrics.base import ClassificationMetric, Metric, RegressionMetric
 
+from streamcp_connectors.river.calibration import is_missing
 from streamcp_connectors.river.settings import percent
 
 
 class _Average(Metric):
-    """The mean of a value per prediction. Infinite values are counted apart, in `unbounded`."""
+    """The mean of a value per prediction. Infinite values are counted apart, and missing labels skipped."""
 
     _takes: type
     _keyword: str
@@ -30,6 +31,8 @@ class _Average(Metric):
                 f"{type(self).__name__} needs the answer of predict_one(x, {self._keyword}=True), "
                 f"not {type(y_pred).__name__}; evaluate with streamcp_connectors.river.progressive_val_score"
             )
+        if is_missing(y_true):
+            return
         value = self._value(y_true, y_pred)
         if math.isinf(value):
             self.unbounded += w
@@ -37,6 +40,8 @@ class _Average(Metric):
             self._mean.update(value, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        if is_missing(y_true):
+            return
         value = self._value(y_true, y_pred)
         if math.isinf(value):
             self.unbounded -= w

@@ -3,22 +3,31 @@
 from collections.abc import Hashable, Iterator
 from typing import Any, Literal, overload
 
+import narwhals as nw
 from river import base, conf
 
-from streamcp.engine import Engine
-from streamcp.events import read_number
-from streamcp_connectors.river.bounds import point_forecast, river_interval
-from streamcp_connectors.river.calibration import Calibration, Forecast, is_missing
+from streamcp.events import Interval, read_number
+from streamcp_connectors.river.bounds import Caution, point_forecast, river_interval
+from streamcp_connectors.river.calibration import Calibration, SeriesCalibration
+from streamcp_connectors.river.distribution import ConformalDistribution
+from streamcp_connectors.river.movement import Forecast
 from streamcp_connectors.river.settings import new_engine
-from streamcp_connectors.river.stored import Stored
+from streamcp_connectors.river.wrapper import (
+    CalibratedWrapper,
+    Row,
+    frame_like,
+    if_wrapped_model_has_it,
+    refuse_lost_keyword,
+)
 
 
-class ConformalRegressor(Stored, base.Wrapper[Any], base.Regressor):
+class ConformalRegressor(CalibratedWrapper, base.Wrapper[Any], base.Regressor):
     """Prediction intervals that stay calibrated when labels come late.
 
     It stands in for `river.conf.RegressionJackknife`, but scores each label against the prediction
     that was issued for it. Give both calls the same `id` to pair them exactly; without one they are
-    paired by their features and order. The guarantee is that of `method`. See docs/river.md.
+    paired by their features and order. Each `series` is calibrated apart. The guarantee is that of
+    `method`. See docs/river.md.
 
     Parameters
     ----------
@@ -58,12 +67,7 @@ class ConformalRegressor(Stored, base.Wrapper[Any], base.Regressor):
         self.kwargs = kwargs
         engine = new_engine(confidence_level, method, window_size, kwargs)
         self._reads_features = "x" in engine.settings.plan().reads
-        self._calibration = Calibration(engine, follows_delay=method == "auto")
-
-    @property
-    def engine(self) -> Engine:
-        """For reading, as in `model.engine.counts`."""
-        return self._calibration.engine
+        self._calibration = Calibration(engine)
 
     @property
     def _wrapped_model(self) -> Any:
@@ -75,30 +79,79 @@ class ConformalRegressor(Stored, base.Wrapper[Any], base.Regressor):
 
         yield {"regressor": preprocessing.StandardScaler() | linear_model.LinearRegression()}
 
-    def learn_one(self, x: Any, y: Any, *, id: Hashable = None, **kwargs: Any) -> None:
-        """A `y` of None or NaN closes its prediction, and the regressor does not see it."""
-        actual = None if is_missing(y) else read_number("y", float(y))
-        self._calibration.settle(x, id, actual, lambda: self._forecast(self.regressor.predict_one(x), x))
-        if actual is not None:
-            self.regressor.learn_one(x, y, **kwargs)
-
     @overload
-    def predict_one(
-        self, x: Any, with_interval: Literal[False] = False, *, id: Hashable = None, **kwargs: Any
-    ) -> float: ...
+    def predict_one(self, x: Any, with_interval: Literal[False] = False, **kwargs: Any) -> float: ...
     @overload
-    def predict_one(
-        self, x: Any, with_interval: Literal[True], *, id: Hashable = None, **kwargs: Any
-    ) -> conf.Interval: ...
+    def predict_one(self, x: Any, with_interval: Literal[True], **kwargs: Any) -> conf.Interval: ...
 
     def predict_one(
-        self, x: Any, with_interval: bool = False, *, id: Hashable = None, **kwargs: Any
+        self,
+        x: Any,
+        with_interval: bool = False,
+        *,
+        id: Hashable = None,
+        series: object = None,
+        **kwargs: Any,
     ) -> float | conf.Interval:
         """The regressor's own prediction, or the interval. Either way it is remembered for its label."""
         prediction: float = self.regressor.predict_one(x, **kwargs)
-        form = "interval" if with_interval else "point"
-        answer = self._calibration.issue(x, id, form, self._forecast(prediction, x))
-        return river_interval(answer) if with_interval else prediction
+        forecast, calibration = self._forecast(prediction, x), self._calibration.of(series)
+        if not with_interval:
+            refuse_lost_keyword("with_interval")
+            calibration.issue(x, id, "point", forecast, self._forecast_for)
+            return prediction
+        answer = calibration.issue(x, id, "interval", forecast, self._forecast_for)
+        return self._interval(answer, forecast, calibration)
+
+    def predict_dist_one(
+        self, x: Any, *, id: Hashable = None, series: object = None, **kwargs: Any
+    ) -> ConformalDistribution:
+        """The label's whole distribution, with `quantile` and `cdf`. It is remembered for its label."""
+        forecast = self._forecast(self.regressor.predict_one(x, **kwargs), x)
+        calibration = self._calibration.of(series)
+        distribution = None if forecast is None else calibration.preview(x, id, forecast)
+        calibration.issue(x, id, "distribution", forecast, self._forecast_for)
+        return ConformalDistribution(distribution, self._caution(forecast, calibration))
+
+    @if_wrapped_model_has_it
+    def predict_many(
+        self, X: Any, with_interval: bool = False, *, id: Any = None, series: Any = None, **kwargs: Any
+    ) -> Any:
+        """The regressor's own predictions, or a frame of `lower` and `upper`. See `learn_many`."""
+        predictions, rows = self.regressor.predict_many(X, **kwargs), self._rows(X, id, series)
+        form, intervals = "interval" if with_interval else "point", []
+        for (x, row_id, calibration), forecast in zip(rows, self._forecasts(predictions, rows), strict=True):
+            answer = calibration.issue(x, row_id, form, forecast, self._forecast_for)
+            intervals.append(self._interval(answer, forecast, calibration))
+        if not with_interval:
+            return predictions
+        return frame_like(X, {side: [getattr(one, side) for one in intervals] for side in ("lower", "upper")})
+
+    def _interval(
+        self, answer: Interval | None, forecast: Forecast | None, calibration: SeriesCalibration
+    ) -> conf.Interval:
+        interval = river_interval(answer)
+        if caution := self._caution(forecast, calibration):
+            return conf.Interval(*caution.widen(interval.lower, interval.upper, self.confidence_level))
+        return interval
+
+    def _caution(self, forecast: Forecast | None, calibration: SeriesCalibration) -> Caution | None:
+        if forecast is None or not (calibration.movement or calibration.is_doubtful):
+            return None
+        return Caution(forecast["forecast"], calibration.movement, self.engine.settings.limits)
+
+    def _actual(self, y: Any) -> float:
+        return read_number("y", float(y))
 
     def _forecast(self, prediction: object, x: object) -> Forecast | None:
         return point_forecast(prediction, x if self._reads_features else None)
+
+    def _forecast_for(self, x: Any) -> Forecast | None:
+        return self._forecast(self.regressor.predict_one(x), x)
+
+    def _forecasts(self, predictions: Any, rows: list[Row]) -> list[Forecast | None]:
+        points = nw.from_native(predictions, series_only=True).to_list()
+        return [self._forecast(point, x) for point, (x, _, _) in zip(points, rows, strict=True)]
+
+    def _forecasts_for(self, X: Any, rows: list[Row]) -> list[Forecast | None]:
+        return self._forecasts(self.regressor.predict_many(X), rows)

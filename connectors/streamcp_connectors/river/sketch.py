@@ -1,5 +1,6 @@
 """Features of any kind and number as a few floats, which move a little when the features do."""
 
+import math
 import struct
 import zlib
 from collections.abc import Mapping
@@ -10,7 +11,10 @@ from typing import Any
 from streamcp.events import MAX_VALUE
 
 WIDTH = 24
-_pack = struct.Struct(f"{WIDTH}d").pack
+Sketch = bytes
+BLANK = bytes(8 * WIDTH)
+_FORMAT = struct.Struct(f"{WIDTH}d")
+_pack, _unpack = _FORMAT.pack, _FORMAT.unpack
 
 
 def as_number(value: Any) -> float | None:
@@ -35,14 +39,24 @@ def _place(name: object) -> tuple[int, float]:
     return digest % WIDTH, 1 + digest / 2**32
 
 
-def sketch(x: object) -> bytes:
+@lru_cache(maxsize=256, typed=True)
+def _places(*names: object) -> list[tuple[int, float, int]]:
+    """Each name's place, weight and position. Sorted, since rounding depends on the order of a sum."""
+    return sorted((*_place(name), position) for position, name in enumerate(names))
+
+
+def sketch(x: object) -> Sketch:
     """Equal features give equal bytes, whatever their order. Text pipelines take an `x` that is no dict."""
-    terms = []
-    for name, value in x.items() if isinstance(x, Mapping) else [(None, x)]:
-        place, weight = _place(name)
-        number = value if type(value) is float and abs(value) <= MAX_VALUE else as_number(value)
-        terms.append((weight * (_digest(value) / 2**32 if number is None else number), place))
-    sums = [0.0] * WIDTH
-    for term, place in sorted(terms):  # Sorted, since rounding depends on the order of a sum.
-        sums[place] += term
+    features = x if type(x) is dict or isinstance(x, Mapping) else {None: x}
+    values, sums = [*features.values()], [0.0] * WIDTH
+    for place, weight, position in _places(*features):
+        value = values[position]
+        if type(value) is not float or not abs(value) <= MAX_VALUE:
+            number = as_number(value)
+            value = _digest(value) / 2**32 if number is None else number
+        sums[place] += weight * value
     return _pack(*sums)
+
+
+def distance(one: Sketch, other: Sketch) -> float:
+    return math.dist(_unpack(one), _unpack(other))

@@ -6,7 +6,7 @@ from river import base
 
 from streamcp.errors import StateError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Stored(base.Base):
@@ -16,8 +16,14 @@ class Stored(base.Base):
         return {**super().__getstate__(), "_format": FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.pop("_format") > FORMAT:
+        written_as = state.pop("_format")
+        if written_as > FORMAT:
             raise StateError(
                 f"this {type(self).__name__} was pickled by a newer streamcp; upgrade to load it"
             )
         super().__setstate__(state)
+        if written_as < FORMAT:
+            self._upgrade()
+
+    def _upgrade(self) -> None:
+        """Bring the attributes of a pickle from 0.1.0 up to date."""

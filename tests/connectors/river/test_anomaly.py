@@ -58,6 +58,33 @@ def test_a_protecting_filter_keeps_flagging_its_share():
     assert np.mean(flags[2000:]) == pytest.approx(0.05, abs=0.012)
 
 
+@pytest.mark.parametrize("kind", ["trees", "gaussian"])
+def test_a_filter_flags_its_share_from_the_start_and_recovers_from_a_shift(kind):
+    detector = (
+        anomaly.HalfSpaceTrees(n_trees=5, height=6, seed=0) if kind == "trees" else anomaly.GaussianScorer()
+    )
+    model, flags = anomaly.ThresholdFilter(ConformalAnomalyDetector(detector), threshold=0.99), []
+    for step, (a, b) in enumerate(np.random.default_rng(0).random((4000, 2)).tolist()):
+        a = 0.3 * a + 0.5 * (step >= 2000)
+        point = ({"a": a, "b": b},) if kind == "trees" else ({}, a)
+        flags.append(model.classify(model.score_one(*point)))
+        model.learn_one(*point)
+    assert 0.003 < np.mean(flags[300:2000]) < 0.025
+    assert np.mean(flags[2000:2010]) > 0.5
+    assert np.mean(flags[2100:]) < 0.025
+
+
+def test_each_series_is_ranked_apart():
+    model = ConformalAnomalyDetector(Reading())
+    for value in range(9):
+        model.learn_one({"a": value}, series="low")
+        model.learn_one({"a": 100 + value}, series="high")
+    assert [model.score_one({"a": 50}, with_p_value=True, series=name) for name in ("low", "high")] == [
+        0.1,
+        1,
+    ]
+
+
 def test_a_learning_detector_behind_a_scaler_flags_its_share_and_the_outlier():
     trees = anomaly.HalfSpaceTrees(n_trees=5, height=5, window_size=100, seed=0)
     model = preprocessing.MinMaxScaler() | ConformalAnomalyDetector(trees, 500)

@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
-from river import base, datasets, evaluate, linear_model, metrics, naive_bayes, preprocessing
+from river import base, datasets, evaluate, linear_model, metrics, naive_bayes, optim, preprocessing
 
 from streamcp import SettingsError
 from streamcp_connectors.river import ConformalClassifier, SetCoverage, SetSize, progressive_val_score
@@ -101,3 +103,31 @@ def test_a_rare_label_does_not_keep_the_scores_of_training_in_use():
     for x, y in [({}, "rare"), *(({}, label) for label in range(8)), *rows[:1500]]:
         model.learn_one(x, y)
     assert progressive_val_score(rows[1500:], model, SetCoverage(), delay=24).get() > 0.85
+
+
+def test_sets_cover_from_the_first_late_prediction_after_training():
+    rows, hits = spells(4000), []
+    for start in range(0, 4000, 400):
+        model = ConformalClassifier(RecentShares(), method="split")
+        for x, y in [*(({}, label) for label in range(8)), *rows[start : start + 350]]:
+            model.learn_one(x, y)
+        hits.append(
+            progressive_val_score(rows[start + 350 : start + 400], model, SetCoverage(), delay=24).get()
+        )
+    assert np.mean(hits) > 0.86
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_batches_get_sets_of_the_models_own_labels(library):
+    rng, hits = np.random.default_rng(0), []
+    model = ConformalClassifier(linear_model.LogisticRegression(optim.SGD(2)), method="split")
+    for _ in range(30):
+        a = rng.normal(size=50)
+        X, y = library.DataFrame({"a": a}), (a + rng.normal(size=50) > 0).tolist()
+        assert model.predict_many(X).to_list() == model.classifier.predict_many(X).to_list()
+        hits += [
+            label in labels for label, labels in zip(y, model.predict_many(X, with_set=True), strict=True)
+        ]
+        model.learn_many(X, library.Series(y))
+    assert np.mean(hits[300:]) == pytest.approx(0.9, abs=0.03)
+    assert model.pairing.exact == 1500

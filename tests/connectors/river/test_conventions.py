@@ -1,6 +1,7 @@
 """River's own checks, and pickles that carry on where they stopped."""
 
 import copy
+import lzma
 import os
 import pickle
 import subprocess
@@ -96,3 +97,39 @@ def test_a_pickle_from_a_newer_release_is_refused(monkeypatch):
         pickled = pickle.dumps(preprocessing.StandardScaler() | ours.ConformalRegressor(LastValue()))
     with pytest.raises(StateError, match="newer streamcp"):
         pickle.loads(pickled)
+
+
+@pytest.fixture(scope="module")
+def released():
+    """Wrappers that 0.1.0 pickled after 300 rows, with the last five labels still to come."""
+    return pickle.loads(lzma.decompress(Path(__file__).with_name("pickles_v1.xz").read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("name", "bounds"),
+    [
+        ("features", (-1.504875, 1.975092)),
+        ("ids", (-1.504875, 1.975092)),
+        ("trained", (-1.319056, 1.789272)),
+        ("scaled", (-1.482538, 1.938224)),
+        ("sets", None),
+    ],
+)
+def test_a_wrapper_pickled_by_the_first_release_takes_its_late_labels(released, name, bounds):
+    model = pickle.loads(pickle.dumps(released[name]))
+    wrapper = model[-1] if name == "scaled" else model
+    learned = wrapper.engine.counts.learned
+    for row, (a, noise) in enumerate(np.random.default_rng(0).normal(size=(300, 2)).tolist()[295:], 295):
+        model.learn_one({"a": a}, a + noise if bounds else a + noise > 0, id=row if name == "ids" else None)
+    assert (wrapper.engine.counts.learned, wrapper.pairing.unmatched) == (learned + 5, 0)
+    if bounds:
+        interval = model.predict_one({"a": 0.3}, with_interval=True)
+        assert (interval.lower, interval.upper) == pytest.approx(bounds, abs=1e-5)
+    else:
+        assert model.predict_one({"a": 0.3}, with_set=True) == {True}
+
+
+def test_the_first_releases_detector_and_forecaster_carry_on(released):
+    assert released["anomaly"].score_one({}, 2.0, with_p_value=True) == 44 / 301
+    (interval,) = released["forecaster"].forecast(1, with_interval=True)
+    assert (interval.lower, interval.upper) == pytest.approx((-4.288601, 1.347278))

@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 import pytest
-from river import compose, conf, time_series
+from river import compose, conf, datasets, time_series
 
-from streamcp import EventError, SettingsError
+from streamcp import EventError, SettingsError, TableError
 from streamcp_connectors.river import ConformalForecaster, Coverage, Width, forecast_val_score
 
 
@@ -28,6 +28,16 @@ def test_the_evaluation_compares_each_forecast_with_its_own_step():
     model = ConformalForecaster(naive(), method="split")
     line = [({}, float(y)) for y in range(100)]
     assert forecast_val_score(line, model, Coverage() + Width(), 3).get() == [[1, 2], [1, 4], [1, 6]]
+
+
+def test_the_evaluation_waits_for_a_seasonal_forecasters_first_season():
+    model = ConformalForecaster(
+        time_series.HoltWinters(0.3, 0.1, 0.6, 12, multiplicative=True), method="split"
+    )
+    with pytest.raises(TableError, match="ended before"):
+        forecast_val_score(datasets.AirlinePassengers().take(10), model.clone(), Coverage(), 3)
+    assert min(forecast_val_score(datasets.AirlinePassengers(), model, Coverage(), 3).get()) > 0.75
+    assert model.engine.counts.learned == 132 + 131 + 130
 
 
 def test_with_a_horizon_training_alone_calibrates_as_asking_would():

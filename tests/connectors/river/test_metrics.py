@@ -1,5 +1,6 @@
 import math
 
+import pandas as pd
 import pytest
 from river import conf, evaluate, metrics, utils
 
@@ -40,6 +41,24 @@ def test_weights_and_reverting():
     metric.revert(115, EVERYTHING, 4)
     metric.revert(115, BAND, 1)
     assert repr(metric) == "Coverage: 100.00%\nWidth: 24\nWinkler: 24"
+
+
+@pytest.mark.parametrize("missing", [None, math.nan, pd.NA])
+def test_missing_labels_are_skipped(missing):
+    metric, sets = Coverage() + Winkler(), SetCoverage()
+    for y in (100, missing, 115):
+        metric.update(y, BAND)
+        sets.update(y, {100})
+    metric.revert(missing, BAND)
+    assert (metric.get(), sets.get()) == ([0.5, 54], 0.5)
+
+
+def test_the_evaluation_skips_missing_labels_for_rivers_metrics_too():
+    rows = [(x, math.nan if x["t"] % 5 == 4 else 3.0) for x, _ in LINE]
+    assert progressive_val_score(rows, wrapper(), metrics.MAE() + Coverage()).get() == [
+        pytest.approx(3 / 80),
+        1,
+    ]
 
 
 def test_only_unbounded_intervals_are_worse_than_any_bounded_one():

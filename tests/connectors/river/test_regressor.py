@@ -1,8 +1,10 @@
 import math
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
-from river import conf, datasets, evaluate, feature_extraction, linear_model, metrics, preprocessing
+from river import conf, datasets, evaluate, feature_extraction, linear_model, metrics, preprocessing, tree
 
 from streamcp import Engine, EventError, SettingsError
 from streamcp_connectors.river import ConformalRegressor, Coverage, Width, progressive_val_score
@@ -98,7 +100,7 @@ def test_a_second_label_for_an_id_replaces_the_first():
     assert (model.engine.counts.learned, model.engine.counts.revised) == (1, 1)
 
 
-@pytest.mark.parametrize("missing", [None, math.nan, np.float32("nan"), math.inf])
+@pytest.mark.parametrize("missing", [None, math.nan, np.float32("nan"), math.inf, pd.NA])
 def test_a_missing_label_closes_its_prediction_and_spares_the_model(missing):
     model = ConformalRegressor(LastValue())
     model.predict_one({"a": 1})
@@ -168,3 +170,72 @@ def test_a_refused_label_leaves_its_prediction_open():
         model.learn_one({}, 1e200, id=1)
     model.learn_one({}, 2, id=1)
     assert (model.engine.counts.learned, model.engine.counts.revised) == (1, 0)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_each_series_is_calibrated_apart_behind_one_model(inside):
+    rng, sizes = np.random.default_rng(0), {"calm": 1, 7: 10}
+    rows = [
+        ({"a": rng.normal()}, size * rng.normal(), {"series": name}) for name, size in [*sizes.items()] * 900
+    ]
+    scaler, regressor = preprocessing.StandardScaler(), linear_model.LinearRegression()
+    wrapper = ConformalRegressor(scaler | regressor if inside else regressor, method="split")
+    model, hits = wrapper if inside else scaler | wrapper, {name: [] for name in sizes}
+    for step, (x, y, extra) in enumerate(rows):
+        hits[extra["series"]].append(y in model.predict_one(x, with_interval=True, **extra))
+        if step >= 6:
+            model.learn_one(*rows[step - 6][:2], **rows[step - 6][2])
+    assert [np.mean(own) for own in hits.values()] == pytest.approx([0.9, 0.9], abs=0.025)
+    assert wrapper.engine.series == ["calm", "7"]
+
+
+def batches(library, count=40, size=50):
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        a = rng.normal(size=size)
+        yield library.DataFrame({"a": a}), library.Series(3 * a + rng.normal(size=size))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("outside", [False, True])
+def test_batches_are_calibrated(library, outside):
+    wrapper = ConformalRegressor(linear_model.LinearRegression(), method="split")
+    scaler, hits = preprocessing.StandardScaler(), []
+    for X, y in batches(library):
+        bounds = wrapper.predict_many(scaler.transform_many(X) if outside and hits else X, with_interval=True)
+        assert type(bounds) is library.DataFrame
+        hits += list((bounds["lower"] <= y) & (y <= bounds["upper"]))
+        (scaler | wrapper if outside else wrapper).learn_many(X, y)
+    assert 0.88 < np.mean(hits) < 0.99
+    assert bounds["upper"][0] - bounds["lower"][0] < 10
+    assert wrapper.pairing.exact + wrapper.pairing.guessed == 2000
+
+
+def test_training_on_batches_calibrates_and_spares_the_model_missing_labels():
+    model, bare = (
+        ConformalRegressor(linear_model.LinearRegression(), method="split"),
+        linear_model.LinearRegression(),
+    )
+    for X, y in batches(pd, 3, 20):
+        model.learn_many(X, y.mask(y.index == 4), series="north")
+        bare.learn_many(X.drop(4), y.drop(4))
+    X.index += 100
+    assert model.predict_many(X, series="north").equals(bare.predict_many(X))
+    bounds = model.predict_many(X, with_interval=True, series=["north"] * 19 + ["south"], id=X.index)
+    assert bounds.index.equals(X.index)
+    assert np.isfinite(bounds["upper"]).tolist() == [True] * 19 + [False]
+    with pytest.raises(EventError, match="X has 20 rows, but id has 2"):
+        model.predict_many(X, id=[1, 2])
+
+
+def test_a_model_without_batches_gives_a_wrapper_without_them():
+    assert not hasattr(ConformalRegressor(tree.HoeffdingTreeRegressor()), "learn_many")
+
+
+def test_a_step_that_loses_with_interval_is_named():
+    model = preprocessing.StandardScaler() | preprocessing.TargetStandardScaler(
+        ConformalRegressor(LastValue())
+    )
+    assert model.predict_one({"a": 1.0}) == 0
+    with pytest.raises(SettingsError, match="TargetStandardScaler does not pass with_interval on"):
+        model.predict_one({"a": 1.0}, with_interval=True)

@@ -1,0 +1,285 @@
+"""Which prediction a label belongs to: the one with its id, else its features, else the next in order.
+
+A guess errs old, because an older prediction knew less. docs/river.md states the rule for users.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamcp.errors import EventError
+from streamcp_connectors.river.sketch import BLANK, Sketch, distance
+
+REMEDY = "give predict_one and learn_one the same id=, or put the pipeline's other steps inside the wrapper"
+_REMEMBERED = 500
+_ROUND = 32  # A prediction is overtaken once this many labels in a row went to later ones.
+_MOST_SKIPPED = 16
+_LEAST_TRUST, _TRUSTED, _MOST_TRUST = -2, 3, 32
+_FIRST_IN_STEP, _BACK_IN_STEP = 8, 150  # Labels, after training and after a stray one while serving.
+_SHORTFALL = -0.3
+_RATE, _SLOW_RATE = 0.1, 0.02
+_NEAR, _BARELY_CHANGED = 0.25, 0.05
+
+
+@dataclass
+class PairingCounts:
+    """How the labels so far found their predictions."""
+
+    exact: int = 0
+    guessed: int = 0
+    unmatched: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """A prediction that awaits its label."""
+
+    number: int
+    features: Sketch
+    id: Hashable
+    # The rest is the calibration's.
+    lessons: int = 0
+    overdue: int = 0
+    time: int | None = None
+    forecast: dict[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class _Twins:
+    """The waiting predictions that have equal features, oldest first."""
+
+    tickets: OrderedDict[int, Ticket] = field(default_factory=OrderedDict)
+    had_label: bool = False
+
+
+class Pairing:
+    """One series' waiting predictions. An age is counted in predictions, so the newest has age 1."""
+
+    def __init__(self, limit: int, counts: PairingCounts) -> None:
+        self.issued = 0
+        self.waiting: OrderedDict[int, Ticket] = OrderedDict()
+        self.doubt = 0.0
+        """The recent share of labels whose features did not bear their pairing out."""
+        self.delay = 0
+        """The age at which labels began to come. A guess skips no prediction for a younger one."""
+        self.is_asked_again = False
+        """Whether an event has been predicted once more just before its label."""
+        self.surplus = 0.0
+        """The recent number of predictions for each label without an id, less 1."""
+        self.presumed_lost = 0
+        self._limit, self._counts = limit, counts
+        self._by_id: dict[Hashable, Ticket] = {}
+        self._by_features: dict[Sketch, _Twins] = {}
+        self._labelled: OrderedDict[Hashable, Ticket] = OrderedDict()  # By id, for corrections.
+        self._guessed: OrderedDict[Sketch, Ticket] = OrderedDict()  # Their own labels may yet come.
+        self._unmatched: OrderedDict[Sketch, None] = OrderedDict()
+        self._taken = self._issued_at_label = self._longest_pause = 0
+        self._last, self._first_in_line = -1, 0
+        self._round: list[tuple[int, int]] = []  # The number and age of each prediction lately taken.
+        self._trust = 0  # That features reach `learn_one` as they reached `predict_one`.
+        self._out_of_step = 0  # Above 0 while labels also come without predictions, so order says little.
+        self._spacing = 0.0  # The usual distance between the features of successive predictions.
+        self._last_guess: Sketch = b""
+        self._repeating = 0.0  # The recent share of labels that looked like the newest prediction.
+        self._is_misled = False
+
+    def ask(self, features: Sketch, id: Hashable) -> Ticket:
+        """Asking about a waiting id again gives the same ticket."""
+        if id in self._by_id:
+            return self._by_id[id]
+        ticket = self.waiting[self.issued] = Ticket(self.issued, features, id)
+        if (twins := self._by_features.get(features)) is None:
+            twins = self._by_features[features] = _Twins()
+        twins.tickets[self.issued] = ticket
+        self.issued += 1
+        if id is not None:
+            self._by_id[id] = ticket
+        if len(self.waiting) > self._limit:
+            self._remove(next(iter(self.waiting.values())))
+        return ticket
+
+    def corrected(self, id: Hashable) -> Ticket | None:
+        """The ticket of an id that has had a label already."""
+        return None if id in self._by_id else self._labelled.get(id)
+
+    def answer(self, features: Sketch, id: Hashable, give_up: Callable[[Ticket], None]) -> Ticket | None:
+        """The prediction to score a label against, if any. Those that will get no label go to `give_up`."""
+        by_id = id is not None and bool(self._by_id or self._labelled)
+        if by_id or self._is_misled:
+            self._refuse_if_unsafe(id, by_id)
+        pause, self._issued_at_label = self.issued - self._issued_at_label, self.issued
+        if not by_id:
+            self.surplus += _SLOW_RATE * (pause - 1 - self.surplus)
+        if pause > self._longest_pause:
+            if not self.delay or pause > 2 * self._longest_pause + 6:
+                self.delay = max(self.delay, self.issued - self._last - 1)
+            self._longest_pause = pause
+
+        ticket, is_exact = (self._by_id.get(id), True) if by_id else self._with_features(features, give_up)
+        may_guess = not by_id and (self._trust < _TRUSTED or not self._out_of_step)
+        if ticket is not None:
+            is_borne_out = is_exact
+        elif may_guess and (ticket := self._next_in_order(features, give_up)):
+            is_borne_out = self._bears_out(features, ticket)
+            self._trust = max(self._trust - 1, 0 if self._out_of_step else _LEAST_TRUST)
+            _remember(self._guessed, ticket.features, ticket)
+            is_exact = False
+        else:
+            self._trust = max(self._trust - (pause > 0), 0)
+            if may_guess or self.surplus < _SHORTFALL:
+                self._out_of_step = _BACK_IN_STEP if self._taken else _FIRST_IN_STEP
+            _remember(self._unmatched, features, None)
+            self._counts.unmatched += 1
+            return None
+
+        self.doubt += _RATE * ((not is_borne_out) - self.doubt)
+        self._take(ticket, give_up)
+        # Order says nothing while labels also come without predictions. Nor may it point at the newest
+        # prediction unaided: calls that take turns need not be about one event.
+        is_unaided = ticket.number == self.issued - 1 and not (is_borne_out and self.doubt < 0.5)
+        is_credible = is_exact or not (self._out_of_step or is_unaided)
+        self._out_of_step = max(self._out_of_step - (pause > 0), 0)
+        if not is_credible:
+            give_up(ticket)
+            self._counts.unmatched += 1
+            return None
+        self._counts.exact += is_exact
+        self._counts.guessed += not is_exact
+        return ticket
+
+    def _refuse_if_unsafe(self, id: Hashable, by_id: bool) -> None:
+        if not by_id:
+            raise EventError(
+                "labels arrive with the features of later predictions, as they do behind a step that learns "
+                f"from the labels; {REMEDY}"
+            )
+        if self.waiting and id not in self._by_id:
+            oldest = next(iter(self.waiting.values())).id
+            if str(oldest) == str(id):
+                raise EventError(f"no prediction has id {id!r}, but one has {oldest!r}; {REMEDY}")
+
+    def _with_features(
+        self, features: Sketch, give_up: Callable[[Ticket], None]
+    ) -> tuple[Ticket | None, bool]:
+        """The oldest prediction with these features, and whether no other label has had them."""
+        if twins := self._by_features.get(features):
+            ticket, is_exact = next(iter(twins.tickets.values())), not twins.had_label
+            if self._trust < 0 and ticket.number > self._last + 1:
+                return None, False  # Among changed features, a match that jumps the line is a coincidence.
+            # Where features recur, each lost label would otherwise delay all later ones for good.
+            longest = 2 * self.delay + _MOST_SKIPPED
+            while not is_exact and self.issued - ticket.number > longest and len(twins.tickets) > 1:
+                self._remove(ticket)
+                give_up(ticket)
+                self.presumed_lost += 1
+                ticket = next(iter(twins.tickets.values()))
+            self.is_asked_again |= len(twins.tickets) > 1 and self.issued - 1 in twins.tickets
+            twins.had_label = True
+        elif features in self._guessed and features not in self._unmatched:
+            if self._trust < 0:
+                self._trust += 2
+                if self._trust <= 0:
+                    return None, False
+            ticket, is_exact = self._guessed.pop(features), True
+        else:
+            return None, False
+        if self._out_of_step and features in self._unmatched:
+            return ticket, False
+        if is_exact and self._trust < _MOST_TRUST:
+            self._trust += 2
+        return ticket, is_exact
+
+    def _next_in_order(self, features: Sketch, give_up: Callable[[Ticket], None]) -> Ticket | None:
+        """Where more predictions wait than `delay` explains, the features say which to pass over."""
+        first, newest = self._last + 1, self.waiting.get(self.issued - 1)
+        is_repeat = newest is not None and self._is_near(features, newest)
+        self._repeating += _RATE * (is_repeat - self._repeating)
+        if newest and is_repeat and self._repeating > 0.7 and self.issued - first > self.delay > 2:
+            self._remove(newest)  # It was made for this label, and repeats an earlier one.
+            self.issued = self._issued_at_label = newest.number
+            give_up(newest)
+        due = self.issued - self.delay + 1
+        ticket = self._nearest(features, first, due)
+        if ticket is None:
+            while self._first_in_line < self.issued and self._first_in_line not in self.waiting:
+                self._first_in_line += 1
+            ticket = self.waiting.get(self._first_in_line)
+        is_lossy = self.issued - self._taken > 2 * self.delay + _MOST_SKIPPED
+        if ticket and is_lossy and not self._is_near(features, ticket):  # `delay` may count lost labels.
+            early = self._nearest(features, max(first, due), due + 2)
+            return early if early and self._is_near(features, early) else ticket
+        return ticket
+
+    def _is_near(self, features: Sketch, ticket: Ticket) -> bool:
+        return distance(ticket.features, features) < _NEAR * self._spacing
+
+    def _nearest(self, features: Sketch, start: int, stop: int) -> Ticket | None:
+        """The oldest of those that are about the nearest, since a later one may be its repetition."""
+        numbers = range(start, min(stop, start + _MOST_SKIPPED))
+        tickets = [self.waiting[number] for number in numbers if number in self.waiting]
+        if len(tickets) < 2:
+            return tickets[0] if tickets else None
+        distances = [distance(ticket.features, features) for ticket in tickets]
+        enough = min(distances) + 0.1 * (max(distances) - min(distances))
+        return next(ticket for ticket, apart in zip(tickets, distances, strict=True) if apart <= enough)
+
+    def _bears_out(self, features: Sketch, guess: Ticket) -> bool:
+        if self._last_guess:
+            self._spacing += _RATE * (distance(guess.features, self._last_guess) - self._spacing)
+        self._last_guess = guess.features
+        return self._is_near(features, guess) or (
+            guess.number == self.issued - 1
+            and distance(guess.features, features) < _BARELY_CHANGED * distance(features, BLANK)
+        )
+
+    def _take(self, ticket: Ticket, give_up: Callable[[Ticket], None]) -> None:
+        if ticket.number in self.waiting:
+            self._remove(ticket)
+            self._taken += 1
+        if ticket.id is not None:
+            self.remember(ticket)
+        self._last = max(self._last, ticket.number)
+        self._round.append((ticket.number, self.issued - ticket.number))
+        if len(self._round) == _ROUND:
+            self._end_round(give_up)
+
+    def _end_round(self, give_up: Callable[[Ticket], None]) -> None:
+        """An overtaken prediction waits on, unless it repeated another or no label could find it."""
+        numbers, ages = zip(*self._round, strict=True)
+        self._round.clear()
+        had_repeats = False
+        for number in range(self._first_in_line, min(numbers)):
+            if (ticket := self.waiting.get(number)) and ticket.id is None:
+                is_repeat = self._by_features[ticket.features].had_label
+                had_repeats |= is_repeat
+                if is_repeat or self._trust < _TRUSTED:
+                    self._remove(ticket)
+                    give_up(ticket)
+        self._first_in_line = max(self._first_in_line, min(numbers))
+        # By count, labels are as late as ever. By features, they have jumped ahead and stayed there.
+        keeps_delay = abs(self.issued - self._taken + 1 - self.delay) <= 2
+        self._is_misled |= had_repeats and keeps_delay and max(ages) + 4 < self.delay
+
+    def _remove(self, ticket: Ticket) -> None:
+        del self.waiting[ticket.number]
+        self._by_id.pop(ticket.id, None)
+        twins = self._by_features[ticket.features].tickets
+        del twins[ticket.number]
+        if not twins:
+            del self._by_features[ticket.features]
+
+    def remember(self, ticket: Ticket) -> None:
+        """Note an id that has had its label, so that another corrects it."""
+        _remember(self._labelled, ticket.id, ticket)
+
+    def forget_labelled(self) -> None:
+        for ticket in (*self._labelled.values(), *self._guessed.values()):
+            ticket.time = None
+
+
+def _remember(recent: OrderedDict[Any, Any], key: Hashable, value: object) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > _REMEMBERED:
+        recent.popitem(last=False)

@@ -1,0 +1,123 @@
+"""What the regressor and the classifier share: River's calls, singly and in batches, on a calibration."""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import narwhals as nw
+from river import base, compose
+
+from streamcp.engine import Engine
+from streamcp.errors import EventError, SettingsError
+from streamcp_connectors.river.calibration import Calibration, SeriesCalibration, is_missing
+from streamcp_connectors.river.matching import upgrade
+from streamcp_connectors.river.movement import Forecast
+from streamcp_connectors.river.pairing import PairingCounts
+from streamcp_connectors.river.stored import Stored
+
+Row = tuple[dict[Any, Any], Hashable, SeriesCalibration]
+_PIPELINE_PREDICT = compose.Pipeline.predict_one.__code__
+
+
+class if_wrapped_model_has_it:
+    """A method that the wrapper lacks, also for `hasattr`, unless its model has one of that name."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method, self.__doc__ = method, method.__doc__
+
+    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
+        if wrapper is not None:
+            getattr(wrapper._wrapped_model, self._method.__name__)
+        return self._method.__get__(wrapper, owner)
+
+
+def refuse_lost_keyword(keyword: str) -> None:
+    """A pipeline drops a keyword that its last step does not name, and only its own frame knows of it."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_globals.get("__name__", "").startswith("river."):
+        if frame.f_code is _PIPELINE_PREDICT and frame.f_locals["params"].get(keyword):
+            raise SettingsError(
+                f"{type(frame.f_locals['last_step']).__name__} does not pass {keyword} on; "
+                "put it inside the conformal wrapper, not around it"
+            )
+        frame = frame.f_back
+
+
+class CalibratedWrapper(Stored, base.Wrapper[Any], base.Estimator):
+    _calibration: Calibration
+
+    @property
+    def engine(self) -> Engine:
+        """For reading, as in `model.engine.counts`."""
+        return self._calibration.engine
+
+    @property
+    def pairing(self) -> PairingCounts:
+        """How many labels were `exact`, `guessed` and `unmatched`."""
+        return self._calibration.counts
+
+    @abstractmethod
+    def _actual(self, y: Any) -> float: ...
+
+    @abstractmethod
+    def _forecast_for(self, x: Any) -> Forecast | None: ...
+
+    @abstractmethod
+    def _forecasts_for(self, X: Any, rows: list[Row]) -> list[Forecast | None]: ...
+
+    def learn_one(self, x: Any, y: Any, *, id: Hashable = None, series: object = None, **kwargs: Any) -> None:
+        """A `y` of None or NaN closes its prediction, and the model does not see it."""
+        actual, calibration = None if is_missing(y) else self._actual(y), self._calibration.of(series)
+        calibration.settle(x, id, actual, self._forecast_for)
+        if actual is not None:
+            self._wrapped_model.learn_one(x, y, **kwargs)
+            calibration.learned(x, self._forecast_for)
+
+    @if_wrapped_model_has_it
+    def learn_many(self, X: Any, y: Any, *, id: Any = None, series: Any = None, **kwargs: Any) -> None:
+        """`learn_one` for a frame. `id` and `series` have a value for each row; `series` may be one name."""
+        labels, rows = nw.from_native(y, series_only=True), self._rows(X, id, series)
+        actuals = [None if is_missing(label) else self._actual(label) for label in _column("y", labels, rows)]
+        forecasts = cache(lambda: self._forecasts_for(X, rows))
+        for place, (x, row_id, calibration) in enumerate(rows):
+            calibration.settle(x, row_id, actuals[place], lambda _, place=place: forecasts()[place])  # type: ignore[misc]
+        known = [place for place, actual in enumerate(actuals) if actual is not None]
+        if not known:
+            return
+        if len(known) < len(rows):
+            X, y = nw.from_native(X, eager_only=True)[known].to_native(), labels[known].to_native()
+            if hasattr(kwargs.get("w"), "__len__"):
+                kwargs["w"] = nw.from_native(kwargs["w"], series_only=True)[known].to_native()
+        self._wrapped_model.learn_many(X, y, **kwargs)
+        for x, _, calibration in rows:
+            calibration.learned(x, self._forecast_for)
+
+    def _rows(self, X: Any, id: Any, series: Any) -> list[Row]:
+        features = nw.from_native(X, eager_only=True).rows(named=True)
+        if isinstance(series, str) or not isinstance(series, Iterable):
+            series = [series] * len(features)
+        ids = [None] * len(features) if id is None else _column("id", id, features)
+        calibrations = map(self._calibration.of, _column("series", series, features))
+        return list(zip(features, ids, calibrations, strict=True))
+
+    def _upgrade(self) -> None:
+        self._calibration = upgrade(self._calibration)
+
+
+def _column(name: str, values: Any, rows: list[Any]) -> list[Any]:
+    listed = values.to_list() if hasattr(values, "to_list") else list(values)
+    if len(listed) != len(rows):
+        raise EventError(f"X has {len(rows):,} rows, but {name} has {len(listed):,}")
+    return list(listed)
+
+
+def frame_like(X: Any, columns: dict[str, list[Any]]) -> Any:
+    """A frame of the same library as `X`, with its index if it has one."""
+    frame = nw.from_native(X, eager_only=True)
+    made = nw.from_dict(columns, backend=frame.implementation).to_native()
+    if (index := nw.maybe_get_index(frame)) is not None:
+        made.index = index
+    return made
