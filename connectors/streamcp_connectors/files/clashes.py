@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from streamcp_connectors.files import names
@@ -70,6 +71,8 @@ def _twins(part: Part) -> pl.DataFrame:
     if part.forecasts:
         keys.append(pl.any_horizontal(pl.col(name).is_null().not_() for name in part.forecasts).alias(TWINS))
     identity = frame.select(keys).hash_rows().alias(TWINS)
+    if np.diff(np.sort(identity.to_numpy())).all():  # Far faster than finding which rows repeat.
+        return frame.clear()
     twins = frame.with_row_index(ROW).with_columns(identity).filter(identity.is_duplicated())
     for name in ("time", "issued"):
         if part.zone and twins.schema.get(name) == pl.Datetime:

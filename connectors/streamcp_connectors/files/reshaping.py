@@ -47,7 +47,9 @@ def _gather_slots(sheet: Sheet) -> Sheet:
     """A column for each hour or period of the day."""
     header, labels = layout.slot_columns(sheet.cells.columns)
     if labels:  # A day's total is no part of any hour.
-        sheet = replace(sheet, cells=sheet.cells.drop(filter(layout.TOTAL.fullmatch, sheet.cells.columns)))
+        sheet = replace(
+            sheet, cells=sheet.cells.drop(h for h in sheet.cells.columns if layout.TOTAL.fullmatch(h))
+        )
     return _gather(sheet, labels, header, _role_of_file(sheet) or "value")
 
 
