@@ -67,3 +67,15 @@ def mornings(rows, engine):
         actuals = rows.filter(pl.col("time").is_between(known, issued, "right")).drop("forecast", "issued")
         table, known = pl.concat([forecasts.drop("actual"), actuals], how="diagonal"), issued
         yield engine.process(table).drop_nulls("forecast")
+
+
+def with_more_inputs(rows):
+    """A threshold, a good rival and a poor one, and the model's own quantiles. Each is sometimes missing."""
+    place, noise = pl.int_range(pl.len()), pl.Series(np.random.default_rng(1).normal(size=rows.height))
+    return rows.with_columns(
+        threshold=pl.when(place % 3 > 0).then(0.5),
+        rival_good=pl.when(place % 11 > 0).then(pl.col("actual").fill_null(0) + noise / 10),
+        rival_poor=noise.reverse() * 3,
+        forecast_p10=pl.col("forecast") - 1,
+        forecast_p90=pl.when(place % 7 > 0).then(pl.col("forecast") + 1),
+    )

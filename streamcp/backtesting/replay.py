@@ -34,7 +34,9 @@ def replay_table(
     fleet: Fleet, table: pl.DataFrame, progress: Progress = None, threads: int | None = None
 ) -> Replayed:
     refusals: list[EventError] = []
-    done = process_table(fleet, table, refusals.append, progress, threads)
+    done = process_table(
+        fleet, table, refusals.append, progress, threads, warns_of_gaps=False
+    )  # The summary tells.
     read, rows = done.rows, spelled_rows(done.rows, table)
     if OUTCOME in table.columns:
         rows = rows.with_columns(pl.col("actual").fill_null(table[OUTCOME]))

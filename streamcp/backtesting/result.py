@@ -78,6 +78,7 @@ class BacktestResult:
         with pl.Config(
             tbl_rows=-1,
             tbl_cols=-1,
+            tbl_width_chars=-1,
             fmt_str_lengths=200,
             tbl_cell_alignment="RIGHT",
             tbl_hide_dataframe_shape=True,

@@ -17,6 +17,14 @@ from streamcp.kernels.grouping import order_by_code
 from streamcp.tables.columns import Ints, floats
 
 PATH_TARGETS = ("band", "total", "peak")
+_FURTHER = (
+    "stale",
+    "pinball",
+    "sure_hits",
+    "coverage_of_rest",
+    "paths",
+    *(f"{name}_coverage" for name in PATH_TARGETS),
+)
 _MANY_SURE_HITS = 0.1  # of the scored rows. Fewer hardly move the coverage.
 
 
@@ -30,6 +38,8 @@ class Totals:
     with_winkler: int = 0  # Label sets have no Winkler score.
     width: Fraction = Fraction(0)
     winkler: Fraction = Fraction(0)
+    answered: int = 0  # These two count the forecasts that are not scored too.
+    stale: int = 0
     sure_hits: int = 0
     with_quantiles: int = 0
     with_pinball: int = 0  # Those whose quantiles are all bounded.
@@ -55,6 +65,8 @@ class Totals:
     def further_means(self, show_sure_hits: bool) -> dict[str, Any]:
         """The figures that only some backtests have."""
         found: dict[str, Any] = {}
+        if self.stale:
+            found["stale"] = self.stale / self.answered
         if self.with_quantiles:
             found["pinball"] = float(self.pinball / self.with_pinball) if self.with_pinball else None
         if show_sure_hits and self.scored:
@@ -147,7 +159,12 @@ def totals_of(
     for level in levels:
         terms = {"scored": pl.col("scored"), **_terms(level, f"set_{level}" in rows.columns), **losses}
         terms |= _path_terms(level) if f"band_hit_{level}" in rows.columns else {}
-        added = rows.lazy().select(**{name: pl.when("scored").then(term) for name, term in terms.items()})
+        status = pl.col("status")
+        added = rows.lazy().select(
+            answered=status.is_not_null(),
+            stale=status == "stale",
+            **{name: pl.when("scored").then(term) for name, term in terms.items()},
+        )
         columns = {column.name: column.to_numpy() for column in added.fill_null(strategy="zero").collect()}
         for totals, (start, stop) in zip(found, pairwise([0, *np.cumsum(sizes)]), strict=True):
             totals[level] = Totals(**{name: _sum(values[start:stop]) for name, values in columns.items()})
@@ -168,4 +185,5 @@ def summary_frame(entries: Iterable[tuple[Mapping[str, str], float, Totals]]) ->
     ]
     empty = dict.fromkeys(["level", *Totals().means()], pl.Float64) | {"scored": pl.Int64}
     summary = pl.DataFrame(rows, None if rows else empty, infer_schema_length=None)
-    return summary.cast({pl.Null: pl.Float64})
+    further = [name for name in _FURTHER if name in summary.columns]  # in one order, whichever row has them
+    return summary.select(pl.exclude(further), *further).cast({pl.Null: pl.Float64})

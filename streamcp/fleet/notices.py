@@ -12,10 +12,11 @@ from streamcp.ledger.store import Store
 from streamcp.settings.settings import Settings
 
 _NEWEST_SEARCHED = 50
+_GAP = "no outcome had come for much longer than usual"
 
 
-def give_warnings(settings: Settings, store: Store, runner: Runner) -> None:
-    """Call this last, as a warning may be raised."""
+def give_warnings(settings: Settings, store: Store, runner: Runner, of_gaps: bool = True) -> None:
+    """Call this last, as a warning may be raised. `of_gaps` is for series whose outcomes merely paused."""
     found: list[Warning] = []
     if runner.take_expired():
         found.append(
@@ -34,7 +35,8 @@ def give_warnings(settings: Settings, store: Store, runner: Runner) -> None:
                 _stale(store, runner, name, shown) if kind == WENT_STALE else _too_late(settings, name, shown)
             )
             others = len({row[1] for row in rows}) - 1
-            found.append(FeedWarning(text + (f" (and so for {others:,} more series)" if others else "")))
+            if of_gaps or not text.endswith(_GAP):
+                found.append(FeedWarning(text + (f" (and so for {others:,} more series)" if others else "")))
     for warning in found:
         warnings.warn(warning, stacklevel=2)
 
@@ -70,4 +72,4 @@ def _stale(store: Store, runner: Runner, name: str, time: object) -> str:
                 f"its forecasts have no outcomes, while an outcome for {shown} in {_called(other)} has no "
                 "forecast; they meet only if series and time are exactly the same"
             )
-    return text + "no outcome had come for much longer than usual"
+    return text + _GAP

@@ -61,8 +61,10 @@ def refuse_unread(frame: Any, match: Match, names: Names) -> None:
     lacking = {"time", "series"} - match.fields.keys() - names.declined
     for name in match.unread if lacking else ():
         dtype, values = frame[name].dtype, frame[name].drop_nulls()
-        is_date = dtype in (nw.Date, nw.Datetime) or any(
-            holds_a_date(name, one) for one in values[:1].to_list()
+        is_date = (
+            dtype in (nw.Date, nw.Datetime)
+            or str(getattr(values.to_native(), "dtype", "")).startswith("period")
+            or any(holds_a_date(name, one) for one in values[:1].to_list())
         )
         if "time" in lacking and is_date:
             raise TableError(unread_time(name))

@@ -16,6 +16,7 @@ from streamcp.errors import EventError, TableError
 from streamcp.events.encoding import LEDGER_REFUSALS
 from streamcp.events.records import REFUSED
 from streamcp.fleet.fleet import Fleet
+from streamcp.fleet.notices import give_warnings
 from streamcp.ledger.apply import Column
 from streamcp.ledger.binding import NO_CONTEXT, Runner
 from streamcp.ledger.layout import NO_RECORD, PROBABILITIES, Event
@@ -49,6 +50,7 @@ def process_table(
     on_error: OnError = None,
     progress: Progress = None,
     threads: int | None = None,
+    warns_of_gaps: bool = True,
 ) -> Processed:
     rows = read_rows(fleet, table)
     order, repeats = order_rows(rows)
@@ -79,7 +81,7 @@ def process_table(
     _report(fleet, by_ledger, on_error)
     rows.refusals.update(by_ledger)
     for runner in job.runners:
-        fleet.give_warnings(runner)
+        give_warnings(fleet.settings, store, runner, warns_of_gaps)
     citations = np.concatenate([runner.take_citations() for runner in job.runners])
     columns = answer_columns(fleet, rows, job.answers, job.runners)
     if job.paths:

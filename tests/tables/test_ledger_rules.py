@@ -1,5 +1,6 @@
 """The ledger's rules, reached through tables."""
 
+import warnings
 from datetime import date, timedelta
 
 import polars as pl
@@ -58,9 +59,19 @@ def test_utc_keeps_times_without_a_zone_as_they_are():
 @pytest.mark.parametrize("method", ["auto", "aci"])
 def test_mornings_give_what_one_backtest_gives_through_an_outage(method):
     rows, answers = with_outage(in_runs(fleet(2, 500))), ["lower_90", "upper_90", "n", "status"]
-    whole = streamcp.backtest(rows, method).intervals
-    assert "stale" in whole["status"]
-    assert pl.concat(mornings(rows, streamcp.Engine(method)))[answers].equals(whole[answers])
+    with warnings.catch_warnings(action="error", category=streamcp.FeedWarning):
+        result = streamcp.backtest(rows, method)
+    with pytest.warns(streamcp.FeedWarning, match="went stale"):
+        live = pl.concat(mornings(rows, streamcp.Engine(method)))
+    assert live[answers].equals(result.intervals[answers])
+    assert result.summary["stale"].item() == (live["status"] == "stale").mean() > 0.05
+
+
+def test_a_backtest_warns_of_outcomes_that_miss_their_forecasts():
+    rows = fleet(1, 300)
+    late = rows.drop("forecast").with_columns(pl.col("time") + timedelta(seconds=2))
+    with pytest.warns(streamcp.FeedWarning, match="has no forecast"):
+        streamcp.backtest(pl.concat([rows.drop("actual"), late], how="diagonal"), "split")
 
 
 def test_horizons_count_the_times_of_earlier_calls_too():

@@ -25,6 +25,7 @@ HEADINGS = {
 }
 HEADINGS |= {f"{name}_coverage": name for name in ("band", "total", "peak")}
 MEANINGS = {
+    "stale": "Stale forecasts were made when their series had gone much longer than usual without an actual.",
     "pinball": "The pinball loss is the mean over the quantiles; lower is better.",
     "sure_hits": "Sure hits, such as solar output at night, flatter the coverage. The rest's is beside them.",
     "paths": "Band, total and peak are the shares of paths for which each held.",
