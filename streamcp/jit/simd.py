@@ -6,7 +6,7 @@ they need no aliasing checks, and their sums have one fixed order.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -130,6 +130,27 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
+def _below(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), _FLOATS(1.0), _FLOATS(None))
+
+
+def _rising_outwards(builder: Any, lanes: Any) -> Any:
+    half = LANES // 2
+    for reach in (1, 2, 4, 8):
+        inner = [
+            min(lane + reach, half - 1) if lane < half else max(lane - reach, half) for lane in range(LANES)
+        ]
+        lanes = _larger(builder, lanes, builder.shuffle_vector(lanes, lanes, _INTS(inner)))
+    return lanes
+
+
+def constant(values: Sequence[float]) -> Callable[[], Lanes]:
+    """Called from Python: a function for compiled code that gives these 32 numbers."""
+    build = _lowering(lambda _: _FLOATS([float(value) for value in values]))
+    function: Callable[[], Lanes] = intrinsic(lambda _: (_TYPE(), build))
+    return function
+
+
 def _scratch(_: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
         room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, SCRATCH_SINGLES // LANES))
@@ -160,11 +181,15 @@ filled: Callable[[float], Lanes] = _operation(_TYPE, 1, lambda _, lanes: lanes)
 fused: Callable[[Lanes, Lanes | float, Lanes], Lanes] = _operation(_TYPE, 3, _fused)
 """`fused(a, b, c)` is a·b + c."""
 total: Callable[[Lanes], float] = _operation(types.float32, 1, _total)
-clipped: Callable[[Lanes, float, float], Lanes] = _operation(_TYPE, 3, _clipped)
+clipped: Callable[[Lanes, Lanes | float, Lanes | float], Lanes] = _operation(_TYPE, 3, _clipped)
 """`clipped(lanes, lowest, highest)`. NaN counts as 0."""
 rough_log: Callable[[Lanes], Lanes] = _operation(_TYPE, 1, _rough_log)
 """The natural logarithm of positive numbers, within 0.006."""
 larger: Callable[[Lanes, Lanes], Lanes] = _operation(_TYPE, 2, _larger)
+below: Callable[[Lanes | float, Lanes | float], Lanes] = _operation(_TYPE, 2, _below)
+"""`below(a, b)` is 1 where a < b, and 0 elsewhere."""
+rising_outwards: Callable[[Lanes], Lanes] = _operation(_TYPE, 1, _rising_outwards)
+"""The running maximum of each half, from the middle to its end."""
 scratch: Callable[[], Pointer] = intrinsic(_scratch)
 """Room for `SCRATCH_SINGLES` float32 numbers on the calling kernel's stack."""
 at_least: Callable[[Lanes, float], int] = _operation(types.int64, 2, _at_least)

@@ -9,25 +9,23 @@ A histogram is one node, which grows with use. `histogram_size` accepts one that
 
 import numpy as np
 
-from streamcp.jit.checks import is_count, require
+from streamcp.jit.checks import require
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists, size
 from streamcp.jit.pointers import Pointer, Struct, ints, singles
 from streamcp.jit.simd import LANE_WORDS, LANES, count_at_least, from_lane, load, scratch, store
-from streamcp.kernels.window import TICKET_MASK
 
 _ZERO = LANES * LANES // 2
 _PER_WORD = 6
-_OFFSET = 1 / 64
+FINEST = 1 / 64
 _DROPPED_BITS = 52 - 5
-_FIRST_CODE = int(np.float64(_OFFSET).view(np.int64)) >> _DROPPED_BITS
+_FIRST_CODE = int(np.float64(FINEST).view(np.int64)) >> _DROPPED_BITS
 
 
 class _Histogram(Struct):
     """Followed by the running totals of the blocks, those of the bins within each block, and the ring."""
 
     count: int
-    pushes: int
     head: int
 
 
@@ -47,14 +45,14 @@ def _exchange(histogram: Pointer, place: int, new: int) -> int:
 
 @inlined
 def _bin_of(score: float) -> int:
-    code = (np.float64(abs(score) + _OFFSET).view(np.int64) >> _DROPPED_BITS) - _FIRST_CODE
+    code = (np.float64(abs(score) + FINEST).view(np.int64) >> _DROPPED_BITS) - _FIRST_CODE
     steps = min(int(code) + 1, _ZERO - 1)
     return _ZERO + (steps if score > 0 else -steps if score < 0 else 0)
 
 
 @inlined
 def _edge(steps: int) -> float:
-    return float(np.int64((_FIRST_CODE + steps) << _DROPPED_BITS).view(np.float64)) - _OFFSET
+    return float(np.int64((_FIRST_CODE + steps) << _DROPPED_BITS).view(np.float64)) - FINEST
 
 
 @inlined
@@ -70,8 +68,8 @@ def histogram_size(histogram: Pointer) -> int:
 
 
 @kernel
-def histogram_push(parent: Pointer, index: int, limit: int, score: float) -> int:
-    """Add a score to the histogram under `parent`, evicting the oldest of `limit`. Returns its ticket."""
+def histogram_push(parent: Pointer, index: int, limit: int, score: float) -> None:
+    """Add a score to the histogram under `parent`, evicting the oldest of `limit`."""
     histogram = child(parent, index)
     count = histogram_size(histogram)
     if count < limit and _RING + count // _PER_WORD >= size(histogram):
@@ -84,22 +82,15 @@ def histogram_push(parent: Pointer, index: int, limit: int, score: float) -> int
         head.count += 1
     _count(histogram, new, 1.0)
     head.head = head.head + 1 if head.head + 1 < limit else 0
-    head.pushes += 1
-    return head.pushes & TICKET_MASK
 
 
 @kernel
-def histogram_replace(histogram: Pointer, ticket: int, score: float) -> int:
-    """Put a score in the place of the one with this ticket. Returns that one's sign, or 0 if it is gone."""
-    head = _Histogram(histogram)
-    age = (head.pushes - ticket) & TICKET_MASK
-    if age >= head.count:
-        return 0
-    new = _bin_of(score)
-    old = _exchange(histogram, (head.head - 1 - age) % head.count, new)
-    _count(histogram, old, -1.0)
-    _count(histogram, new, 1.0)
-    return int(old > _ZERO) - int(old < _ZERO)
+def histogram_replace(histogram: Pointer, age: int, score: float) -> None:
+    """Put a score in the place of the one that has `age` newer ones, if that is still there."""
+    if age < histogram_size(histogram):
+        head, new = _Histogram(histogram), _bin_of(score)
+        _count(histogram, _exchange(histogram, (head.head - 1 - age) % head.count, new), -1.0)
+        _count(histogram, new, 1.0)
 
 
 @inlined
@@ -110,8 +101,12 @@ def histogram_select(histogram: Pointer, rank: int) -> float:
     bins = singles(histogram + (_BINS + block * LANE_WORDS))
     place = LANES - count_at_least(load(bins), within)
     before = bins[place - 1] if place else 0.0
-    share = (within - before - 0.5) / (bins[place] - before)
-    steps = block * LANES + place - _ZERO
+    return _score_in(block * LANES + place, (within - before - 0.5) / (bins[place] - before))
+
+
+@inlined
+def _score_in(place: int, share: float) -> float:
+    steps = place - _ZERO
     if steps == 0:
         return 0.0
     inner, outer = _edge(abs(steps) - 1), _edge(abs(steps))
@@ -126,7 +121,7 @@ def check_histogram(histogram: Pointer, limit: int) -> None:
     require(size(histogram) > _RING, "a histogram's size")
     head, counts = _Histogram(histogram), scratch()
     count = head.count
-    require((count > 0) & (count <= limit) & is_count(head.pushes), "a histogram's count")
+    require((count > 0) & (count <= limit), "a histogram's count")
     require(size(histogram) > _RING + (count - 1) // _PER_WORD, "a histogram's size")
     require(0 <= head.head < limit if count == limit else head.head == count, "a histogram's head")
     for block in range(LANES):
@@ -142,3 +137,22 @@ def check_histogram(histogram: Pointer, limit: int) -> None:
         total += within
         agrees &= singles(histogram + _BLOCKS)[block] == total
     require(agrees, "a histogram's totals")
+
+
+@kernel
+def weighted_quantiles(scores: Pointer, weights: Pointer, count: int, shares: Pointer, out: Pointer) -> None:
+    """32 quantiles of weighted scores, binned as above. `shares` ascend; they and `out` are float32."""
+    masses, whole = scratch(), 0.0
+    for start in range(0, LANES * LANES, LANES):
+        store(masses + start, 0.0)
+    first, last = LANES * LANES - 1, 0
+    for row in range(count):
+        place = _bin_of(scores[row])
+        masses[place] += weights[row]
+        first, last, whole = min(first, place), max(last, place), whole + weights[row]
+    place, before = first, 0.0
+    for lane in range(LANES):
+        wanted = shares[lane] * whole
+        while place < last and before + masses[place] < wanted:
+            place, before = place + 1, before + masses[place]
+        out[lane] = _score_in(place, min(max((wanted - before) / (masses[place] + 1e-30), 0.0), 1.0))

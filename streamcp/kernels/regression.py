@@ -109,3 +109,12 @@ def nudge(regression: Pointer, offsets: Pointer, error: float, decay: float) -> 
     """
     step = error * _Regression(regression).stride
     store(offsets, fused(load(regression + _DIRECTION), step, load(offsets) * (1 - decay)))
+
+
+@inlined
+def nudge_each(regression: Pointer, offsets: Pointer, errors: Lanes, decay: float) -> None:
+    """`nudge` for 32 targets at once. `offsets` has a vector for each feature."""
+    steps, direction = errors * _Regression(regression).stride, singles(regression + _DIRECTION)
+    for feature in range(LANES):
+        row = offsets + feature * LANE_WORDS
+        store(row, fused(steps, direction[feature], load(row) * (1 - decay)))

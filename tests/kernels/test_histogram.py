@@ -3,23 +3,24 @@ import numpy as np
 import pytest
 
 from streamcp.jit.nodes import allocate, child, free_tree
-from streamcp.kernels.histogram import histogram_push, histogram_replace, histogram_select, histogram_size
+from streamcp.kernels.histogram import histogram_push, histogram_replace, histogram_select, histogram_size, weighted_quantiles
+from streamcp.jit.pointers import singles, words
 
 
 @numba.njit
 def replay(scores, replaced, limit):
     """Push each score, or put it in the place of an earlier push. Returns the order statistics after each."""
-    root, tickets = allocate(0, 1), np.zeros(len(scores), np.int64)
-    ordered, signs = np.full((len(scores), limit), np.nan), np.zeros(len(scores))
+    root, pushes = allocate(0, 1), np.cumsum(replaced < 0)
+    ordered = np.full((len(scores), limit), np.nan)
     for step in range(len(scores)):
         if replaced[step] < 0:
-            tickets[step] = histogram_push(root, 0, limit, scores[step])
+            histogram_push(root, 0, limit, scores[step])
         else:
-            signs[step] = histogram_replace(child(root, 0), tickets[replaced[step]], scores[step])
+            histogram_replace(child(root, 0), pushes[step] - pushes[replaced[step]], scores[step])
         for rank in range(histogram_size(child(root, 0))):
             ordered[step, rank] = histogram_select(child(root, 0), rank + 1)
     free_tree(root)
-    return ordered, signs
+    return ordered
 
 
 @pytest.mark.parametrize("limit", [1, 7, 32, 36, 150])
@@ -33,18 +34,33 @@ def test_order_statistics_are_within_one_bin_of_a_sorted_list(limit):
             replaced[step] = random.choice(pushes[-2 * limit :])
         else:
             pushes.append(step)
-    ordered, signs = replay(scores, replaced, limit)
+    ordered = replay(scores, replaced, limit)
 
     window = {}
     for step, score in enumerate(scores):
         if replaced[step] < 0:
             window = dict([*window.items(), (step, score)][-limit:])
-        else:
-            assert signs[step] == np.sign(window.get(replaced[step], 0))
-            if replaced[step] in window:
-                window[replaced[step]] = score
+        elif replaced[step] in window:
+            window[replaced[step]] = score
         exact, found = np.clip(sorted(window.values()), -1000, 1000), ordered[step][: len(window)]
         assert np.isnan(ordered[step][len(window) :]).all()
         np.testing.assert_allclose(found, exact, rtol=1 / 32, atol=1 / 2048)
         np.testing.assert_array_equal(np.sign(found), np.sign(exact))
         assert (np.diff(found) >= 0).all()
+
+
+@numba.njit
+def quantiles_of(scores, weights, shares):
+    out = np.zeros(32, np.float32)
+    pointers = words(scores.ctypes.data), words(weights.ctypes.data)
+    weighted_quantiles(*pointers, len(scores), singles(shares.ctypes.data), singles(out.ctypes.data))
+    return out
+
+
+@pytest.mark.parametrize("count", [1, 2, 200])
+def test_weighted_quantiles_are_within_one_bin_of_numpys(count):
+    random = np.random.default_rng(count)
+    scores, weights = random.standard_t(2, count) * (random.random(count) < 0.8), random.random(count)
+    shares = np.sort(random.random(32)).astype(np.float32)
+    exact = np.quantile(scores, shares, weights=weights, method="inverted_cdf")
+    np.testing.assert_allclose(quantiles_of(scores, weights, shares), exact, rtol=1 / 32, atol=1 / 2048)

@@ -25,9 +25,11 @@ True
 import math
 
 from streamcp.jit.compiler import entry_point
-from streamcp.methods.auto.calibration import calibrate, recalibrate, scores_of, send_pooled, start_bounds
+from streamcp.jit.simd import filled
+from streamcp.methods.auto.calibration import calibrate, distribute, quantile
 from streamcp.methods.auto.layout import CELL_WORDS, COLD, MEMO_WORDS, MODEL_LINKS, MODEL_WORDS, Prediction
 from streamcp.methods.auto.model import READS, predict, revise_model, standardised, update_model
+from streamcp.methods.auto.windows import replace_outcome
 from streamcp.methods.base.interface import Call, Method, Plan, Request
 from streamcp.methods.base.quantiles import require_support
 
@@ -37,9 +39,14 @@ DEFAULT_WINDOW = 4000
 @entry_point
 def issue(call: Call) -> None:
     predict(call, 0)
-    scores = scores_of(call)
-    start_bounds(call, scores)
-    send_pooled(call, scores)
+    distribute(call, filled(0.0))
+
+
+@entry_point
+def quantiles(call: Call) -> None:
+    for place in range(call.probability_count):
+        probability = call.probabilities[place]
+        call.values[place] = quantile(call, min(probability, 1 - probability), probability > 0.5)
 
 
 @entry_point
@@ -51,7 +58,7 @@ def learn(call: Call) -> None:
 @entry_point
 def revise(call: Call) -> None:
     revise_model(call)
-    recalibrate(call)
+    replace_outcome(call)
 
 
 @entry_point
@@ -73,6 +80,8 @@ def plan(request: Request) -> Plan:
         shared_words=MODEL_WORDS,
         shared_links=MODEL_LINKS,
         reads=READS,
+        quantiles=quantiles,
+        relearns=True,
     )
 
 

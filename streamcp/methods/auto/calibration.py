@@ -1,33 +1,62 @@
-"""From a prediction to bounds: quantiles of the standardised errors, kept honest by feedback.
+"""From a prediction to a distribution: the model's, hedged with split conformal's, steered by feedback.
 
-Each tail of each level has an ACI controller on the group's scores. Each lead and each hour of the day
-then moves its own bound out after a miss and in after a hit, which is quantile tracking. The same step
-along the scale's features is a quantile regression, which bends each tail to the situation.
+    model = μ + σ·(quantiles of the scores + a quantile regression on the scale's features)
+    split = forecast ± quantiles of the absolute residuals
+    sent  = w·model + (1 − w)·split, widened while young, + σ·(the lead's and the hour's offsets)
 
-Tail 2i is level i's lower and 2i + 1 its upper. A reach is how far out a bound lies, in scales.
+Everything that is learned here takes a step down the pinball loss of what was sent. ACI moves the
+probabilities at which both windows are read.
 """
 
 import math
 
+import numpy as np
+
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists
-from streamcp.jit.pointers import Pointer
-from streamcp.jit.simd import LANE_WORDS, load, load_packed, total
-from streamcp.kernels.histogram import histogram_push, histogram_replace, histogram_select, histogram_size
-from streamcp.kernels.regression import nudge
-from streamcp.methods.auto.clock import HOURS
+from streamcp.jit.pointers import Pointer, singles
+from streamcp.jit.simd import (
+    LANE_WORDS,
+    LANES,
+    Lanes,
+    below,
+    clipped,
+    constant,
+    filled,
+    fused,
+    larger,
+    load,
+    load_packed,
+    scratch,
+    store,
+    total,
+)
+from streamcp.kernels.clip import clip
+from streamcp.kernels.regression import nudge_each
+from streamcp.methods.auto import tuning
+from streamcp.methods.auto.grid import MEDIAN, TAILS, interpolate, probabilities, sides, tails, uncrossed
 from streamcp.methods.auto.layout import (
-    BENDS,
+    DISAGREEMENT,
+    DRIFTS,
     EXACT,
+    EXACT_KNOTS,
     EXACT_SCORES,
-    GROUP_WORDS,
-    HOUR_TRACKERS,
+    KNOTS,
     LEAD_TRACKERS,
     MODELLED,
+    OFFSET_WORDS,
+    OFFSETS,
+    OVERDUE,
+    RESIDUAL_KNOTS,
     SCALE_FEATURES,
-    SCORES,
+    SCORE_KNOTS,
+    SLOPES,
+    Calibration,
     Group,
+    Note,
     Prediction,
+    Series,
+    calibration_of,
     group_node,
     lead_node,
     scale_regression,
@@ -35,201 +64,197 @@ from streamcp.methods.auto.layout import (
 )
 from streamcp.methods.auto.model import floor_of, share_of_time, standardised, was_fitted
 from streamcp.methods.auto.strata import lead_pace
-from streamcp.methods.base.interface import WARMING_UP, Call, miss, set_bounds
+from streamcp.methods.auto.windows import has_residuals, keep_outcome, lead_factor, refresh_windows
+from streamcp.methods.base.interface import WARMING_UP, Call, note, set_bounds
 from streamcp.methods.base.quantiles import step_size, supports
 
-DEFAULT_STEP = 0.0005
-_LEAD_STEP = 0.002
-_HOUR_STEP = 0.006
-_YOUNG_HURRY = 3.0
-_YOUTH = 500.0
-_BEND_STEP = 0.04
-_BEND_DECAY = 0.0001
-_SPELL_RANKS = 0.1
-_SCORES_PER_TIME = 2.0
-_WILD_SCORE = 8.0
-_UNTHINNED = 0.1
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
-_LEAST_RATE = 0.125  # Of the target. Lower, and one absurd score would set the bound.
-_MOST_RATE = 3.0
-_MAX_PULL = 0.04  # An hour or lead that covers too often gives little of that back.
-_MAX_PUSH = 20.0
-_STILL_SHARE = 4
+_MAX_KNOT = 1e15
+_TAIL_WEIGHTS = np.gradient(np.log(TAILS[:MEDIAN])) * (TAILS[:MEDIAN] >= 0.01)
+loss_weights = constant((np.r_[_TAIL_WEIGHTS, _TAIL_WEIGHTS[::-1]] / _TAIL_WEIGHTS.sum()).tolist())
+"""Weighs the knots' pinball losses into the mean Winkler score of the levels up to 98."""
+_step_sizes = constant((1 / np.sqrt(np.maximum(TAILS, 0.005))).tolist())
+_off_center = constant((1 - 2 * TAILS).tolist())
 
 
 @inlined
-def _is_supported(call: Call, scores: Pointer) -> bool:
-    return supports(histogram_size(scores), call.alphas[call.level_count - 1], 2)
+def _hour_offsets(call: Call) -> Pointer:
+    return child(group_node(call), OFFSETS) + LANE_WORDS * Prediction(call.memo).hour
 
 
 @inlined
-def scores_of(call: Call) -> Pointer:
-    """The scores behind this forecast. Exact predictions use their own once they have enough."""
-    still = child(group_node(call), EXACT_SCORES)
-    if Prediction(call.memo).kind == EXACT and _is_supported(call, still):
-        return still
-    return child(group_node(call), SCORES)
+def _regressed(call: Call) -> Lanes:
+    slopes, features = child(group_node(call), OFFSETS) + SLOPES, scratch()
+    store(features, load_packed(terms_of(call) + SCALE_FEATURES))
+    even, odd = filled(0.0), filled(0.0)
+    for feature in range(0, LANES, 2):
+        even = fused(load(slopes + feature * LANE_WORDS), features[feature], even)
+        odd = fused(load(slopes + (feature + 1) * LANE_WORDS), features[feature + 1], odd)
+    return even + odd
 
 
 @inlined
-def _drifts(call: Call) -> Pointer:
-    """Each tail's miss rate less its target."""
-    return group_node(call) + (
-        GROUP_WORDS + (2 * call.level_count if Prediction(call.memo).kind == EXACT else 0)
+def _has_offsets(call: Call) -> bool:
+    return Prediction(call.memo).kind == MODELLED and exists(child(group_node(call), OFFSETS))
+
+
+@inlined
+def _starting_weight(state: Calibration) -> float:
+    return tuning.LATE_WEIGHT + (tuning.PROMPT_WEIGHT - tuning.LATE_WEIGHT) / math.sqrt(max(state.wait, 1.0))
+
+
+@inlined
+def model_weight(call: Call) -> float:
+    state, kind = calibration_of(call), Prediction(call.memo).kind
+    if kind != MODELLED:
+        return 0.0 if kind == OVERDUE else tuning.UNMODELLED_WEIGHT
+    return min(max(_starting_weight(state) + state.hedge, 0.0), 1.0)
+
+
+@inlined
+def _hedged(call: Call, departure: Lanes) -> Lanes:
+    group, state, prediction = group_node(call), calibration_of(call), Prediction(call.memo)
+    model = load(group + SCORE_KNOTS) + departure
+    if _has_offsets(call):
+        model = model + _regressed(call)
+    if not has_residuals(call):
+        return model
+    size = min(state.reference * lead_factor(call) / prediction.scale, _MAX_KNOT)
+    split = load(group + RESIDUAL_KNOTS) * size + clip(
+        (call.forecast - prediction.center) / prediction.scale, _MAX_KNOT
     )
-
-
-@inlined
-def tail_rate(call: Call, tail: int) -> float:
-    """The share of scores to leave beyond this bound now."""
-    rate = float(call.alphas[tail >> 1] / 2 + _drifts(call)[tail])
-    # Correlated scores say less about the tails than their number suggests.
-    return max(rate - _SPELL_RANKS * Group(group_node(call)).correlation_time / (call.n + 1), rate / 2)
-
-
-@inlined
-def pooled_reach(call: Call, scores: Pointer, tail: int) -> float:
-    rank = max(int((call.n + 1) * tail_rate(call, tail) + 1e-9), 1)
-    return histogram_select(scores, call.n + 1 - rank) if tail & 1 else -histogram_select(scores, rank)
-
-
-@inlined
-def start_bounds(call: Call, scores: Pointer) -> None:
-    call.n = histogram_size(scores)
-    if not _is_supported(call, scores):
-        call.status = WARMING_UP
-
-
-@inlined
-def _hour_trackers(call: Call) -> Pointer:
-    return child(group_node(call), HOUR_TRACKERS) + 2 * call.level_count * Prediction(call.memo).hour
-
-
-@inlined
-def _bend_weights(call: Call, tail: int) -> Pointer:
-    return child(group_node(call), BENDS) + tail * LANE_WORDS
-
-
-@inlined
-def _adjustment(call: Call, tail: int) -> float:
-    """What the lead, the hour and the situation add to a reach."""
-    bend = total(load(_bend_weights(call, tail)) * load_packed(terms_of(call) + SCALE_FEATURES))
-    return float(lead_node(call)[LEAD_TRACKERS + tail] + _hour_trackers(call)[tail] + bend)
-
-
-@inlined
-def send(call: Call, level: int, below: float, above: float) -> None:
-    """Set a level's bounds from its two reaches."""
-    prediction = Prediction(call.memo)
-    if prediction.kind == MODELLED and exists(child(group_node(call), HOUR_TRACKERS)):
-        below += _adjustment(call, 2 * level)
-        above += _adjustment(call, 2 * level + 1)
-    if below + above < 0:
-        below, above = (below - above) / 2, (above - below) / 2
-    floor = floor_of(call)
-    lower, upper = prediction.center - prediction.scale * below, prediction.center + prediction.scale * above
-    set_bounds(call, level, max(lower, floor), max(upper, floor))
-
-
-@inlined
-def send_pooled(call: Call, scores: Pointer) -> None:
-    """Set every level's bounds from all the scores."""
-    for level in range(call.level_count):
-        if call.status == WARMING_UP and not supports(call.n, call.alphas[level], 2):
-            set_bounds(call, level, -math.inf, math.inf)
-        else:
-            send(
-                call, level, pooled_reach(call, scores, 2 * level), pooled_reach(call, scores, 2 * level + 1)
-            )
-
-
-@inlined
-def tail_miss(call: Call, tail: int) -> int:
-    return miss(call.missed, tail >> 1) & (bool(call.actual > call.bounds[tail | 1]) == (tail & 1))
-
-
-@inlined
-def _track(tracker: Pointer, tail: int, change: float) -> None:
-    tracker[tail] = min(max(tracker[tail] + change, -_MAX_PULL), _MAX_PUSH)
+    store(note(call) + DISAGREEMENT, model - split)
+    weight = model_weight(call)
+    return model * weight + split * (1 - weight)
 
 
 @kernel
-def _steer(call: Call, tail: int, excess: float, bends: bool) -> None:
-    """Act on a tail's miss, less what was expected or counted before."""
-    if not supports(call.n, call.alphas[tail >> 1], 2):
-        return
-    target, drifts, kind = call.alphas[tail >> 1] / 2, _drifts(call), Prediction(call.memo).kind
-    # Sure hits must not be spent on misses later, so exact predictions never rise above their target.
-    highest = target if kind == EXACT else min(_MOST_RATE * target, 0.5)
-    rate = target + drifts[tail] - step_size(call, DEFAULT_STEP) * excess
-    drifts[tail] = min(max(rate, _LEAST_RATE * target), highest) - target
-    if kind == MODELLED and (excess > 0 or call.bounds[tail | 1] != 0):
-        change, share, group = excess / math.sqrt(target), share_of_time(call), Group(group_node(call))
-        # A young series' quantiles are the least sure, so its trackers move faster.
-        hurried = change * (1 + _YOUNG_HURRY / (1 + group.count * share / _YOUTH))
-        _track(lead_node(call) + LEAD_TRACKERS, tail, _LEAD_STEP * lead_pace(group, share) * hurried)
-        _track(_hour_trackers(call), tail, _HOUR_STEP * share * hurried)
-        if bends:
-            step = _BEND_STEP * share * group.pace * change
-            nudge(scale_regression(call), _bend_weights(call, tail), step, share * _BEND_DECAY)
+def distribute(call: Call, departure: Lanes) -> None:
+    """In `issue`, after `predict`: put the knots in the note, and send the bounds.
+
+    `departure` is added to the scores' quantiles, by a method that knows better.
+    """
+    group, state, prediction = group_node(call), calibration_of(call), Prediction(call.memo)
+    knots = singles(note(call) + KNOTS)
+    refresh_windows(call)
+    if prediction.kind == EXACT and exists(child(group, EXACT_SCORES)):
+        store(knots, uncrossed(load(group + EXACT_KNOTS)))
+    elif prediction.scale > 0:
+        store(knots, _hedged(call, departure))
+        widening = (
+            tuning.YOUNG_WIDENING / (1 + state.blocks / tuning.YOUNG_BLOCKS)
+            + tuning.STALE_WIDENING * call.stale
+        )
+        sent = fused(load(knots) - knots[MEDIAN], widening, load(knots))
+        if _has_offsets(call):
+            offsets = load(lead_node(call) + LEAD_TRACKERS) + load(_hour_offsets(call))
+            sent = fused(
+                offsets, sides() * (tuning.OFFSET_BASE + (1 - tuning.OFFSET_BASE) * model_weight(call)), sent
+            )
+        store(knots, uncrossed(sent))
+        Note(note(call)).has_knots = state.outcomes >= tuning.FEEDBACK_AFTER and prediction.kind != OVERDUE
+
+    call.n = min(state.outcomes, call.window)
+    if Note(note(call)).is_far_lead or not supports(call.n, call.alphas[call.level_count - 1], 2):
+        call.status = WARMING_UP
+    for level in range(call.level_count):
+        tail = call.alphas[level] / 2
+        set_bounds(call, level, quantile(call, tail, False), quantile(call, tail, True))
+
+
+@kernel
+def quantile(call: Call, tail: float, is_upper: bool) -> float:
+    """After `distribute`: the value with this probability beyond it, at most a half, above or below."""
+    if not supports(call.n, min(2 * tail, 1 - 1e-6), 2):
+        return math.inf if is_upper else -math.inf
+    prediction, series = Prediction(call.memo), Series(call.shared)
+    tail = math.floor(tail * 1e12 + 0.5) / 1e12  # So that 1 − 0.95 is 0.1 / 2.
+    value = prediction.center + prediction.scale * interpolate(singles(note(call) + KNOTS), tail, is_upper)
+    # No outcome has fallen between zero and here, so leaving zero out would gain nothing.
+    if 0 < value < series.least_positive and (1 - tail if is_upper else tail) < series.zero_share:
+        return 0.0
+    return max(value, floor_of(call))
 
 
 @inlined
-def _is_sampled(call: Call, score: float) -> bool:
-    """In `learn`: whether to keep this score.
-
-    The forecasts for one time miss together, so a window of them all would span only a few days. Once
-    it is partly filled, about two per time are kept. The golden ratio spreads those evenly over the leads.
-    A run of wild scores, as when a meter fails and outcomes are late, is one event and is kept once.
-    """
-    group = Group(group_node(call))
-    was_wild, group.was_wild = group.was_wild, abs(score) > _WILD_SCORE
-    if was_wild and group.was_wild:
-        return False
-    if histogram_size(child(group_node(call), SCORES)) < call.window * _UNTHINNED:
-        return True
-    return group.count * _GOLDEN_RATIO % 1 < _SCORES_PER_TIME * share_of_time(call)
+def shortfall(call: Call) -> Lanes:
+    """In `learn`: minus the gradient of each knot's pinball loss. One below the floor has only misses."""
+    prediction, knots, score = Prediction(call.memo), load(note(call) + KNOTS), standardised(call)
+    floor = filled(clip((floor_of(call) - prediction.center) / prediction.scale, _MAX_KNOT))
+    is_seen, is_upper = below(floor, knots), below(0.5, probabilities())
+    rising = below(larger(knots, floor), score) * probabilities() * larger(is_seen, is_upper)
+    return fused(below(score, knots) * is_seen, probabilities() - 1.0, rising)
 
 
 @inlined
-def _stand_in(count: int) -> float:
-    """A typical score, from a logistic of mean size 1, so that a series that starts still can warm up.
+def _steer_probabilities(call: Call, short: Lanes) -> None:
+    """ACI for each knot."""
+    drifts = group_node(call) + DRIFTS
+    outward = fused(short, step_size(call, tuning.ACI_STEP), load(drifts)) * sides()
+    # At the median, which belongs to both halves, the two limits are equal.
+    most_in = tails() * (tuning.LEAST_RATE - 1) + tails() * _off_center() * (1 - tuning.MOST_RATE)
+    store(drifts, clipped(outward, most_in, tails() * (1 - tuning.LEAST_RATE)) * sides())
 
-    Its own scores are zeros, which would make the intervals too narrow once it moves.
-    """
-    share = (count + 1) * _GOLDEN_RATIO % 1
-    return math.log(share / (1 - share)) / math.log(4)
+
+@inlined
+def _track(offsets: Pointer, change: Lanes) -> None:
+    store(offsets, clipped(load(offsets) + change, -tuning.MAX_PULL, tuning.MAX_PUSH))
+
+
+@inlined
+def _steer_offsets(call: Call, short: Lanes) -> None:
+    """Quantile tracking for the lead and the hour, and the same step along the scale's features."""
+    group, share, change = Group(group_node(call)), share_of_time(call), short * _step_sizes()
+    slopes = ensure(group_node(call), OFFSETS, OFFSET_WORDS, 0) + SLOPES
+    # A young series' quantiles are the least sure, so its trackers move faster.
+    hurry = 1 + tuning.YOUNG_HURRY / (1 + group.count * share / tuning.YOUTH)
+    outward = change * sides() * _off_center() * hurry
+    _track(lead_node(call) + LEAD_TRACKERS, outward * (tuning.LEAD_TRACKER_STEP * lead_pace(group, share)))
+    _track(_hour_offsets(call), outward * (tuning.HOUR_TRACKER_STEP * share * group.pace**tuning.HOUR_PACE))
+    if was_fitted(call):
+        change = change * (tuning.SLOPE_STEP * share * group.pace)
+        nudge_each(scale_regression(call), slopes, change, share * tuning.SLOPE_DECAY)
+
+
+@inlined
+def _steer_hedge(call: Call, short: Lanes, worth: float) -> None:
+    """Projected gradient descent on the model's weight, with steps that shrink as AdaGrad's do."""
+    state, prediction = calibration_of(call), Prediction(call.memo)
+    gradient = total(short * loss_weights() * load(note(call) + DISAGREEMENT))
+    gradient = clip(
+        gradient * prediction.scale / (Group(group_node(call)).raw_unit * lead_factor(call)),
+        tuning.MAX_GRADIENT,
+    )
+    if gradient == gradient:
+        state.hedge_square += worth * (gradient * gradient - tuning.HEDGE_FORGETTING * state.hedge_square)
+        step = tuning.HEDGE_STEP * worth / math.sqrt(state.hedge_square + tuning.HEDGE_PRIOR)
+        start = _starting_weight(state)
+        state.hedge = min(
+            max(state.hedge + step * gradient, -start - tuning.HEDGE_SLACK), 1 - start + tuning.HEDGE_SLACK
+        )
+
+
+@inlined
+def _count_block(call: Call) -> float:
+    """What this outcome is worth. Those that wait together, or are correlated, say much the same."""
+    state, share = calibration_of(call), share_of_time(call)
+    wait = min(Series(call.shared).times - Note(note(call)).times, tuning.MAX_GAP_RATIO * (1 + state.wait))
+    if Prediction(call.memo).kind != OVERDUE:
+        state.wait += max(share * tuning.GAP_RATE, 1 / (state.offered + 1)) * (wait - state.wait)
+    worth = (
+        share * Group(group_node(call)).pace ** tuning.BLOCK_PACE / max(state.wait, 1.0) ** tuning.BLOCK_WAIT
+    )
+    state.blocks += worth
+    return worth
 
 
 @kernel
 def calibrate(call: Call) -> None:
-    """In `learn`, after the model has: steer by the hits and misses, and keep the score."""
-    group, score, kind = group_node(call), standardised(call), Prediction(call.memo).kind
-    if kind == MODELLED:
-        ensure(group, HOUR_TRACKERS, HOURS * 2 * call.level_count, 0)
-        ensure(group, BENDS, LANE_WORDS * 2 * call.level_count, 0)
-    for tail in range(2 * call.level_count):
-        if math.isfinite(call.bounds[tail]):
-            _steer(call, tail, tail_miss(call, tail) - call.alphas[tail >> 1] / 2, was_fitted(call))
-    is_warming = not _is_supported(call, child(group, SCORES))
-    is_exact = kind == EXACT or Prediction(call.memo).scale == 0
-    if is_exact and is_warming:
-        histogram_push(group, SCORES, call.window, _stand_in(histogram_size(child(group, SCORES))))
-    elif not is_exact and (is_warming or _is_sampled(call, score)):
-        call.ticket = histogram_push(group, SCORES, call.window, score)
-    if kind == EXACT:
-        limit = min(call.window, max(call.window // _STILL_SHARE, int(2 / call.alphas[call.level_count - 1])))
-        call.ticket = histogram_push(group, EXACT_SCORES, limit, score)
-
-
-@kernel
-def recalibrate(call: Call) -> None:
-    """In `revise`: replace the score, and take back a miss that has become a hit, or the reverse."""
-    scores = child(group_node(call), EXACT_SCORES if Prediction(call.memo).kind == EXACT else SCORES)
-    old_side = histogram_replace(scores, call.ticket, standardised(call)) if call.ticket else 0
-    for tail in range(2 * call.level_count):
-        # If the old score is not in the window, each side takes back half of its miss.
-        before = miss(call.missed_before, tail >> 1) * (1 + (old_side if tail & 1 else -old_side)) / 2
-        now = tail_miss(call, tail)
-        if now != before and (old_side or miss(call.missed ^ call.missed_before, tail >> 1)):
-            _steer(call, tail, now - before, False)
+    """In `learn`, after the model has: learn from where the outcome fell among the knots, and keep it."""
+    worth = _count_block(call)
+    if Note(note(call)).has_knots:
+        short = shortfall(call)
+        _steer_probabilities(call, short)
+        if Prediction(call.memo).kind == MODELLED:
+            _steer_offsets(call, short)
+            _steer_hedge(call, short, worth)
+    keep_outcome(call)

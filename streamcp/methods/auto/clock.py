@@ -12,10 +12,10 @@ from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
 
 HOURS = 24
-_SECOND, _MINUTE, _HOUR, _DAY = 1e6, 60e6, 3600e6, 86400e6
+_SECOND, MINUTE, _HOUR, _DAY = 1e6, 60e6, 3600e6, 86400e6
 _YEAR = 365.2425 * _DAY
 _ROUND_STEPS = (
-    *(count * unit for unit in (_SECOND, _MINUTE) for count in (1, 2, 3, 5, 10, 15, 20, 30)),
+    *(count * unit for unit in (_SECOND, MINUTE) for count in (1, 2, 3, 5, 10, 15, 20, 30)),
     *(count * _HOUR for count in (1, 2, 3, 4, 6, 8, 12, 24, 168)),
     *(_YEAR / count for count in (12, 4, 1)),
 )

@@ -5,7 +5,7 @@ The first 15 names get their own pair of features. Later ones share those, up to
 
 import math
 
-from streamcp.jit.compiler import kernel
+from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import ensure, size
 from streamcp.jit.pointers import Pointer, Struct
 from streamcp.kernels.clip import clip
@@ -13,6 +13,7 @@ from streamcp.methods.auto import tuning
 from streamcp.methods.base.interface import MAX_COVARIATES, Call, item_count, item_key, item_value
 
 _PAIRS = 15
+_FIRST_NAME = 2.0**53  # Lower keys are rival forecasts and quantiles.
 
 
 class _Covariate(Struct):
@@ -24,6 +25,14 @@ class _Covariate(Struct):
 
 
 _WORDS = _Covariate.WORDS
+
+
+@inlined
+def has_covariates(call: Call) -> bool:
+    found = False
+    for item in range(item_count(call)):
+        found |= item_key(call, item) >= _FIRST_NAME
+    return found
 
 
 @kernel
@@ -47,7 +56,8 @@ def covariate_features(call: Call, parent: Pointer, link: int, out: Pointer) -> 
     guess = 0
     out[2 * _PAIRS] = 1.0
     for item in range(item_count(call)):
-        place = _find(parent, link, item_key(call, item), guess, call.kept)
+        key = item_key(call, item)
+        place = _find(parent, link, key, guess, call.kept) if key >= _FIRST_NAME else -1
         if place < 0:
             continue
         covariate, guess = _Covariate(ensure(parent, link, 0, 0) + place * _WORDS), place + 1

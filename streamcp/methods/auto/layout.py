@@ -18,19 +18,20 @@ import numpy as np
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists, links, release, roomier
 from streamcp.jit.pointers import Float32, Int8, Int16, Int32, Pointer, Struct, ints, words
-from streamcp.jit.simd import LANE_WORDS, PACKED_WORDS
+from streamcp.jit.simd import LANE_WORDS, LANES, PACKED_WORDS
 from streamcp.kernels.regression import REGRESSION_WORDS, start_regression
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment
 from streamcp.methods.base.interface import Call, Context, note
 
-HISTORY, REGRESSIONS, X_NAMES, X_REGRESSIONS, CYCLES, GROUPS, MODEL_LINKS = range(7)
+HISTORY, REGRESSIONS, X_NAMES, X_REGRESSIONS, CYCLES, GROUPS, ENSEMBLE, MODEL_LINKS = range(8)
 
-COLD, SCALED, MODELLED, EXACT = range(4)
-"""How a prediction was made: with no scale yet, from the unit, by the regressions, or as a point mass."""
+COLD, SCALED, MODELLED, EXACT, OVERDUE = range(5)
+"""How a prediction was made: with no scale yet, from the unit, by the regressions, as a point mass, or
+from the raw residuals alone, because the outcomes that the regressions need have not come."""
 
 CELL_WORDS = 1
-SCORES, EXACT_SCORES, HOUR_TRACKERS, BENDS, EXTENSION, FIRST_LEAD = range(6)
+SCORES, EXACT_SCORES, RESIDUALS, OFFSETS, EXTENSION, FIRST_LEAD = range(6)
 """A group's links. `EXTENSION` is left to a method that builds on this one."""
 
 _MAX_LEAD = 2.0**16
@@ -42,7 +43,7 @@ DAY_PARTS = 4
 LEVEL_BANDS = 4
 
 SCALE_REGRESSION = REGRESSION_WORDS
-_OFFSETS = 2 * REGRESSION_WORDS
+_INTERACTIONS = 2 * REGRESSION_WORDS
 FIRST_PART = HOURS
 FIRST_BAND = FIRST_PART + 2 * DAY_PARTS
 _SUBSETS = FIRST_BAND + LEVEL_BANDS
@@ -53,32 +54,47 @@ class Prediction(Struct):
 
     center: float
     scale: float
-    utc_offset: Float32  # Seconds.
+    utc_offset: Int16  # Minutes.
     lead_link: Int16
     hour: Int8
     kind: Int8
+    negative: Int8  # Whether the outcome that was learned is.
+    by_lead: Int8  # Whether the user asks for each lead to be calibrated apart.
 
 
 class Note(Struct):
-    """Followed by the caller's own words and, if the prediction is `MODELLED`, `Terms` and their features."""
+    """Followed by `KNOTS` and `DISAGREEMENT`, the caller's own words and, if `MODELLED`, the `Terms`."""
 
     unit: float
     sequence: int
+    times: int  # That the series had learned.
     gap: Float32
     terms_at: Int16
     level_bin: Int8
     was_exact: Int8
     has_x: Int8
+    has_knots: Int8
+    is_far_lead: Int8  # Far beyond every lead that has had an outcome.
+
+
+KNOTS = Note.WORDS
+"""The distribution that was sent, in scales from the center."""
+DISAGREEMENT = KNOTS + LANE_WORDS
+"""The model's knots less split conformal's."""
 
 
 class Series(Struct):
     """The head of the shared words."""
 
-    negative: int  # Whether any forecast or outcome has been.
+    negatives: int  # Forecasts and outcomes below 0.
     extra_forecasts: float  # The usual number of forecasts for one time, less 1.
     forecasts_now: int
     times: int
     stuck: int
+    unanswered: int  # Forecasts since the last outcome was learned.
+    usual_unanswered: float
+    zero_share: float  # Of the outcomes that were not point masses.
+    least_positive: float  # Outcome, or 0 before the first.
 
 
 class Terms(Struct):
@@ -103,7 +119,7 @@ X_FEATURES = SCALE_FEATURES + PACKED_WORDS
 
 
 class Group(Struct):
-    """Followed by two words per tail for the controllers. It links to its scores, and then its leads."""
+    """Followed by its `Calibration`. It links to its windows, and then its leads."""
 
     key: float
     count: int
@@ -117,7 +133,6 @@ class Group(Struct):
     lag_square: float
     last_score: float
     recent: float  # The last few errors' size, relative to the unit.
-    was_wild: int  # Whether the last score was.
     small_run: int
     small_peak: float
     shift_cross: float  # Sums that give the slope of what happened on each term that was predicted.
@@ -128,19 +143,45 @@ class Group(Struct):
     scale_square: float
 
 
+class Calibration(Struct):
+    """Followed by four vectors: ACI's change to each probability, and the quantiles of the three windows."""
+
+    outcomes: int  # Those that thinning did not pass over.
+    offered: int
+    kept: int  # Pushes to `SCORES` and `RESIDUALS`, which go together.
+    exact_kept: int
+    unread: int  # Pushes since the windows' quantiles were read; below 0 if they must be read before use.
+    was_wild: int  # Whether the last score was.
+    reference: float  # What `RESIDUALS` are measured against.
+    wait: float  # The usual number of times that are learned between a forecast and its outcome.
+    blocks: float  # Outcomes so far, with those that say the same counted as one.
+    hedge: float  # The model's weight against split conformal, less its starting value.
+    hedge_square: float  # The sum of its squared gradients.
+
+
+CALIBRATION = Group.WORDS
+DRIFTS, SCORE_KNOTS, RESIDUAL_KNOTS, EXACT_KNOTS, GROUP_WORDS = (
+    CALIBRATION + Calibration.WORDS + place * LANE_WORDS for place in range(5)
+)
+
+
 class Lead(Struct):
-    """Followed by its offsets to the location coefficients, and a word per tail for the trackers."""
+    """Followed by its offsets to the location coefficients, and its offsets to the knots."""
 
     count: int
     excess: float  # Its errors' size relative to the group's unit, less 1.
+    raw_excess: float  # The same for its raw residuals.
     bias: float
     last_score: Float32
     last_time: Int32
 
 
-GROUP_WORDS = Group.WORDS
 LEAD_OFFSETS = Lead.WORDS
 LEAD_TRACKERS = LEAD_OFFSETS + LANE_WORDS
+LEAD_WORDS = LEAD_TRACKERS + LANE_WORDS
+SLOPES = HOURS * LANE_WORDS
+"""`OFFSETS` holds the knots' offsets for each hour, then their slopes on each scale feature."""
+OFFSET_WORDS = SLOPES + LANES * LANE_WORDS
 
 
 class History(Struct):
@@ -234,7 +275,7 @@ _POINT_MASS_WORDS = RESIDUAL_RUN + Run.WORDS
 
 
 MEMO_WORDS = Prediction.WORDS
-NOTE_WORDS = Note.WORDS
+NOTE_WORDS = DISAGREEMENT + LANE_WORDS
 _CLOCK = Series.WORDS
 MOMENT = _CLOCK + CLOCK_WORDS
 _POINT_MASSES = MOMENT + Moment.WORDS
@@ -250,6 +291,11 @@ def group_node(call: Call) -> Pointer:
 @inlined
 def lead_node(call: Call) -> Pointer:
     return child(group_node(call), Prediction(call.memo).lead_link)
+
+
+@inlined
+def calibration_of(call: Call) -> Calibration:
+    return Calibration(group_node(call) + CALIBRATION)
 
 
 @inlined
@@ -280,7 +326,7 @@ def _enrol(call: Call) -> None:
     if place == count:
         groups = ensure(call.shared, GROUPS, 1, roomier(count) if count == links(groups) else 0)
         ints(groups)[0] += 1
-        Group(ensure(groups, place, GROUP_WORDS + 4 * call.level_count, FIRST_LEAD)).key = key
+        Group(ensure(groups, place, GROUP_WORDS, FIRST_LEAD)).key = key
     ints(call.cell)[0] = place + 1
 
 
@@ -294,7 +340,7 @@ def open_stratum(call: Call, lead: float) -> int:
     group = group_node(call)
     if FIRST_LEAD + bucket >= links(group) or not exists(child(group, FIRST_LEAD + bucket)):
         group = ensure(child(call.shared, GROUPS), ints(call.cell)[0] - 1, 0, FIRST_LEAD + bucket + 1)
-        ensure(group, FIRST_LEAD + bucket, LEAD_TRACKERS + 2 * call.level_count, 0)
+        ensure(group, FIRST_LEAD + bucket, LEAD_WORDS, 0)
     return FIRST_LEAD + bucket
 
 
@@ -342,7 +388,7 @@ def profiles(history: History, moment: Moment, bin_index: int) -> tuple[Profile,
 
 @kernel
 def start_regressions(parent: Pointer, link: int, for_x: bool) -> Pointer:
-    pair = ensure(parent, link, _OFFSETS + (HOURS if for_x else _SUBSETS) * LANE_WORDS, 0)
+    pair = ensure(parent, link, _INTERACTIONS + (HOURS if for_x else _SUBSETS) * LANE_WORDS, 0)
     start_regression(pair, tuning.X_PRIOR if for_x else tuning.LOCATION_PRIOR)
     start_regression(pair + SCALE_REGRESSION, tuning.SCALE_PRIOR)
     return pair
@@ -350,7 +396,7 @@ def start_regressions(parent: Pointer, link: int, for_x: bool) -> Pointer:
 
 @inlined
 def subset_offsets(pair: Pointer, subset: int) -> Pointer:
-    return pair + (_OFFSETS + subset * LANE_WORDS)
+    return pair + (_INTERACTIONS + subset * LANE_WORDS)
 
 
 @inlined

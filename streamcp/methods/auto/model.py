@@ -12,8 +12,8 @@ from streamcp.jit.pointers import singles, words
 from streamcp.jit.simd import LANE_WORDS, clipped, load, rough_log, scratch, store, store_packed
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.clock import HOURS, Moment, locate, set_day, tick
-from streamcp.methods.auto.covariates import covariate_features
+from streamcp.methods.auto.clock import HOURS, MINUTE, Moment, locate, set_day, tick
+from streamcp.methods.auto.covariates import covariate_features, has_covariates
 from streamcp.methods.auto.cycles import follow_cycles
 from streamcp.methods.auto.features import (
     LocationFeatures,
@@ -35,6 +35,7 @@ from streamcp.methods.auto.layout import (
     MODELLED,
     MOMENT,
     NOTE_WORDS,
+    OVERDUE,
     REGRESSIONS,
     SCALE_FEATURES,
     SCALED,
@@ -75,9 +76,9 @@ from streamcp.methods.auto.regressions import (
     predict_scale,
     predict_shift,
 )
-from streamcp.methods.auto.strata import note_correlation, note_size, unit_of, winsorise
+from streamcp.methods.auto.strata import infer_lead, note_correlation, note_size, unit_of, winsorise
 from streamcp.methods.auto.volatility import note_error
-from streamcp.methods.base.interface import Call, Context, item_count, new_note, note
+from streamcp.methods.base.interface import Call, Context, new_note, note
 
 READS = ("x", "utc_offset")
 
@@ -97,7 +98,7 @@ def share_of_time(call: Call) -> float:
 @inlined
 def floor_of(call: Call) -> float:
     """The lowest bound worth sending: 0 while no forecast or outcome of the series has been negative."""
-    return -math.inf if Series(call.shared).negative or call.forecast < 0 else 0.0
+    return -math.inf if Series(call.shared).negatives or call.forecast < 0 else 0.0
 
 
 @inlined
@@ -111,7 +112,7 @@ def standardised(call: Call) -> float:
 @inlined
 def _moment(call: Call, sequence: int) -> Moment:
     moment = Moment(call.shared + MOMENT)
-    locate(clock_of(call), call.time + 1e6 * Prediction(call.memo).utc_offset, sequence, moment)
+    locate(clock_of(call), call.time + MINUTE * Prediction(call.memo).utc_offset, sequence, moment)
     return moment
 
 
@@ -132,6 +133,30 @@ def _lead(call: Call, gap: int) -> float:
     )
 
 
+@inlined
+def _is_overdue(call: Call) -> bool:
+    series = Series(call.shared)
+    limit = tuning.OVERDUE_RATIO * series.usual_unanswered + tuning.OVERDUE_MARGIN
+    return bool(call.stale) or (series.times > 0 and series.unanswered > limit)
+
+
+@inlined
+def _note_outcome(call: Call) -> None:
+    """Count what needs no model: how long outcomes stay away, and where they lie around zero."""
+    series, prediction = Series(call.shared), Prediction(call.memo)
+    if series.unanswered:
+        usual = series.usual_unanswered
+        run = min(series.unanswered, tuning.OVERDUE_RATIO * usual) if usual else series.unanswered
+        series.unanswered, series.usual_unanswered = 0, max(run, usual * (1 - tuning.UNANSWERED_DECAY))
+    prediction.negative = call.actual < 0
+    series.negatives += prediction.negative
+    if call.actual > 0 and not 0 < series.least_positive < call.actual:
+        series.least_positive = call.actual
+    if prediction.kind != EXACT:
+        rate = share_of_time(call) * max(tuning.ZERO_RATE, 1 / (series.times + 1))
+        series.zero_share += rate * ((call.actual == 0) - series.zero_share)
+
+
 @kernel
 def predict(call: Call, own_word_count: int) -> None:
     """Fill in the memo's `Prediction`, and make the note."""
@@ -139,16 +164,20 @@ def predict(call: Call, own_word_count: int) -> None:
     clock, masses, history = clock_of(call), point_masses_of(call), child(shared, HISTORY)
     sequence = clock.sequence + (call.time != clock.last_forecast_time)
     offset = Context(call.context).utc_offset
-    prediction.utc_offset = 0.0 if math.isnan(offset) else offset / 1e6
+    prediction.negative = 0
+    prediction.utc_offset = 0 if math.isnan(offset) else int(offset / MINUTE)
     moment = _moment(call, sequence)
     has_history = exists(history) and History(history).count > 0
     gap = gap_to(History(history), moment.index) if has_history else 1
-    center = stuck_value(masses, call.forecast, 1)
+    is_overdue = _is_overdue(call)
+    center = math.nan if is_overdue else stuck_value(masses, call.forecast, 1)
     if not math.isnan(center):
         gap = 1  # The history stands still with the series, so its gap says nothing of the lead.
         center = stuck_value(masses, call.forecast, int(call.backlog * share_of_time(call)))
     prediction.lead_link, prediction.hour = open_stratum(call, _lead(call, gap)), moment.hour
-    group = Group(group_node(call))
+    group, context, reach = Group(group_node(call)), Context(call.context), 1.0
+    if Lead(lead_node(call)).count == 0 and not (math.isnan(context.horizon) and math.isnan(call.issued)):
+        reach = infer_lead(group_node(call), prediction.lead_link)
     unit = unit_of(group, Lead(lead_node(call)))
     was_exact = has_history and was_exact_yesterday(
         History(history), clock.day_steps, moment.index, call.forecast
@@ -160,20 +189,25 @@ def predict(call: Call, own_word_count: int) -> None:
     note_words = NOTE_WORDS + own_word_count
     if not math.isnan(center):
         prediction.center, prediction.kind = center, EXACT
+    elif is_overdue and group.raw_unit > 0:
+        prediction.scale, prediction.kind = group.raw_unit * (1 + Lead(lead_node(call)).raw_excess), OVERDUE
     elif has_history and min(group.count, History(history).count) >= tuning.MODELLED_AFTER and unit > 0:
         prediction.kind = MODELLED
-        note_words += X_FEATURES + (LANE_WORDS if item_count(call) else 0)
+        note_words += X_FEATURES + (LANE_WORDS if has_covariates(call) else 0)
     else:
         prediction.kind = SCALED if group.count >= tuning.SCALED_AFTER and unit > 0 else COLD
     kept = Note(new_note(call, note_words))
     kept.unit, kept.sequence, kept.gap, kept.was_exact = unit, sequence, gap, was_exact
-    kept.terms_at, kept.has_x = NOTE_WORDS + own_word_count, item_count(call) > 0
+    kept.terms_at, kept.has_x = NOTE_WORDS + own_word_count, has_covariates(call)
+    kept.times, kept.is_far_lead = Series(shared).times, reach > tuning.FAR_LEAD
+    prediction.by_lead = context.lead != -math.inf or not math.isnan(context.horizon)
     if prediction.kind == MODELLED:
         kept.level_bin = level_bin(History(history), call.forecast)
         _regress(call, History(history), moment, unit)
     if call.kept:
         clock.sequence, clock.last_forecast_time = sequence, call.time
-        Series(shared).negative |= call.forecast < 0
+        Series(shared).negatives += call.forecast < 0
+        Series(shared).unanswered += 1
         if exists(history):
             note_forecast(History(history), moment, call.forecast)
 
@@ -184,7 +218,7 @@ def _regress(call: Call, history: History, moment: Moment, unit: float) -> None:
     group, lead, pair = Group(group_node(call)), lead_node(call), regressions_at(call, REGRESSIONS)
     terms.hour, terms.week_part = moment.hour, 2 * (moment.hour * DAY_PARTS // HOURS) + moment.weekend
     terms.level_band = min(max((Note(note(call)).level_bin - 4) // 2, 0), LEVEL_BANDS - 1)
-    if item_count(call):
+    if Note(note(call)).has_x:
         # In the model's own unit, a large effect would feed on the errors that it causes.
         terms.x_unit = min(max(group.raw_unit / unit, tuning.LEAST_X_UNIT), tuning.MAX_FEATURE)
         covariate_features(call, call.shared, X_NAMES, singles(words(terms) + X_FEATURES))
@@ -224,7 +258,7 @@ def _begin_time(call: Call) -> None:
         )
     series.times += 1
     series.forecasts_now = 0
-    changed = tick(clock, call.time, 1e6 * Prediction(call.memo).utc_offset, call.dated)
+    changed = tick(clock, call.time, MINUTE * Prediction(call.memo).utc_offset, call.dated)
     if series.times < tuning.HISTORY_AFTER or clock.step == 0:
         return
     if not clock.dated:
@@ -240,7 +274,7 @@ def update_model(call: Call) -> None:
     """Learn the outcome. A prediction that had no scale gets one, so that `standardised` works afterwards."""
     shared, prediction, kept = call.shared, Prediction(call.memo), Note(note(call))
     series, clock, masses = Series(shared), clock_of(call), point_masses_of(call)
-    series.negative |= call.actual < 0
+    _note_outcome(call)
     is_new_time = call.time != clock.last_time or series.times == 0
     if is_new_time:
         _begin_time(call)
@@ -260,8 +294,9 @@ def update_model(call: Call) -> None:
     if series.stuck and group.count == 1:
         # The only error so far was the first of this run, so it says nothing of the series at work.
         group.count, group.unit, lead.count = 0, 0.0, 0
-    if not (series.stuck or (prediction.kind == EXACT and call.actual == prediction.center)):
-        if prediction.kind == MODELLED:
+    is_sure_hit = prediction.kind == EXACT and call.actual == prediction.center
+    if not (series.stuck or is_sure_hit or prediction.kind == OVERDUE):
+        if prediction.kind == MODELLED and unit_of(group, lead) > 0:
             _fit(call, History(history), moment, shift / kept.unit, error / kept.unit)
         note_size(group, lead, error, shift, share_of_time(call), clock.day_steps)
         size = prediction.scale if prediction.kind == MODELLED else unit_of(group, lead)
@@ -286,6 +321,8 @@ def _fit(call: Call, history: History, moment: Moment, shift: float, error: floa
     if kept.has_x:
         learn_from_x(child(call.shared, X_REGRESSIONS), terms, shift + error, error, floored, share)
     learn_shrinkage(terms, group, error, floored, share)
+    # The averages will scale the unit as it is now, which may have moved since the forecast was issued.
+    error = clip(error * kept.unit / unit_of(group, Lead(lead_node(call))), tuning.MAX_FEATURE)
     note_error(volatility, history, moment, kept.level_bin, int(kept.gap), error, share)
     seen = volatility.count * share
     group.maturity = seen / (seen + tuning.GAPS_TO_MATURE * (1 + volatility.gap))
@@ -294,7 +331,9 @@ def _fit(call: Call, history: History, moment: Moment, shift: float, error: floa
 @inlined
 def revise_model(call: Call) -> None:
     """Take in a revised outcome as far as possible: the regressions and averages keep the old one."""
-    Series(call.shared).negative |= call.actual < 0
+    prediction = Prediction(call.memo)
+    Series(call.shared).negatives += (call.actual < 0) - prediction.negative
+    prediction.negative = call.actual < 0
     history, unit = child(call.shared, HISTORY), unit_of(Group(group_node(call)), Lead(lead_node(call)))
     if exists(history) and clock_of(call).regular and not math.isnan(call.time):
         correct(History(history), _moment(call, 0).index, call.actual, unit)

@@ -5,15 +5,43 @@ The unit, in which the model measures everything, is the slow mean absolute erro
 
 import math
 
-from streamcp.jit.compiler import inlined
+from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, exists, links
+from streamcp.jit.pointers import Pointer
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.layout import Group, Lead
+from streamcp.methods.auto.layout import FIRST_LEAD, Group, Lead, pooled_lead
 
 
 @inlined
 def unit_of(group: Group, lead: Lead) -> float:
     return group.unit * max(1 + lead.excess, 1e-6)
+
+
+@inlined
+def _has_outcomes(group: Pointer, link: int) -> bool:
+    is_known = pooled_lead(link) != tuning.UNKNOWN_LEAD
+    return is_known and exists(child(group, link)) and Lead(child(group, link)).count > 0
+
+
+@kernel
+def infer_lead(group: Pointer, link: int) -> float:
+    """Size a lead that has had no outcome as the next longer one that has, or else as a random walk would
+    grow from the longest. Returns how many times as long as that one it is, or 1."""
+    other = link + 1
+    while other < links(group) and not _has_outcomes(group, other):
+        other += 1
+    if other == links(group):
+        other = link - 1
+        while other >= FIRST_LEAD and not _has_outcomes(group, other):
+            other -= 1
+    if other < FIRST_LEAD:
+        return 1.0
+    ratio = max(pooled_lead(link) / max(pooled_lead(other), 1.0), 1.0)
+    lead, known = Lead(child(group, link)), Lead(child(group, other))
+    lead.excess = (1 + known.excess) * math.sqrt(ratio) - 1
+    lead.raw_excess = (1 + known.raw_excess) * math.sqrt(ratio) - 1
+    return ratio
 
 
 @inlined
@@ -63,6 +91,8 @@ def note_size(group: Group, lead: Lead, error: float, shift: float, share: float
     group.raw_unit += max(share * tuning.SLOW_UNIT_RATE, even) * (abs(error + shift) - group.raw_unit)
     group.recent += share * tuning.RECENT_SIZE_RATE * (size / unit_of(group, lead) - group.recent)
     lead.excess += factor_rate * (size / group.unit - 1 - lead.excess)
+    if group.raw_unit > 0:
+        lead.raw_excess += factor_rate * (abs(error + shift) / group.raw_unit - 1 - lead.raw_excess)
     lead.bias += max(tuning.LEAD_BIAS_RATE, 1 / (lead.count + tuning.LEAD_PRIOR)) * (
         error + shift - lead.bias
     )
@@ -77,4 +107,4 @@ def note_size(group: Group, lead: Lead, error: float, shift: float, share: float
         group.unit = group.slow_unit = group.small_peak / 2
         group.raw_unit = group.unit + abs(shift)
         group.small_run, group.small_peak, group.recent = 0, 0.0, 1.0
-        lead.count, lead.excess, lead.bias = 0, 0.0, 0.0
+        lead.count, lead.excess, lead.raw_excess, lead.bias = 0, 0.0, 0.0, 0.0

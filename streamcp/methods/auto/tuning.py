@@ -137,3 +137,53 @@ USUAL_RUN_DECAY = 0.03  # How fast the usual run is forgotten, per day.
 LONGEST_USUAL_RUN = 32  # The usual run is at most this many steps, or a day.
 REPEAT_FAILURE_RATE = 0.01  # How often a forecast that was exact a day ago fails today...
 MAX_REPEAT_FAILURES = 0.1  # ...and the share at which it is no longer taken for exact.
+
+# Outcomes that stay away, and leads that have had none
+OVERDUE_RATIO = 3.0  # The model is set aside after this many usual runs of forecasts without an outcome...
+OVERDUE_MARGIN = 8.0  # ...plus this many forecasts.
+UNANSWERED_DECAY = 0.05  # The usual run is the longest, less this share for each run since.
+STALE_WIDENING = 0.2  # The share by which a stale series' distribution is widened.
+FAR_LEAD = 1.5  # A lead this many times the longest that has had an outcome is flagged as warming up.
+ZERO_RATE = 0.005  # The share of outcomes that are exactly zero.
+
+# Windows
+RESIDUAL_WINDOW = 1000  # Absolute residuals for split conformal.
+LEAST_RESIDUALS = 100  # How many it needs, once that window has had to start again.
+EXACT_WINDOW = 1000  # Scores of point masses.
+SCORES_PER_TIME = 2.0  # Of a time's forecasts, how many enter the windows...
+UNTHINNED = 0.1  # ...once this share of `window` is filled.
+WILD_SCORE = 8.0  # Of a run of scores beyond this, only the first is kept.
+UNREAD_SHARE = 0.03  # The windows' quantiles are read again when this share of their scores is new...
+MOST_UNREAD = 24.0  # ...or this many.
+SHAPE_PRIOR = 3.0  # The blocks that a logistic distribution counts for among the scores...
+SHAPE_WIDTH = 1.0  # ...and its mean size.
+
+# The hedge. A block is as many outcomes as say the same as one
+BLOCK_WAIT = 1.0  # The power of the wait in a block's length...
+BLOCK_PACE = 0.0  # ...and of the root of the correlation time.
+YOUNG_WIDENING = 0.6  # The share by which the first distribution is widened...
+YOUNG_BLOCKS = 1.0  # ...and the blocks after which it is half that.
+UNMODELLED_WEIGHT = 0.3  # The model's weight before its regressions start.
+PROMPT_WEIGHT = 0.8  # Its weight when they do, if each outcome comes before the next forecast...
+LATE_WEIGHT = 0.4  # ...and if they come very late.
+HEDGE_STEP = 0.3  # The weight's step.
+HEDGE_PRIOR = 0.02  # The sum of squared gradients that it starts with.
+HEDGE_FORGETTING = 0.01  # What that sum loses with each block.
+HEDGE_SLACK = 0.1  # How far past 0 or 1 the steps may go, so that noise does not pull a clear winner back.
+MAX_GRADIENT = 10.0  # In raw units.
+
+# Feedback
+FEEDBACK_AFTER = 19  # Outcomes before misses are acted on.
+ACI_STEP = 0.0005  # Over the root of the backlog, unless the user sets `step`.
+LEAST_RATE = 0.125  # The lowest share of its target that ACI takes a tail to. Lower, one score would set it.
+MOST_RATE = 2.2  # About the highest, less 1.
+LEAD_TRACKER_STEP = 0.002  # In scales, over the root of the tail's probability.
+HOUR_TRACKER_STEP = 0.006  # The same for the hour of the day.
+HOUR_PACE = 0.0
+OFFSET_BASE = 1.0
+YOUNG_HURRY = 3.0  # Both start larger by this many times themselves...
+YOUTH = 500.0  # ...and by half as much after this many times.
+MAX_PULL = 0.04  # An hour or lead that covers too often gives little of that back. In scales.
+MAX_PUSH = 20.0  # The most that one adds.
+SLOPE_STEP = 0.04  # The quantile regression's step...
+SLOPE_DECAY = 0.0001  # ...and decay.

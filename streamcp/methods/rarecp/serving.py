@@ -1,7 +1,7 @@
-"""RareCP's operations. Each group of a series has one memory, and each horizon in it its own ACI levels.
+"""RareCP's operations. Each group of a series has one memory.
 
-`auto` answers until the memory holds k rows. With standardised errors it also answers the forecasts that
-its regressions do not model, such as solar output at night; those neither enter the memory nor steer ACI.
+With standardised errors, the retrieved distribution moves `auto`'s as far as it has earned. With raw
+residuals it is sent as it is, and each horizon has its own ACI levels. `auto` answers until there are k rows.
 """
 
 import math
@@ -10,9 +10,10 @@ from dataclasses import replace
 from streamcp.jit.compiler import entry_point, inlined, kernel
 from streamcp.jit.nodes import allocate, append, child, ensure, free_tree
 from streamcp.jit.pointers import Pointer, Struct, singles
+from streamcp.jit.simd import filled
 from streamcp.kernels.weighted_select import weighted_select
 from streamcp.methods.auto import METHOD as AUTO
-from streamcp.methods.auto.calibration import calibrate, recalibrate, scores_of, send_pooled, start_bounds
+from streamcp.methods.auto.calibration import calibrate, distribute
 from streamcp.methods.auto.layout import (
     CELL_WORDS,
     EXTENSION,
@@ -34,6 +35,7 @@ from streamcp.methods.auto.model import (
     update_model,
 )
 from streamcp.methods.auto.strata import unit_of
+from streamcp.methods.auto.windows import replace_outcome
 from streamcp.methods.base.interface import Call, Context, Plan, Request, cite, miss, set_bounds
 from streamcp.methods.base.quantiles import DEFAULT_STEP, step_size
 from streamcp.methods.rarecp.experts import Packed, array_at, find_identity, mix_experts, pack, standardise
@@ -49,9 +51,8 @@ from streamcp.methods.rarecp.situation import (
     tracked_words,
 )
 from streamcp.methods.retrieval.memory import KEYS, Memory, case_at, keep_case, memory_size, revise_case
+from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS, Reliance, distribute_near, learn_reliance
 
-# Standardised errors drift little, so ACI's usual step would mostly add noise.
-_STANDARDISED_STEP = 0.002
 _MISSES_AMONG_NEIGHBOURS = 10
 _ROUNDING = 1e-12
 _MEMORY = 0
@@ -70,6 +71,7 @@ class _Memo(Struct):
 class _Extension(Struct):
     """A group's state, followed by its running statistics. It links to the memory."""
 
+    reliance: float
     series_key: float
     identity: int
     offered: int
@@ -108,8 +110,8 @@ def _extension(call: Call) -> Pointer:
 
 @inlined
 def _query(call: Call) -> Pointer:
-    """In the note, after the number of rows known at issue."""
-    return singles(own_words(call) + 1)
+    """In the note, after the departure and the number of rows known at issue."""
+    return singles(own_words(call) + (DEPARTURE_WORDS + 1))
 
 
 @inlined
@@ -147,7 +149,7 @@ def _describe(call: Call, extension: Pointer) -> None:
     describe_covariates(call, tracked, keys, width - OWN_FEATURES, query)
     describe_series(tracked, query + width)
     standardise(model, query)
-    own_words(call)[0] = _Extension(extension).stored
+    own_words(call)[DEPARTURE_WORDS] = _Extension(extension).stored
 
 
 @inlined
@@ -182,7 +184,8 @@ def _merge_middle(call: Call, scores: Pointer, weights: Pointer, count: int) -> 
 
 
 @kernel
-def _send_retrieved(call: Call, memory: Pointer, identity: int) -> None:
+def _send_retrieved(call: Call, extension: Pointer) -> None:
+    memory, identity = child(extension, _MEMORY), _Extension(extension).identity
     rows, model = memory_size(memory), Packed(call.parameters)
     weights = allocate(2 * rows, 0)
     newest = (Memory(memory).head - 1) % rows
@@ -196,11 +199,19 @@ def _send_retrieved(call: Call, memory: Pointer, identity: int) -> None:
         weight = weights[row]
         weights[count], scores[count] = weight, case_at(memory, row).score
         count += weight > 0
+    if model.standardised:
+        distribute_near(call, Reliance(extension), scores, weights, count)
+    else:
+        call.n = rows
+        _send_raw(call, scores, weights, count)
+    free_tree(weights)
+
+
+@kernel
+def _send_raw(call: Call, scores: Pointer, weights: Pointer, count: int) -> None:
     if call.level_count > 1:
         count = _merge_middle(call, scores, weights, count)
-
-    (center, scale), floor = _frame(call), floor_of(call)
-    call.n = rows
+    center, floor = call.forecast, floor_of(call)
     for level in range(call.level_count):
         alpha = _miss_rate(call, level)
         if alpha < _ROUNDING:
@@ -209,14 +220,13 @@ def _send_retrieved(call: Call, memory: Pointer, identity: int) -> None:
             set_bounds(call, level, math.inf, -math.inf)
         else:
             below, above = _quantiles(scores, weights, count, alpha)
-            set_bounds(call, level, max(center + scale * below, floor), max(center + scale * above, floor))
-    free_tree(weights)
+            set_bounds(call, level, max(center + below, floor), max(center + above, floor))
 
 
 @entry_point
 def issue(call: Call) -> None:
     model = Packed(call.parameters)
-    predict(call, 1 + (int(model.width) + STATISTICS + 1) // 2)
+    predict(call, DEPARTURE_WORDS + 1 + (int(model.width) + STATISTICS + 1) // 2)
     extension = _extension(call)
     state, memory = _Extension(extension), child(extension, _MEMORY)
     if state.series_key == 0:
@@ -227,11 +237,9 @@ def issue(call: Call) -> None:
     _memo(call).ticket = 0
     _memo(call).retrieved = _is_ours(call) and model.experts > 0 and memory_size(memory) >= model.neighbours
     if _memo(call).retrieved:
-        _send_retrieved(call, memory, state.identity)
+        _send_retrieved(call, extension)
     else:
-        scores = scores_of(call)
-        start_bounds(call, scores)
-        send_pooled(call, scores)
+        distribute(call, filled(0.0))
 
 
 @inlined
@@ -240,7 +248,7 @@ def _report_lesson(call: Call, state: _Extension) -> None:
     row = append(call.citations, 0, _LESSON_WORDS + length)
     lesson = Lesson(row)
     lesson.series_key, lesson.group_key = state.series_key, Group(group_node(call)).key
-    lesson.known, lesson.score, lesson.scale = own_words(call)[0], _score(call), _frame(call)[1]
+    lesson.known, lesson.score, lesson.scale = own_words(call)[DEPARTURE_WORDS], _score(call), _frame(call)[1]
     for place in range(length):
         row[_LESSON_WORDS + place] = _query(call)[place]
 
@@ -248,7 +256,7 @@ def _report_lesson(call: Call, state: _Extension) -> None:
 @inlined
 def _steer(call: Call, level: int, expected: float) -> None:
     """ACI's update. For a revision, what is expected is the miss that was counted before."""
-    step = step_size(call, _STANDARDISED_STEP if Packed(call.parameters).standardised else DEFAULT_STEP)
+    step = step_size(call, DEFAULT_STEP)
     call.cell[CELL_WORDS + level] += step * (expected - miss(call.missed, level))
 
 
@@ -269,11 +277,13 @@ def _remember(call: Call, extension: Pointer) -> None:
 @entry_point
 def learn(call: Call) -> None:
     update_model(call)
-    if _memo(call).retrieved:
+    if _memo(call).retrieved and not Packed(call.parameters).standardised:
         for level in range(call.level_count):
             _steer(call, level, call.alphas[level])
     else:
         calibrate(call)
+        if _memo(call).retrieved:
+            learn_reliance(call, Reliance(_extension(call)))
     if _is_ours(call):
         _remember(call, _extension(call))
 
@@ -281,11 +291,11 @@ def learn(call: Call) -> None:
 @entry_point
 def revise(call: Call) -> None:
     revise_model(call)
-    if _memo(call).retrieved:
+    if _memo(call).retrieved and not Packed(call.parameters).standardised:
         for level in range(call.level_count):
             _steer(call, level, miss(call.missed_before, level))
     else:
-        recalibrate(call)
+        replace_outcome(call)
     if _memo(call).ticket:
         revise_case(call, child(_extension(call), _MEMORY), _memo(call).ticket, _score(call))
 
@@ -300,14 +310,19 @@ def _trained_spans(model: Model) -> dict[str, tuple[float, float]]:
 
 def serving_plan(request: Request, model: Model) -> Plan:
     auto = AUTO.plan(replace(request, options=AUTO.options))
+    k = neighbours_for(request.alphas, model.neighbours, request.window)
+    if model.standardised:
+        k = min(model.neighbours, request.window)  # Whatever the levels, so that they can change.
     return replace(
         auto,
         issue=issue,
         learn=learn,
         revise=revise,
-        parameters=pack(model, neighbours_for(request.alphas, model.neighbours, request.window)).tolist(),
+        parameters=pack(model, k).tolist(),
         memo_words=MEMO_WORDS + _Memo.WORDS,
-        cell_words=CELL_WORDS + len(request.alphas),
+        cell_words=CELL_WORDS + (0 if model.standardised else len(request.alphas)),
+        quantiles=auto.quantiles if model.standardised else None,
+        relearns=model.experts > 0,  # A model without experts reports each row, which must happen once.
         reads=(*auto.reads, "series_key"),
         identity=model.checksum,
         trained=_trained_spans(model),

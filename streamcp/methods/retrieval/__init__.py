@@ -26,6 +26,7 @@ from streamcp.methods.base.interface import Method, Plan, Request
 from streamcp.methods.base.quantiles import require_support
 
 _USUAL_K = 100
+_MODELLED_K = 200
 _PLAIN_TEMPERATURE = 0.2
 _MODELLED_TEMPERATURE = 0.05
 _MISSES_AMONG_NEIGHBOURS = 10
@@ -33,6 +34,8 @@ _MISSES_AMONG_NEIGHBOURS = 10
 
 def _neighbour_count(request: Request) -> int:
     k = request.options["k"]
+    if k is None and not request.options["plain"]:
+        return min(request.window, _MODELLED_K)  # Whatever the levels, so that they can change.
     if k is None:
         return min(
             request.window, max(_USUAL_K, math.ceil(round(_MISSES_AMONG_NEIGHBOURS / request.alphas[-1], 6)))

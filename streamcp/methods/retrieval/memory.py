@@ -136,7 +136,12 @@ def search(call: Call, memory: Pointer, key: Pointer, width: int, k: int, temper
 
 
 @inlined
+def scores_of(neighbours: Neighbours) -> Pointer:
+    return words(neighbours) + _SCORES
+
+
+@inlined
 def neighbour_quantile(neighbours: Neighbours, share: float) -> float:
     """The smallest score with at least this share of the weight at or below it."""
-    scores, count = words(neighbours) + _SCORES, neighbours.count
+    scores, count = scores_of(neighbours), neighbours.count
     return weighted_select(scores, scores + count, count, (share - _ROUNDING) * neighbours.weight)

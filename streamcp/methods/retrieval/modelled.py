@@ -1,8 +1,4 @@
-"""Retrieval on top of `auto`: the neighbours' standardised errors give the interval its local shape.
-
-A few hundred neighbours make a noisy tail, so each bound lies between theirs and the whole window's.
-How far towards theirs is learned from the interval score, and is near zero where neighbours say nothing.
-"""
+"""Retrieval on top of `auto`: the neighbours' standardised errors give the interval its local shape."""
 
 import math
 from dataclasses import replace
@@ -10,18 +6,8 @@ from dataclasses import replace
 from streamcp.jit.compiler import entry_point, inlined
 from streamcp.jit.nodes import child, ensure, free_tree
 from streamcp.jit.pointers import Pointer, Struct, singles, words
-from streamcp.jit.simd import load_packed, scratch, store
-from streamcp.methods.auto.calibration import (
-    calibrate,
-    pooled_reach,
-    recalibrate,
-    scores_of,
-    send,
-    send_pooled,
-    start_bounds,
-    tail_miss,
-    tail_rate,
-)
+from streamcp.jit.simd import filled, load_packed, scratch, store
+from streamcp.methods.auto.calibration import calibrate, distribute
 from streamcp.methods.auto.clock import HOURS
 from streamcp.methods.auto.features import LocationFeatures, ScaleFeatures
 from streamcp.methods.auto.layout import (
@@ -37,28 +23,21 @@ from streamcp.methods.auto.layout import (
     terms_of,
 )
 from streamcp.methods.auto.model import predict, revise_model, standardised, update_model
-from streamcp.methods.base.interface import OK, Call, Plan
+from streamcp.methods.auto.windows import replace_outcome
+from streamcp.methods.base.interface import Call, Plan
 from streamcp.methods.retrieval.memory import (
     keep_case,
     memory_size,
-    neighbour_quantile,
     normalise,
     revise_case,
+    scores_of,
     search,
 )
+from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS, Reliance, distribute_near, learn_reliance
 
 _WIDTH = 16
 _KEY_WORDS = _WIDTH // 2
 _MEMORY = 0
-_FIRST_RELIANCE = 0.3
-_RELIANCE_STEP = 0.01
-_MAX_DEPARTURE = 3.0
-
-
-class _Reliance(Struct):
-    """The group's extension, which links to its memory."""
-
-    excess: float
 
 
 class _Ticket(Struct):
@@ -67,7 +46,7 @@ class _Ticket(Struct):
     ticket: int
 
 
-_RELIANCE_WORDS = _Reliance.WORDS
+_RELIANCE_WORDS = Reliance.WORDS
 
 
 @inlined
@@ -102,39 +81,19 @@ def _describe(call: Call, key: Pointer) -> None:
 
 @entry_point
 def issue(call: Call) -> None:
-    predict(call, _KEY_WORDS + 2 * call.level_count)
+    predict(call, DEPARTURE_WORDS + _KEY_WORDS)
     _Ticket(call.memo + MEMO_WORDS).ticket = 0
-    scores, extension, k = scores_of(call), _extension(call), int(call.parameters[0])
-    key, departures = singles(own_words(call)), own_words(call) + _KEY_WORDS
-    start_bounds(call, scores)
+    extension, key, k = _extension(call), singles(own_words(call) + DEPARTURE_WORDS), int(call.parameters[0])
     is_modelled = Prediction(call.memo).kind == MODELLED
     if is_modelled:
         _describe(call, key)
-    if not is_modelled or call.status != OK or memory_size(child(extension, _MEMORY)) < k:
-        send_pooled(call, scores)
+    if not is_modelled or memory_size(child(extension, _MEMORY)) < k:
+        distribute(call, filled(0.0))
         return
     neighbours = search(call, child(extension, _MEMORY), key, _WIDTH, k, call.parameters[1])
-    reliance, below = _FIRST_RELIANCE + _Reliance(extension).excess, 0.0
-    for tail in range(2 * call.level_count):
-        rate, pooled = tail_rate(call, tail), pooled_reach(call, scores, tail)
-        local = (2 * (tail & 1) - 1) * neighbour_quantile(neighbours, 1 - rate if tail & 1 else rate)
-        departures[tail] = min(max(local - pooled, -_MAX_DEPARTURE), _MAX_DEPARTURE)
-        reach = pooled + reliance * departures[tail]
-        if tail & 1:
-            send(call, tail >> 1, below, reach)
-        below = reach
+    scores = scores_of(neighbours)
+    distribute_near(call, Reliance(extension), scores, scores + neighbours.count, neighbours.count)
     free_tree(words(neighbours))
-
-
-@inlined
-def _learn_reliance(call: Call, reliance: _Reliance) -> None:
-    """One step down the gradient of the pinball loss, averaged over the tails."""
-    departures, gradient = own_words(call) + _KEY_WORDS, 0.0
-    for tail in range(2 * call.level_count):
-        target = call.alphas[tail >> 1] / 2
-        gradient += departures[tail] * (tail_miss(call, tail) - target) / math.sqrt(target)
-    step = _RELIANCE_STEP / math.sqrt(call.backlog) * gradient / (2 * call.level_count)
-    reliance.excess = min(max(reliance.excess + step, -_FIRST_RELIANCE), 1 - _FIRST_RELIANCE)
 
 
 @entry_point
@@ -142,8 +101,8 @@ def learn(call: Call) -> None:
     update_model(call)
     calibrate(call)
     if Prediction(call.memo).kind == MODELLED:
-        extension, key = _extension(call), singles(own_words(call))
-        _learn_reliance(call, _Reliance(extension))
+        extension, key = _extension(call), singles(own_words(call) + DEPARTURE_WORDS)
+        learn_reliance(call, Reliance(extension))
         ticket = keep_case(call, extension, _MEMORY, key, _WIDTH, standardised(call)) if call.ticket else 0
         _Ticket(call.memo + MEMO_WORDS).ticket = ticket
 
@@ -151,7 +110,7 @@ def learn(call: Call) -> None:
 @entry_point
 def revise(call: Call) -> None:
     revise_model(call)
-    recalibrate(call)
+    replace_outcome(call)
     ticket = _Ticket(call.memo + MEMO_WORDS).ticket
     if ticket:
         revise_case(call, child(_extension(call), _MEMORY), ticket, standardised(call))

@@ -1,37 +1,40 @@
 from streamcp.jit.checks import has_room, is_count, require
 from streamcp.jit.compiler import entry_point, inlined, kernel
 from streamcp.jit.nodes import child, exists, links, size
-from streamcp.jit.pointers import Pointer, ints
-from streamcp.jit.simd import LANE_WORDS
+from streamcp.jit.pointers import Pointer, ints, singles
+from streamcp.jit.simd import LANE_WORDS, LANES
 from streamcp.kernels import regression
 from streamcp.kernels.histogram import check_histogram
-from streamcp.methods.auto import clock, covariates, cycles, layout
-from streamcp.methods.auto.calibration import _STILL_SHARE
+from streamcp.methods.auto import clock, covariates, cycles, grid, layout, tuning
 from streamcp.methods.auto.clock import HOURS, Clock
 from streamcp.methods.auto.layout import (
-    _OFFSETS,
+    _INTERACTIONS,
     _PROFILE_WORDS,
     _RING,
     _STEP_WORDS,
     _SUBSETS,
-    BENDS,
+    CALIBRATION,
     DAY_PARTS,
-    EXACT,
+    DRIFTS,
     EXACT_SCORES,
     FIRST_LEAD,
     GROUP_WORDS,
     GROUPS,
     HISTORY,
-    HOUR_TRACKERS,
-    LEAD_TRACKERS,
+    LEAD_WORDS,
     LEVEL_BANDS,
     LEVEL_BINS,
     MODELLED,
     NOTE_WORDS,
+    OFFSET_WORDS,
+    OFFSETS,
+    OVERDUE,
     REGRESSIONS,
+    RESIDUALS,
     SCORES,
     X_FEATURES,
     X_REGRESSIONS,
+    Calibration,
     History,
     Note,
     Prediction,
@@ -65,18 +68,18 @@ def _check_calendar(steps: Clock, node: Pointer) -> None:
 
 @inlined
 def _check_group(call: Call, group: Pointer) -> None:
-    tails = 2 * call.level_count
-    require(has_room(group, GROUP_WORDS + 2 * tails, FIRST_LEAD), "a group's size")
+    require(has_room(group, GROUP_WORDS, FIRST_LEAD), "a group's size")
     check_histogram(child(group, SCORES), call.window)
-    least = int(2 / call.alphas[call.level_count - 1])
-    check_histogram(child(group, EXACT_SCORES), min(call.window, max(call.window // _STILL_SHARE, least)))
-    for tail in range(2 * tails):
-        require(abs(group[GROUP_WORDS + tail]) <= 0.5, "a group's miss rates")
-    if exists(child(group, HOUR_TRACKERS)):
-        require(size(child(group, HOUR_TRACKERS)) == HOURS * tails, "a group's trackers")
-        require(size(child(group, BENDS)) == LANE_WORDS * tails, "a group's trackers")
+    check_histogram(child(group, RESIDUALS), min(call.window, tuning.RESIDUAL_WINDOW))
+    check_histogram(child(group, EXACT_SCORES), min(call.window, tuning.EXACT_WINDOW))
+    state = Calibration(group + CALIBRATION)
+    require(is_count(state.outcomes) & is_count(state.kept) & is_count(state.exact_kept), "a group's counts")
+    for knot in range(LANES):
+        require(abs(singles(group + DRIFTS)[knot]) <= 0.5, "a group's miss rates")
+    offsets = child(group, OFFSETS)
+    require(not exists(offsets) or size(offsets) == OFFSET_WORDS, "a group's offsets")
     for link in range(FIRST_LEAD, links(group)):
-        require(not exists(child(group, link)) or size(child(group, link)) == LEAD_TRACKERS + tails, "a lead")
+        require(not exists(child(group, link)) or size(child(group, link)) == LEAD_WORDS, "a lead")
 
 
 @entry_point
@@ -84,7 +87,7 @@ def check_shared(call: Call) -> None:
     _check_calendar(clock_of(call), child(call.shared, HISTORY))
     for link, subsets in ((REGRESSIONS, _SUBSETS), (X_REGRESSIONS, HOURS)):
         pair = child(call.shared, link)
-        require(not exists(pair) or size(pair) == _OFFSETS + subsets * LANE_WORDS, "a regression's size")
+        require(not exists(pair) or size(pair) == _INTERACTIONS + subsets * LANE_WORDS, "a regression's size")
     groups = child(call.shared, GROUPS)
     if not exists(groups):
         return
@@ -110,7 +113,7 @@ def check_memo(call: Call) -> None:
     prediction, group = Prediction(call.memo), group_node(call)
     require(FIRST_LEAD <= prediction.lead_link < links(group), "a forecast's lead")
     require(exists(child(group, prediction.lead_link)), "a forecast's lead")
-    require(0 <= prediction.hour < HOURS and 0 <= prediction.kind <= EXACT, "a forecast's memo")
+    require(0 <= prediction.hour < HOURS and 0 <= prediction.kind <= OVERDUE, "a forecast's memo")
 
 
 @kernel
@@ -128,14 +131,6 @@ def check_note(call: Call, own_word_count: int) -> None:
     require(not kept.has_x or exists(child(call.shared, X_REGRESSIONS)), "the model")
 
 
-@kernel
-def check_ticket(call: Call) -> None:
-    check_memo(call)
-    kind, group = Prediction(call.memo).kind, group_node(call)
-    require(not call.ticket or exists(child(group, EXACT_SCORES if kind == EXACT else SCORES)), "a ticket")
-    require(kind != MODELLED or exists(child(group, HOUR_TRACKERS)), "a group's trackers")
-
-
 @entry_point
 def check_cell(call: Call) -> None:
     check_group_of_cell(call)
@@ -148,18 +143,21 @@ def check_open(call: Call) -> None:
 
 @entry_point
 def check_learned(call: Call) -> None:
-    check_ticket(call)
+    check_memo(call)
 
 
 SCHEMA = Schema(
-    1,
+    2,
     structs_in(clock, covariates, cycles, layout, regression),
     constants_in(layout, "MEMO_WORDS MODEL_WORDS MODEL_LINKS _CLOCK MOMENT _POINT_MASSES _VOLATILITY")
-    | constants_in(layout, "HISTORY REGRESSIONS X_NAMES X_REGRESSIONS CYCLES GROUPS")
-    | constants_in(layout, "COLD SCALED MODELLED EXACT")
-    | constants_in(layout, "SCORES EXACT_SCORES HOUR_TRACKERS BENDS EXTENSION FIRST_LEAD")
-    | constants_in(layout, "CELL_WORDS LEAD_OFFSETS LEAD_TRACKERS")
-    | constants_in(layout, "SCALE_REGRESSION _OFFSETS FIRST_PART FIRST_BAND _SUBSETS")
+    | constants_in(layout, "HISTORY REGRESSIONS X_NAMES X_REGRESSIONS CYCLES GROUPS ENSEMBLE")
+    | constants_in(layout, "COLD SCALED MODELLED EXACT OVERDUE")
+    | constants_in(layout, "SCORES EXACT_SCORES RESIDUALS OFFSETS EXTENSION FIRST_LEAD")
+    | constants_in(layout, "CELL_WORDS LEAD_OFFSETS LEAD_TRACKERS LEAD_WORDS SLOPES OFFSET_WORDS")
+    | constants_in(layout, "CALIBRATION DRIFTS SCORE_KNOTS RESIDUAL_KNOTS EXACT_KNOTS GROUP_WORDS")
+    | constants_in(layout, "KNOTS DISAGREEMENT NOTE_WORDS")
+    | {f"TAIL_{knot}_IN_10000": round(10_000 * grid.TAILS[knot]) for knot in range(grid.MEDIAN)}
+    | constants_in(layout, "SCALE_REGRESSION _INTERACTIONS FIRST_PART FIRST_BAND _SUBSETS")
     | constants_in(layout, "LOCATION_FEATURES SCALE_FEATURES X_FEATURES")
     | constants_in(regression, "_COEFFICIENTS _DIRECTION _ROOT REGRESSION_WORDS")
     | constants_in(layout, "LEVEL_BINS")

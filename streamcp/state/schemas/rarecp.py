@@ -1,19 +1,19 @@
 from streamcp.jit.checks import has_room, require
 from streamcp.jit.compiler import entry_point
-from streamcp.jit.nodes import child, exists
+from streamcp.jit.nodes import child
 from streamcp.methods.auto.layout import EXTENSION, group_node
 from streamcp.methods.base.interface import Call
 from streamcp.methods.rarecp import serving, situation
 from streamcp.methods.rarecp.experts import Packed
-from streamcp.methods.rarecp.serving import _MEMORY, _TRACKED, Lesson, _Extension, _memo
+from streamcp.methods.rarecp.serving import _MEMORY, _TRACKED, Lesson, _Extension
 from streamcp.methods.rarecp.situation import OWN_FEATURES, STATISTICS, tracked_words
+from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS
 from streamcp.state.schema import Schema, constants_in, structs_in
 from streamcp.state.schemas.auto import (
     check_group_of_cell,
     check_memo,
     check_note,
     check_shared,
-    check_ticket,
 )
 from streamcp.state.schemas.memory import check_memory
 
@@ -31,22 +31,18 @@ def check_cell(call: Call) -> None:
 
 @entry_point
 def check_open(call: Call) -> None:
-    check_note(call, 1 + (int(Packed(call.parameters).width) + STATISTICS + 1) // 2)
+    check_note(call, DEPARTURE_WORDS + 1 + (int(Packed(call.parameters).width) + STATISTICS + 1) // 2)
 
 
 @entry_point
 def check_learned(call: Call) -> None:
-    if _memo(call).retrieved:
-        check_memo(call)
-    else:
-        check_ticket(call)
-    require(not _memo(call).ticket or exists(child(child(group_node(call), EXTENSION), _MEMORY)), "a ticket")
+    check_memo(call)
 
 
 SCHEMA = Schema(
-    1,
+    2,
     structs_in(serving, situation, but=[Lesson]),
-    constants_in(serving, "_MEMORY") | constants_in(situation, "OWN_FEATURES STATISTICS"),
+    constants_in(serving, "_MEMORY DEPARTURE_WORDS") | constants_in(situation, "OWN_FEATURES STATISTICS"),
     uses=["auto", "memory"],
     check_shared=check_shared,
     check_cell=check_cell,

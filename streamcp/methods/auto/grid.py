@@ -1,0 +1,65 @@
+"""A distribution as its quantiles at 32 fixed probabilities, which fill one SIMD vector.
+
+Whatever `auto` calibrates, it calibrates on this grid. Levels and quantiles are read off it afterwards, so
+they cost no state. The median appears twice, once for each half.
+"""
+
+import math
+
+import numpy as np
+
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Pointer
+from streamcp.jit.simd import LANES, Lanes, constant, count_at_least, rising_outwards
+
+_LOWER_HALF = (
+    0.0005,
+    0.001,
+    0.0025,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.075,
+    0.1,
+    0.15,
+    0.2,
+    0.25,
+    0.3,
+    0.35,
+    0.4,
+    0.5,
+)
+TAILS = np.array([*_LOWER_HALF, *reversed(_LOWER_HALF)])
+"""The probability beyond each knot, on its own side."""
+MEDIAN = LANES // 2
+SIDES = np.repeat([-1.0, 1.0], MEDIAN)
+PROBABILITIES = np.where(SIDES < 0, TAILS, 1 - TAILS)
+
+tails, sides, probabilities = (
+    constant(TAILS.tolist()),
+    constant(SIDES.tolist()),
+    constant(PROBABILITIES.tolist()),
+)
+_EXTRAPOLATED_FROM = 2
+
+
+@inlined
+def uncrossed(knots: Lanes) -> Lanes:
+    """Move each knot out as far as those nearer the median."""
+    return rising_outwards(knots * sides()) * sides()
+
+
+@inlined
+def interpolate(knots: Pointer, tail: float, is_upper: bool) -> float:
+    """The quantile with this probability beyond it: linear between float32 knots, exponential past them."""
+    first, inward = (LANES - 1, -1) if is_upper else (0, 1)
+    if tail < TAILS[0]:
+        rise = np.float64(knots[first]) - np.float64(knots[first + _EXTRAPOLATED_FROM * inward])
+        return float(
+            knots[first] + rise * math.log(TAILS[0] / tail) / math.log(TAILS[_EXTRAPOLATED_FROM] / TAILS[0])
+        )
+    place = max(MEDIAN - count_at_least(tails(), tail) // 2, 1)
+    outer, inner = np.float64(knots[first + (place - 1) * inward]), np.float64(knots[first + place * inward])
+    share = min((tail - TAILS[place - 1]) / (TAILS[place] - TAILS[place - 1]), 1.0)
+    return float(outer + share * (inner - outer))
