@@ -81,7 +81,6 @@ def plan(request: Request) -> Plan:
         shared_links=MODEL_LINKS,
         reads=READS,
         quantiles=quantiles,
-        relearns=True,
     )
 
 
