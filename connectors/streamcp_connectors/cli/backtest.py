@@ -129,6 +129,8 @@ def _run(
         source = large_source(files, choices, spark is not None, **reading)
         loaded = source.loaded if source else load(files, choices, **reading)
     print_columns(loaded)
+    for name, members in sums.items() if loaded.arguments else ():
+        loaded.arguments += ("--sum", f"{name}={members if isinstance(members, str) else ','.join(members)}")
     models = len(loaded.forecasts) or 1
     if outputs.state and len(asked) * models > 1:
         raise SettingsError("--state saves one engine; name one --method and one --forecast")

@@ -15,6 +15,7 @@ _OUTCOMES = {
     Standing.SO_FAR: "held so far",
     Standing.UNCLEAR: "ran low, though that could be chance",
     Standing.UNTESTED: "cannot be judged yet",
+    Standing.TOO_FEW: "cannot be judged yet",
     Standing.GENEROUS: "held",
     Standing.PROPPED: "held only by being unbounded at times",
     Standing.SHORT: "fell short",
@@ -35,6 +36,10 @@ def headline(best: Candidate) -> str:
     ]
     sentence = "; ".join(clauses)
     return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def is_recommended(best: Candidate) -> bool:
+    return not best.fell_short and any(verdict.evidence for verdict in best.verdicts)
 
 
 def choice(candidates: Sequence[Candidate]) -> tuple[str, list[str]]:

@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from streamcp.settings import Settings
+from streamcp_connectors.files.choices import ENTRY_FIELDS
 from streamcp_connectors.report.history import History
 from streamcp_connectors.report.words import shown
 
@@ -16,6 +17,7 @@ _OWN_FLAGS = (
     *("method", "window", "step", "delay", "timezone", "time_unit", "by", "model"),
     *("max_open", "memory", "max_series", "retire_after"),
 )
+_NAME_FLAGS = {field: flag for flag, field in ENTRY_FIELDS.items()}
 _STATE = "streamcp.state"
 _KAFKA = "--bootstrap-servers localhost:9092 --input forecasts,actuals --output intervals --group streamcp"
 
@@ -29,17 +31,20 @@ def commands(settings: Settings, arguments: Sequence[str] = (), model: str = "fo
         if name in ("method", "levels") or (name != "monitor" and value != defaults.get(name))
     }
     flags = _command_line(word for name, value in keywords.items() for word in _flag(name, value))
+    daily = f"--state {_STATE} --out intervals.csv"
     if not arguments:
         parameters = ", ".join(f"{name}={value!r}" for name, value in keywords.items())
         return {
             "shell": f"streamcp run {flags} --state {_STATE} < events.jsonl",
+            "update": f"streamcp update today.csv {flags} {daily}",
             "kafka": f"streamcp kafka {flags} {_KAFKA}",
             "python": f"engine = streamcp.Engine({parameters})",
         }
     files = _command_line(arguments if model == "forecast" else _with_one_forecast(arguments, model))
     return {
-        "shell": f"streamcp backtest {files} {flags} --state {_STATE}\n"
+        "shell": f"streamcp backtest {files} {flags} --state {_STATE} &&\n"
         f"streamcp run --state {_STATE} < events.jsonl",
+        "update": f"streamcp update today.csv {daily}",
         "kafka": f"streamcp kafka --warm-start {_STATE} {_KAFKA}",
         "python": f'engine = streamcp.Engine.load("{_STATE}")',
     }
@@ -66,13 +71,24 @@ def _command_line(words: Iterable[str]) -> str:
 
 
 def _flag(name: str, value: Any) -> list[str]:
-    if name == "levels":
-        return ["--levels", ",".join(map(str, value))]
+    if name in ("levels", "quantiles"):
+        is_run = len(value) > 3 and tuple(value) == tuple(range(int(value[0]), int(value[-1]) + 1))
+        return [
+            f"--{name}",
+            f"{value[0]}..{value[-1]}" if is_run and name == "quantiles" else ",".join(map(str, value)),
+        ]
+    if name == "names":
+        return [
+            word
+            for field, columns in value.items()
+            for column in ([columns] if isinstance(columns, str) else columns)
+            for word in (f"--{_NAME_FLAGS.get(field, field)}", column)
+        ]
     if name == "limits":
         sides = zip(("--min", "--max"), value, strict=True)
         return [word for flag, limit in sides if limit is not None for word in (flag, _text(limit))]
-    if name == "signed":
-        return ["--signed"]
+    if name in ("signed", "paths", "utc"):
+        return [f"--{name}"]
     if name in _OWN_FLAGS:
         return [f"--{name.replace('_', '-')}", _text(value)]
     return ["--option", f"{name}={_text(value)}"]

@@ -19,6 +19,7 @@ FEWEST_ROWS = 20
 LATEST_ROWS = 400
 STRETCH_ROWS, STRETCH_MARGIN = 300, 40
 FAVOURED_LANES, FAVOUR = 10, 20
+EVERY_ROW_NUMBERS = 10  # For each row of the budget. They are small, and compress well.
 
 
 def numbers_per_row(levels: Sequence[float]) -> int:
@@ -44,11 +45,18 @@ def fan_lanes(
     values = {} if history.is_sets else {name: history.floats(name) for name in ("forecast", "actual")}
     height = np.where(history.scored, values["actual"], values["forecast"]) if values else outcomes[-1].upper
     kept, counts = _thin(history, outcomes, height, stretches, _share(history.lengths, weight, budget))
-    lanes, lengths = [], history.lengths
+    lanes, lengths, spare = [], history.lengths, EVERY_ROW_NUMBERS * budget
+    stale = (history.rows["status"] == "stale").to_numpy()
     for lane in order[weight[order] > 0].tolist():
         start = history.starts[lane]
         rows = start + np.flatnonzero(kept[start : start + lengths[lane]])
         scale = _rounding(outcomes[0].upper[rows] - outcomes[0].lower[rows])
+        every = (
+            _every_row(history, outcomes, slice(start, start + lengths[lane]))
+            if len(rows) < lengths[lane]
+            else None
+        )
+        spare -= sum(map(len, (every["gaps"], every["repeats"], *every["missed"]))) if every else 0
         lanes.append(
             {
                 "id": lane,
@@ -56,6 +64,8 @@ def fan_lanes(
                 "scored": scored[lane],
                 "misses": misses[:, lane].tolist(),
                 "skips": np.diff(rows, prepend=start - 1),
+                "every": every if spare >= 0 else None,
+                "stale": stale[rows] if stale[rows].any() else None,
                 **_times(history.at[rows]),
                 **{name: _rounded(column[rows], scale) for name, column in values.items()},
                 "levels": [
@@ -69,6 +79,16 @@ def fan_lanes(
             }
         )
     return lanes
+
+
+def _every_row(history: History, outcomes: list[Outcomes], rows: slice) -> dict[str, Any] | None:
+    """A thinned lane's times and the places of its misses, so that any view of it can be counted."""
+    gaps = _times(history.at[rows]).get("gaps")
+    if gaps is None:
+        return None
+    starts = np.flatnonzero(np.diff(gaps, prepend=gaps[0] - 1))
+    missed = [np.diff(np.flatnonzero(one.beyond[rows]), prepend=0) for one in outcomes]
+    return {"gaps": gaps[starts], "repeats": np.diff(starts, append=len(gaps)), "missed": missed}
 
 
 def _share(lengths: Ints, weight: Ints, budget: int) -> Ints:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 from importlib.metadata import version
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,12 @@ from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from streamcp.backtesting import BacktestResult
+from streamcp.state import replace_file
 from streamcp_connectors.files.backtesting import FileResult
 from streamcp_connectors.report import advice, deploy, words
 from streamcp_connectors.report.breakdowns import Breakdown, break_down
+from streamcp_connectors.report.day import latest_day
+from streamcp_connectors.report.distribution import calibration_plot
 from streamcp_connectors.report.fan import fan_lanes, numbers_per_row
 from streamcp_connectors.report.quality import tallies
 from streamcp_connectors.report.ranking import Candidate, rank
@@ -28,7 +30,7 @@ from streamcp_connectors.report.stretches import Stretch, worst_stretches
 MOST_BYTES = 9_500_000
 MOST_VIEWS, MOST_LEVELS, MOST_MESSAGES, MOST_TABLE_ROWS = 4, 5, 50, 600
 FAN_NUMBERS = 1_400_000
-_SCRIPTS = ("common.js", "fan.js", "charts.js", "main.js")
+_SCRIPTS = ("common.js", "keys.js", "fan.js", "charts.js", "distribution.js", "main.js")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class View:
 
 def write_report(result: BacktestResult, path: str | os.PathLike[str]) -> None:
     """Write a backtest as one self-contained HTML page. docs/report.md explains it."""
-    Path(path).write_bytes(render(result))
+    replace_file(path, [render(result)], private=False)
 
 
 def render(result: BacktestResult) -> bytes:
@@ -62,7 +64,14 @@ def render(result: BacktestResult) -> bytes:
     ]
     trial, arguments = best.history.trial, result.arguments if isinstance(result, FileResult) else ()
     scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]
+    # A baseline may give no distribution, so these are of the best candidate that does.
+    with_quantiles = sorted(
+        candidates, key=lambda one: not one.history.trial.engine.settings.plan().quantiles
+    )
+    extras = {"quantiles": calibration_plot(with_quantiles[0]), "day": latest_day(with_quantiles[0], levels)}
     context = {
+        **extras,
+        "is_recommended": advice.is_recommended(best),
         "result": result,
         "candidates": candidates[: MOST_TABLE_ROWS // len(best.verdicts)],
         "views": views,
@@ -95,7 +104,9 @@ def render(result: BacktestResult) -> bytes:
     # How well the numbers compress is known only afterwards.
     rows = FAN_NUMBERS // numbers_per_row(levels)
     while True:
-        page = template.render(context, data=_packed(_chart_data(views, levels, first, rows))).encode()
+        page = template.render(
+            context, data=_packed(_chart_data(views, levels, first, rows) | extras)
+        ).encode()
         if len(page) <= MOST_BYTES or not rows:
             return page
         rows = rows * 2 // 3

@@ -23,6 +23,7 @@ def tallies(result: BacktestResult, history: History) -> list[Tally]:
     rows, counts = history.trial.rows, history.trial.engine.counts
     answered = rows["status"].is_not_null()
     refused_rows = len(history.trial.replayed.refusals) if result.source is not None else 0
+    stale = int((rows["status"] == "stale").sum())
     return [
         Tally("Scored", history.count, "Forecasts with an actual. Every figure here rests on them."),
         Tally(
@@ -37,6 +38,8 @@ def tallies(result: BacktestResult, history: History) -> list[Tally]:
         Tally("Repeated", counts.repeated, "Forecasts and actuals that came again. Each counts once."),
         Tally("Revised", counts.revised, "Actuals that changed. The last value counts."),
         Tally("Late", counts.late, "Came too late to be judged without look-ahead, so not scored."),
+        Tally("Stale", stale, "Made when no actual had come for much longer than usual. They are scored."),
+        Tally("Replaced", counts.replaced, "Forecasts that a correction took the place of."),
         Tally("Expired", counts.expired, "Waited too long for their other half, so not learned from."),
         Tally("Refused", len(result.refusals), "Could not be read, and changed nothing."),
     ]

@@ -1,7 +1,8 @@
 """Whether a level held."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Standing(Enum):
     UNCLEAR = "Low, but could be chance", "fair"
     PROPPED = "Held only by unbounded intervals", "bad"
     SHORT = "Fell short", "bad"
+    TOO_FEW = "Too few to judge", "fair"
     UNTESTED = "Not tested", "fair"
 
     def __init__(self, words: str, tone: str) -> None:
@@ -59,6 +61,8 @@ class Verdict:
     width: float | None
     winkler: float | None
     unbounded: float | None
+    further: dict[str, Any] = field(default_factory=dict)
+    """The figures that only some backtests have, such as the coverage of bands."""
     standing: Standing = Standing.UNTESTED
     evidence: Evidence | None = None
 
@@ -75,7 +79,10 @@ def standing_of(coverage: Coverage, level: float) -> Standing:
 
 
 def judge(history: History) -> list[Verdict]:
-    verdicts = [Verdict(level, **totals.means()) for level, totals in history.trial.totals().items()]
+    verdicts = [
+        Verdict(level, **totals.means(), further=totals.further_means(True))
+        for level, totals in history.trial.totals().items()
+    ]
     return [verdict if verdict.width is None else _weighed(verdict, history) for verdict in verdicts]
 
 
@@ -87,8 +94,10 @@ def _weighed(verdict: Verdict, history: History) -> Verdict:
     # An unbounded interval cannot miss, so it is no evidence that the level holds.
     coverage = Sample(history.step[bounded]).coverage(missed[bounded])
     standing = standing_of(coverage, level)
-    if standing is Standing.SHORT and missed.mean() <= (1 + TOLERANCE) * outcomes.alpha:
-        standing = Standing.PROPPED
+    if missed.mean() <= (1 + TOLERANCE) * outcomes.alpha:
+        standing = {Standing.SHORT: Standing.PROPPED, Standing.UNCLEAR: Standing.TOO_FEW}.get(
+            standing, standing
+        )
 
     follows = lane[1:] == lane[:-1]
     before, after = missed[:-1][follows], missed[1:][follows]

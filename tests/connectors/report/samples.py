@@ -37,9 +37,9 @@ def noise(count, seed=0):
 class Page(HTMLParser):
     """The text inside each element that has an id, the tags used, and the charts' data."""
 
-    def __init__(self, result):
+    def __init__(self, result=None, raw=None):
         super().__init__()
-        self.raw, self.tags, self._open, self._texts = render(result), [], [], {}
+        self.raw, self.tags, self._open, self._texts = raw or render(result), [], [], {}
         # Plotly's source has no place in these tests, and is slow to parse.
         self.feed(self.raw[: self.raw.index(b"<script>")].decode())
         self.data = json.loads(gzip.decompress(base64.b64decode(self["data"])))

@@ -1,15 +1,21 @@
 """The page in headless Chromium, on a clock far from the data's."""
 
 import os
+import re
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import streamcp
+from streamcp_connectors.files import Choices, load
+from streamcp_connectors.files.backtesting import backtest_loaded
+from streamcp_connectors.report import page as page_module
 from tests.connectors.report.samples import HOSTILE, hourly, noise
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -171,3 +177,158 @@ def test_a_history_with_nothing_to_score_shows_its_forecasts(opened):
         assert "5 of 5 forecasts" in page.text_content("#fan-note")
         assert "unbounded" in page.text_content("#fan-note")
         assert not page.is_visible("#rolling")
+
+
+def day_ahead(errors, series=None):
+    return hourly(errors, series).with_columns(
+        issued=pl.col("time").dt.truncate("1d") - pl.duration(hours=14)
+    )
+
+
+@pytest.fixture(scope="module")
+def panel():
+    """Forty series. The first has a bad half day, and levels and methods rank the others differently."""
+    frames = [
+        day_ahead(noise(480, seed) + 9 * (np.arange(480) // 12 == 25) * (seed == 0), f"meter {seed}")
+        for seed in range(40)
+    ]
+    return streamcp.backtest(pl.concat(frames), ("split", "aci"), (80, 90))
+
+
+def test_on_a_phone_a_tap_reads_a_point_and_nothing_is_off_screen_unannounced(opened, panel):
+    with opened(panel, width=390) as page:
+        page.locator("#stretches button:visible").first.tap()
+        zoomed = fan_range(page)
+        marker = page.locator("#fan .scatterlayer .point").nth(2)
+        day, hour = re.search(r"-(\d\d) (\d\d)", page.evaluate("byId('fan').data.at(-1).x[2]")).groups()
+        marker.tap(force=True)
+        expect(page.locator("#fan .hovertext")).to_contain_text(f"{int(day)} Mar 2024 {hour}:00")
+        page.wait_for_timeout(500)
+        assert fan_range(page) == zoomed
+
+        for badge in page.locator("#methods .badge").all():
+            box = badge.bounding_box()
+            assert 0 < box["x"] < box["x"] + box["width"] < 390
+        assert page.locator("#methods .cue").is_visible()
+        assert set(series_named(page)) == {f"meter {seed}" for seed in range(40)}
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def series_named(page):
+    return page.locator("[data-by=series] .ytick text").all_text_contents()
+
+
+def test_hovering_a_group_shows_only_its_own_name(opened, panel):
+    with opened(panel) as page:
+        assert len(series_named(page)) == 40
+        for by, place, name in (("hour", 23, "23:00"), ("lead", 16, "30 h")):
+            page.locator(f"[data-by={by}] .scatterlayer .point").nth(place).hover(force=True)
+            tags = page.locator(f"[data-by={by}] .hoverlayer text")
+            expect(tags).to_have_count(1)
+            expect(tags).to_contain_text(name)
+
+
+def test_every_chart_can_be_read_by_keyboard(opened, panel):
+    with opened(panel) as page:
+        page.locator("#stretches button:visible").first.focus()
+        page.keyboard.press("Enter")
+        expect(page.locator("#fan")).to_be_focused()
+        page.keyboard.press("ArrowRight")
+        first = next(at for at in page.evaluate("byId('fan').data[0].x") if at >= fan_range(page)[0])
+        (trial,) = (one for one in panel.trials if one.method == page.input_value("#view"))
+        row = trial.rows.filter(pl.col("time").dt.strftime("%F %T.000") == first, series="meter 0")
+        said = re.search(r"actual ([\d.]+)", page.text_content("#fan + .readout"))
+        assert float(said[1]) == pytest.approx(row["actual"].item(), abs=0.001)
+        for chart in page.locator(".chart:visible").all():
+            chart.focus()
+            page.keyboard.press("End")
+            assert re.search(r"actual \d|% covered", chart.locator("+ .readout").text_content())
+            expect(chart.locator(".hovertext")).to_have_count(1)
+        name = chart.locator("+ .readout").text_content().split(";")[0]
+        page.keyboard.press("Enter")
+        assert page.locator("#lane option:checked").text_content().startswith(f"{name} (")
+
+
+def test_the_series_list_follows_the_view_and_choosing_from_it_keeps_the_zoom(opened, panel):
+    with opened(panel) as page:
+        orders = set()
+        for control, index in (("#level", 0), ("#view", 1), ("#level", 1)):
+            page.select_option(control, index=index)
+            wait_until_drawn(page)
+            names, shares = zip(
+                *(text.split(" (") for text in page.locator("#lane option").all_text_contents()), strict=True
+            )
+            assert list(shares) == sorted(shares)
+            orders.add(names)
+        assert len(orders) == 3
+        chosen = page.locator("#methods tr.chosen .name").first.text_content()
+        assert f"The highlighted rows are the recommended method, {chosen}." in page.inner_text("#methods")
+
+        page.locator("#stretches button:visible").first.click()
+        zoomed = fan_range(page)
+        page.select_option("#lane", index=7)
+        assert fan_range(page) == zoomed
+
+        copy = page.locator("[data-copy=deploy]")
+        copy.click()
+        expect(copy).not_to_have_text("Copy")
+        expect(copy).to_have_text("Copy", timeout=30_000)
+        page.emulate_media(media="print")
+        assert page.locator(".toolbar button:visible, .command button:visible").count() == 0
+
+
+def test_a_thinned_view_counts_the_datas_own_forecasts_and_misses(opened, monkeypatch):
+    monkeypatch.setattr(page_module, "FAN_NUMBERS", 4000)
+    result = streamcp.backtest(hourly(noise(5000)).filter(pl.int_range(5000) % 500 != 7), ("split", "aci"))
+    with opened(result) as page:
+        page.select_option("#view", index=1)
+        wait_until_drawn(page)
+        (trial,) = (one for one in result.trials if one.method == page.input_value("#view"))
+        page.click("#all")
+        for _ in range(5):
+            page.click("#zoom-in")
+            start, end = (pl.lit(text).str.to_datetime(time_zone="UTC") for text in fan_range(page))
+            count, misses = (
+                rows.filter(pl.col("time").is_between(start, end)).height
+                for rows in (trial.rows, missed(trial, 90))
+            )
+            assert (
+                f"In view: {count:,} of 4,990 forecasts, with {misses} misses. Thinned"
+                in page.text_content("#fan-note")
+            )
+
+
+def test_a_second_reports_commands_stop_at_the_first_ones_state(opened, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hourly(noise(300)).write_csv("load.csv")
+    (tmp_path / "events.jsonl").write_text('{"time": "2024-03-16T12:00", "forecast": 100}\n')
+    with opened(backtest_loaded(load(["load.csv"], Choices()), ["split"])) as page:
+        assert "events.jsonl holds your new forecasts and actuals" in page.inner_text("#choice")
+        assert page.inner_text("#deploy-update").startswith("streamcp update")
+        commands = page.text_content("#deploy")
+    script = f'streamcp() {{ "{sys.executable}" -m streamcp_connectors "$@"; }}; {commands}'
+    first, second = (subprocess.run(["bash", "-c", script], capture_output=True, text=True) for _ in range(2))
+    assert (first.returncode, '"lower_90"' in first.stdout) == (0, True)
+    assert (second.returncode != 0, '"lower_90"' in second.stdout) == (True, False)
+
+
+def test_the_verdict_agrees_with_its_figures_and_its_advice(opened):
+    with opened(streamcp.backtest(hourly([*range(10, 1, -1), 1, 1, 20, 1, 1, 1]), "split")) as page:
+        assert page.inner_text("h1") == "The 90% intervals cannot be judged yet."
+        assert page.inner_text(".figures dd") == "93.3%"
+    with opened(streamcp.backtest(hourly(np.arange(300)), "split")) as page:
+        assert "Do not rely on split yet." in page.inner_text("#choice")
+        assert "deploy" not in page.text_content("#choice")
+
+
+@pytest.mark.filterwarnings("ignore::streamcp.errors.FeedWarning")
+def test_stale_forecasts_are_shaded_and_counted(opened):
+    frame = hourly(noise(400)).with_columns(pl.when(~pl.int_range(400).is_between(200, 350)).then("actual"))
+    result = streamcp.backtest(frame, "split")
+    stale = result.trials[0].rows.filter(status="stale")["time"]
+    with opened(result) as page:
+        page.click("#all")
+        (shade,) = page.evaluate("byId('fan').layout.shapes")
+        assert shade["x0"] < str(stale[0]) < str(stale[-1]) < shade["x1"] < "2024-03-19"
+        assert "Shaded forecasts were stale" in page.text_content("#fan-note")
+        assert f"Stale {len(stale)} " in " ".join(page.inner_text("#quality").split())

@@ -43,6 +43,8 @@ def settings_from(words):
             "max_open": 9,
         },
         {"method": "split", "score": "aps", "per_class": True, "time_unit": "s", "anomaly_rate": 0.05},
+        {"paths": True, "timezone": "Europe/Paris", "utc": True, "quantiles": range(1, 100)},
+        {"quantiles": (2.5, 50, 97.5)},
         {"method": "retrieval", "k": 30, "temperature": 1.0},
     ],
 )
@@ -50,6 +52,7 @@ def test_each_command_gives_the_settings_that_were_tested(keywords):
     settings = Settings.of(**keywords)
     written = commands(settings)
     assert settings_from(shlex.split(written["shell"])[2:-4]) == settings
+    assert settings_from(shlex.split(written["update"])[3:-4]) == settings
     assert settings_from(shlex.split(written["kafka"])[2:-8]) == settings
     python = written["python"].removeprefix("engine = streamcp.Engine")
     assert eval(f"of{python}", {"of": Settings.of}) == settings
@@ -77,12 +80,28 @@ def test_a_files_report_deploys_the_chosen_column_calibrated(tmp_path, monkeypat
     frame = hourly(noise(500)).with_columns((pl.col("forecast") + 9).alias(bad)).rename({"forecast": good})
     frame.write_csv("my load.csv")
     result = backtest_loaded(load(["my load.csv"], Choices(forecast=(bad, good))), ["split"])
-    calibrate, serve = map(shlex.split, Page(result).exact("deploy").splitlines())
+    calibrate, serve = map(shlex.split, Page(result).exact("deploy").split("&&\n"))
     assert CliRunner().invoke(app, calibrate[1:], catch_exceptions=False).exit_code == 0
     live = streamcp.Engine.load(serve[serve.index("--state") + 1])
     (tested,) = (trial.engine for trial in result.trials if trial.model == good)
-    interval = live.predict(100, time="2024-04-01")
-    assert (interval.status, interval.upper) == ("ok", tested.predict(100, time="2024-04-01").upper)
+    interval = live.predict(100, time="2024-03-24T20:00")
+    assert (interval.status, interval.upper) == ("ok", tested.predict(100, time="2024-03-24T20:00").upper)
+
+
+def test_the_morning_job_carries_on_from_the_reports_backtest(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = pl.concat([hourly(noise(504, seed), name) for seed, name in enumerate("ab")]).sort("time")
+    frame[:1000].write_csv("load.csv")
+    frame[1000:].with_columns(actual=None).write_csv("today.csv")
+    first = ["backtest", "load.csv", "--method", "split", "--sum", "all=*", "--report", "report.html"]
+    assert CliRunner().invoke(app, first, catch_exceptions=False).exit_code == 0
+    page = Page(raw=(tmp_path / "report.html").read_bytes())
+    for line in (page.exact("deploy").split("&&")[0], page.exact("deploy-update")):
+        assert CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False).exit_code == 0
+    today = pl.read_csv("intervals.csv")
+    assert today.group_by("series", "status").len().sort("series").rows() == [
+        (name, "ok", 4) for name in ("a", "all", "b")
+    ]
 
 
 def test_the_pages_command_serves_the_pages_sample_events():
@@ -95,7 +114,7 @@ def test_the_pages_command_serves_the_pages_sample_events():
     assert {"lower_80", "upper_90"} <= set(record)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("run", "shell"), ("kafka", "kafka")])
+@pytest.mark.parametrize(("name", "kind"), [("run", "shell"), ("update", "update"), ("kafka", "kafka")])
 def test_the_program_has_every_flag_that_a_command_uses(name, kind):
     offered = {flag for option in typer.main.get_command(app).commands[name].params for flag in option.opts}
     for arguments in ((), ("load.csv",)):

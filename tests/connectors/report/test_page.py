@@ -33,6 +33,23 @@ def test_a_report_is_an_ordinary_file_and_the_same_each_time(tmp_path):
     assert os.stat(tmp_path / "report.html").st_mode == os.stat(tmp_path / "plain").st_mode
 
 
+def test_a_report_that_fails_to_be_written_leaves_the_old_one(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("no space left")
+
+    (tmp_path / "report.html").write_text("old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="no space"):
+        streamcp.backtest(hourly(noise(50)), "split").report(tmp_path / "report.html")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("report.html", "old")]
+
+
+def test_many_sure_hits_are_told_apart():
+    page = page_of(hourly(noise(2000) * (np.arange(2000) % 2)))
+    assert "50.0% were sure hits" in page["verdict"]
+    assert "the others covered 80." in page["verdict"]
+
+
 def test_breakdowns_are_on_the_local_clock_and_name_a_weak_hour():
     errors = noise(4800) * np.where(np.arange(4800) % 24 == 3, 8, 1)
     frame = hourly(errors).with_columns(
@@ -143,7 +160,7 @@ ODD_HISTORIES = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::streamcp.errors.FeedWarning")
 @pytest.mark.parametrize("name", ODD_HISTORIES)
 def test_an_odd_history_gets_a_page_that_says_what_it_can(name):
     history, expected = ODD_HISTORIES[name]

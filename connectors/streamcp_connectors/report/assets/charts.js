@@ -1,10 +1,13 @@
 // Rolling coverage and the breakdowns.
 
-const MOST_NAMED = 30;
+const MOST_COLUMNS_NAMED = 30;
+const MOST_ROWS = 100;
+const ROW_HEIGHT = 18;
 
-function targetLine() {
-  const y = state.data.levels[state.level] / 100;
-  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color: COLOURS.ink, width: 1, dash: "dot" } };
+function targetLine(along = "x", across = "y") {
+  const target = state.data.levels[state.level] / 100;
+  const ends = { [`${along}ref`]: "paper", [`${along}0`]: 0, [`${along}1`]: 1, [`${across}0`]: target, [`${across}1`]: target };
+  return { type: "line", ...ends, line: { color: COLOURS.ink, width: 1, dash: "dot" } };
 }
 
 // Wide enough that a gap of a tenth of a point does not look like a cliff.
@@ -14,7 +17,7 @@ function coverageAxis(more) {
   return axis({ tickformat: ".2~%", autorangeoptions: { include }, ...more });
 }
 
-function drawRolling() {
+async function drawRolling() {
   const { data, view, level } = state;
   byId("rolling-section").hidden = !view.rolling;
   if (!view.rolling) return null;
@@ -26,21 +29,26 @@ function drawRolling() {
   byId("rolling-note").textContent =
     `Each point covers the ${whole(window)} or so forecasts before it${view.laneCount > 1 ? ", in all series" : ""}. ` +
     `A calibrated method seldom leaves the wider band; this one lay below it ${percent(share)} of the time. ` +
-    "Click to see that time above.";
+    (TOUCH ? "Tap twice" : "Click") + " to see that time above.";
   showLegend("rolling-legend", [
     ["line", COLOURS.blue, "coverage"],
     ["line", COLOURS.ink, `${data.levels[level]}% target`],
     ["", "#d3dae4", "expected if misses were independent"],
     ["", "#e9edf2", "expected as they cluster"],
   ]);
+  const points = at.map((end, index) => ({
+    lines: [when(end), `${percent(coverage[index])} covered`],
+    choose: () => state.range && reveal([end - (state.range[1] - state.range[0]), end]),
+  }));
   const traces = [
     ...band(x, ...clustered, "rgba(120, 140, 170, 0.16)"),
     ...band(x, ...independent, "rgba(120, 140, 170, 0.2)"),
-    { x, y: coverage, name: "coverage", mode: "lines", line: { color: COLOURS.blue, width: 2 }, hovertemplate: "<b>%{x}</b><br>%{y:.1%} covered<extra></extra>" },
+    { x, y: coverage, name: "coverage", mode: "lines", line: { color: COLOURS.blue, width: 2 }, ...hoverText(points) },
     { x, y: below, mode: "lines", line: { color: COLOURS.red, width: 2.5 }, hoverinfo: "skip" },
   ];
   const axes = { xaxis: timeAxis({}), yaxis: coverageAxis({}) };
-  return Plotly.react("rolling", traces, layout({ ...axes, shapes: [targetLine()], hovermode: "x" }), CONFIG);
+  await Plotly.react("rolling", traces, layout({ ...axes, shapes: [targetLine()], hovermode: "x" }), CONFIG);
+  makeReadable(byId("rolling"), "Coverage over time", traces.length - 2, points);
 }
 
 function drawBreakdowns() {
@@ -48,7 +56,8 @@ function drawBreakdowns() {
   const breakdowns = state.view.breakdowns;
   const cards = breakdowns.map((breakdown) => {
     const { by, labels, groups } = breakdown;
-    const part = labels.length < groups ? `the least covered ${whole(labels.length)} of ${whole(groups)}` : "least covered first";
+    const shown = Math.min(labels.length, MOST_ROWS);
+    const part = shown < groups ? `the least covered ${whole(shown)} of ${whole(groups)}` : "least covered first";
     const title = element("h3", {}, `By ${by} `, element("span", { className: "quiet" }, breakdown.ordered ? "" : part));
     const chart = element("div", { className: "chart" });
     chart.dataset.by = by;
@@ -56,81 +65,82 @@ function drawBreakdowns() {
   });
   byId("breakdown-section").hidden = !cards.length;
   byId("breakdowns").replaceChildren(...cards);
-  return Promise.all(breakdowns.map((breakdown, index) => drawBreakdown(cards[index].lastChild, breakdown)));
+  return Promise.all(breakdowns.map((breakdown, index) => drawBreakdown(cards[index].querySelector(".chart"), breakdown)));
 }
 
+// Groups run along one axis: across the page while their names fit, else down it.
 async function drawBreakdown(chart, { by, labels, count, levels, ordered }) {
   const { coverage, low, high, width, short } = levels[state.level];
-  const order = [...labels.keys()];
-  if (!ordered) order.sort((a, b) => coverage[a] - coverage[b]);
+  const order = ordered ? [...labels.keys()] : [...labels.keys()].sort((a, b) => coverage[a] - coverage[b]).slice(0, MOST_ROWS);
   const each = (value) => order.map(value);
-  const x = each((_, place) => place + 1);
-  const crowded = order.length > 60;
-  const text = each((group) =>
-    [
-      `<b>${plain(labels[group])}</b>`,
+  const places = each((_, place) => place + 1);
+  const upright = ordered || order.length <= Math.min(MOST_COLUMNS_NAMED, (chart.clientWidth - 60) / 30);
+  const [along, across] = upright ? "xy" : "yx";
+  if (!upright) chart.style.height = `${ROW_HEIGHT * order.length + 60}px`;
+  const measure = state.data.sets ? "size" : "width";
+  const points = each((group) => ({
+    lines: [
+      labels[group],
       `${percent(coverage[group])} covered (${percent(low[group])} to ${percent(high[group])})`,
-      `${state.data.sets ? "size" : "width"} ${amount(width[group], 4)}`,
+      `${measure} ${amount(width[group], 4)}`,
       counted(count[group], "forecast", "forecasts"),
-    ].join("<br>"),
-  );
-  const whiskers = {
-    array: each((group) => high[group] - coverage[group]),
-    arrayminus: each((group) => coverage[group] - low[group]),
-    color: COLOURS.bar,
-    thickness: 1.5,
-    width: 0,
+    ],
+    choose: () => by === "series" && showSeries(labels[group]),
+  }));
+  const dots = {
+    [along]: places,
+    [across]: each((group) => coverage[group]),
+    ...hoverText(points),
+    name: "coverage",
+    mode: "markers",
+    cliponaxis: false,
+    [`error_${across}`]: {
+      array: each((group) => high[group] - coverage[group]),
+      arrayminus: each((group) => coverage[group] - low[group]),
+      color: COLOURS.bar,
+      thickness: 1.5,
+      width: 0,
+    },
+    marker: {
+      color: each((group) => (short[group] ? COLOURS.red : COLOURS.blue)),
+      symbol: each((group) => (short[group] ? "diamond" : "circle")),
+      size: each((group) => (short[group] ? 9 : 7)),
+      opacity: 1,
+      line: { width: 0 },
+    },
   };
-  const widths = each((group) => width[group]);
-  const traces = [
-    ...(crowded ? band(x, each((group) => low[group]), each((group) => high[group]), COLOURS.faintBand) : []),
-    {
-      x,
-      y: each((group) => coverage[group]),
-      text,
-      name: "coverage",
-      hovertemplate: "%{text}<extra></extra>",
-      mode: "markers",
-      cliponaxis: false,
-      error_y: crowded ? undefined : whiskers,
-      marker: {
-        color: each((group) => (short[group] ? COLOURS.red : COLOURS.blue)),
-        symbol: each((group) => (short[group] ? "diamond" : "circle")),
-        size: each((group) => (short[group] ? 9 : crowded ? 3 : 7)),
-        opacity: 1,
-        line: { width: 0 },
-      },
-    },
-    {
-      x,
-      y: widths,
-      yaxis: "y2",
-      hovertext: text,
-      hovertemplate: "%{hovertext}<extra></extra>",
-      ...(crowded
-        ? { mode: "lines", fill: "tozeroy", fillcolor: COLOURS.bar, line: { width: 0, shape: "hvh" } }
-        : { type: "bar", marker: { color: COLOURS.bar } }),
-    },
-  ];
+  const bars = {
+    type: "bar",
+    orientation: upright ? "v" : "h",
+    [along]: places,
+    [across]: each((group) => width[group]),
+    [`${across}axis`]: `${across}2`,
+    ...hoverText(points),
+    textposition: "none",
+    marker: { color: COLOURS.bar },
+  };
 
   const brief = (label) => ([...label].length > 16 ? `${[...label].slice(0, 9).join("")}…${[...label].slice(-6).join("")}` : label);
   const longest = Math.max(...labels.map((label) => Math.min(label.length, 16)));
   const stride = ordered ? Math.ceil((order.length * (6.5 * longest + 8)) / (chart.clientWidth - 60)) : 1;
-  const named = x.filter((_, place) => place % stride === 0);
-  const fits = ordered || order.length <= Math.min(MOST_NAMED, chart.clientWidth / 18);
-  const ticks = fits ? { tickvals: named, ticktext: named.map((place) => plain(brief(labels[order[place - 1]]))) } : {};
+  const named = places.filter((_, place) => place % stride === 0);
+  const ticks = { tickvals: named, ticktext: named.map((place) => plain(brief(labels[order[place - 1]]))) };
   const title = (words) => ({ text: words, font: { size: 12 }, standoff: 6 });
+  const ends = [0.4, places.length + 0.6];
+  const side = upright ? "left" : "top";
   await Plotly.newPlot(
     chart,
-    traces,
+    [dots, bars],
     layout({
-      xaxis: axis({ ...ticks, anchor: "y2", showgrid: false, range: [0.4, x.length + 0.6] }),
-      yaxis: coverageAxis({ domain: [0.42, 1], nticks: 5, title: title("coverage") }),
-      yaxis2: axis({ domain: [0, 0.32], rangemode: "tozero", nticks: 3, exponentformat: "SI", title: title(state.data.sets ? "size" : "width") }),
-      shapes: [targetLine()],
-      hovermode: "x",
+      [`${along}axis`]: axis({ ...ticks, anchor: upright ? "y2" : "x", showgrid: !upright, range: upright ? ends : ends.reverse() }),
+      [`${across}axis`]: coverageAxis({ side, domain: upright ? [0.42, 1] : [0, 0.62], nticks: upright ? 5 : 4, title: title("coverage") }),
+      [`${across}axis2`]: axis({ side, domain: upright ? [0, 0.32] : [0.72, 1], rangemode: "tozero", nticks: 3, exponentformat: "SI", title: title(measure) }),
+      shapes: [targetLine(along, across)],
+      // Hovering along an axis would also tag it with the group's place, which is not its name.
+      hovermode: "closest",
+      hoverdistance: -1,
     }),
     CONFIG,
   );
-  if (by === "series") chart.on("plotly_click", ({ points }) => showSeries(labels[order[points[0].x - 1]]));
+  makeReadable(chart, `Coverage by ${by}`, 0, points);
 }

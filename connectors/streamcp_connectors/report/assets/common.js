@@ -9,6 +9,7 @@ const COLOURS = {
   band: "rgba(36, 99, 196, 0.22)",
   faintBand: "rgba(36, 99, 196, 0.09)",
   bar: "#b5cbec",
+  scenario: "rgba(176, 112, 20, 0.5)",
 };
 // Plotly's toolbar stays off: one of its buttons uploads the chart.
 const CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: true, showTips: false, doubleClick: false };
@@ -31,11 +32,25 @@ function amount(value, digits = 12) {
 // Plotly reads tags and entities in labels, and %{…} in templates.
 const plain = (text) => text.replace(/[&<>%]/g, (letter) => `&#${letter.charCodeAt(0)};`);
 
+const hoverText = (points) => ({
+  text: points.map(({ lines: [title, ...rest] }) => [`<b>${plain(title)}</b>`, ...rest.map(plain)].join("<br>")),
+  hoverinfo: "all",
+  hovertemplate: "%{text}<extra></extra>",
+});
+
+const bounds = (lower, upper, digits = 6) => `${lower === null ? "−∞" : amount(lower, digits)} to ${upper === null ? "∞" : amount(upper, digits)}`;
+
 // Times are on the data's own clock. As text, Plotly does not move them to the reader's zone.
 function toAxis(at) {
   if (!state.data.dated) return at;
   const drawable = Math.min(Math.max(at, Date.parse("0001-01-01")), Date.parse("9999-12-31"));
   return new Date(drawable).toISOString().slice(0, -1).replace("T", " ");
+}
+
+function when(at) {
+  if (!state.data.dated) return amount(at, 16);
+  const text = new Date(fromAxis(toAxis(at))).toUTCString().replace(/, 0?/, " ");
+  return text.replace(/(:00)? GMT$/, "");
 }
 
 function fromAxis(value) {

@@ -12,12 +12,17 @@ function chooseLane(id) {
   const lane = lanes.find((one) => one.id === id) ?? lanes[0];
   lane.at ??= running(lane.gaps);
   lane.place ??= running(lane.skips);
+  if (lane.every && !lane.every.at) {
+    lane.every.at = running(lane.every.gaps.flatMap((gap, run) => Array(lane.every.repeats[run]).fill(gap)));
+    lane.every.missed = lane.every.missed.map(running);
+  }
   state.lane = lane;
 }
 
 function listLanes() {
-  const label = (lane) =>
-    lane.scored ? `${lane.name} (${percent(1 - lane.misses[state.level] / lane.scored)})` : lane.name;
+  const missed = (lane) => lane.misses[state.level] / (lane.scored || 1);
+  const label = (lane) => (lane.scored ? `${lane.name} (${percent(1 - missed(lane))})` : lane.name);
+  state.view.lanes.sort((a, b) => missed(b) - missed(a));
   byId("lane").replaceChildren(...state.view.lanes.map((lane) => new Option(label(lane), lane.id)));
   byId("lane").hidden = state.view.lanes.length < 2;
 }
@@ -62,7 +67,7 @@ function largestByCell(rows, cellOf, valueOf) {
   return best;
 }
 
-function drawFan() {
+async function drawFan() {
   const { data, lane, level, range } = state;
   const own = lane.levels[level];
   const relative = byId("relative").checked;
@@ -103,11 +108,11 @@ function drawFan() {
     ),
   );
   const line = (read, color, width) => ({ x, y: rows.map(read), mode: "lines", line: { color, width }, hoverinfo: "skip" });
-  const hover = (text) => ({ text, hoverinfo: "all", hovertemplate: "<b>%{x}</b><br>%{text}<extra></extra>" });
+  const points = rows.map((row, index) => ({ index, lines: describeRow(row, own.misses[row]) }));
   const dense = rows.length > 2 * MOST_COLUMNS;
   const stroke = rows !== near ? 0.25 : dense ? 0.7 : 1;
   const middle = data.sets ? line(height, COLOURS.blue, 0) : line(reader(lane.forecast), COLOURS.blue, stroke);
-  traces.push({ ...middle, ...hover(rows.map((row) => describeRow(row, own.misses[row]))) });
+  const described = traces.push({ ...middle, ...hoverText(points) }) - 1;
   if (!data.sets) traces.push({ ...line(height, COLOURS.ink, 1.3 * stroke), name: "actual" });
 
   // Misses that would cover each other share a marker, which counts them all.
@@ -124,45 +129,64 @@ function drawFan() {
     x: marked.map((row) => toAxis(lane.at[row])),
     y: marked.map(height),
     customdata: weights,
-    ...(dense ? hover(marked.map((row, index) => describeRow(row, weights[index]))) : { hoverinfo: "skip" }),
+    ...(dense ? hoverText(marked.map((row, index) => ({ lines: describeRow(row, weights[index]) }))) : { hoverinfo: "skip" }),
     mode: "markers",
     marker: { color: COLOURS.red, size: marked.length > 300 ? 4 : 7, line: { color: "#fff", width: marked.length > 300 ? 0 : 1 } },
   });
 
   describeFan(visible, weights);
-  return Plotly.react(
+  await Plotly.react(
     "fan",
     traces,
     layout({
       xaxis: timeAxis({ range: range.map(toAxis), fixedrange: TOUCH }),
       yaxis: axis({ range: [low - pad, high + pad], exponentformat: "SI" }),
+      shapes: staleShapes(rows),
       hovermode: dense ? "closest" : "x",
       dragmode: TOUCH ? false : "zoom",
     }),
     CONFIG,
   );
+  makeReadable(byId("fan"), "Intervals and misses", described, points.filter(({ index }) => inView(rows[index])));
+}
+
+function staleShapes(rows) {
+  const { at, stale } = state.lane;
+  if (!stale) return [];
+  const edges = (step) => rows.filter((row, index) => stale[row] && !stale[rows[index + step]]);
+  const [starts, ends, half] = [edges(-1), edges(1), usualGap() / 2];
+  const shade = { type: "rect", yref: "paper", y0: 0, y1: 1, fillcolor: "#fdf0d0", line: { width: 0 }, layer: "below" };
+  return starts.map((row, run) => ({ ...shade, x0: toAxis(at[row] - half), x1: toAxis(at[ends[run]] + half) }));
 }
 
 function describeRow(row, misses) {
   const { data, lane, level } = state;
   const { lower, upper } = lane.levels[level];
   const outcome = misses > 1 ? ` (one of ${whole(misses)} misses here)` : misses ? " (miss)" : "";
-  if (data.sets) return `${counted(upper[row], "label", "labels")} at ${data.levels[level]}%${outcome}`;
-  const side = (value, infinite) => (value === null ? infinite : amount(value));
-  return [
-    `actual ${amount(lane.actual[row])}${outcome}`,
-    `forecast ${amount(lane.forecast[row])}`,
-    `${data.levels[level]}%: ${side(lower[row], "−∞")} to ${side(upper[row], "∞")}`,
-  ].join("<br>");
+  const title = `${when(lane.at[row])}${lane.stale?.[row] ? " (stale)" : ""}`;
+  if (data.sets) return [title, `${counted(upper[row], "label", "labels")} at ${data.levels[level]}%${outcome}`];
+  return [title, `actual ${amount(lane.actual[row])}${outcome}`, `forecast ${amount(lane.forecast[row])}`, `${data.levels[level]}%: ${bounds(lower[row], upper[row], 12)}`];
+}
+
+// The forecasts and misses in view, those that thinning dropped included.
+function countInView(visible, weights) {
+  const { lane, level, range } = state;
+  if (lane.every) {
+    const inView = (at) => at >= range[0] && at <= range[1];
+    return [lane.every.at.filter(inView).length, lane.every.missed[level].filter((row) => inView(lane.every.at[row])).length, ""];
+  }
+  const count = visible.length ? lane.place[visible.at(-1)] - lane.place[visible[0]] + 1 : 0;
+  const isExact = lane.place.at(-1) === lane.at.length || visible.length === lane.at.length;
+  return [count, weights.reduce((total, weight) => total + weight, 0), isExact ? "" : "about "];
 }
 
 function describeFan(visible, weights) {
   const { data, view, lane, level } = state;
-  const count = visible.length ? lane.place[visible.at(-1)] - lane.place[visible[0]] + 1 : 0;
-  const misses = weights.reduce((total, weight) => total + weight, 0);
-  const notes = [`In view: ${whole(count)} of ${counted(lane.place.at(-1), "forecast", "forecasts")}, with ${counted(misses, "miss", "misses")}.`];
+  const [count, misses, about] = countInView(visible, weights);
+  const notes = [`In view: ${about}${whole(count)} of ${counted(lane.place.at(-1), "forecast", "forecasts")}, with ${about}${counted(misses, "miss", "misses")}.`];
   if (count > visible.length) notes.push(`Thinned to ${whole(visible.length)} that keep the extremes and the furthest misses.`);
   if (misses > weights.length) notes.push("A marker may stand for several misses.");
+  if (visible.some((row) => lane.stale?.[row])) notes.push("Shaded forecasts were stale: no actual had come for unusually long.");
   if (visible.some((row) => lane.levels.some((one) => one.upper[row] === null || one.lower[row] === null))) {
     notes.push("A band that reaches the edge is unbounded.");
   }

@@ -22,20 +22,31 @@ async function drawAll() {
     await moveFan(state.range ?? latestRange());
   }
   await new Promise((resolve) => setTimeout(resolve)); // Show the fan before drawing the rest.
-  await Promise.all([drawRolling(), drawBreakdowns()]);
+  await Promise.all([drawRolling(), drawBreakdowns(), drawQuantiles(), drawDay()]);
+  markScrollers();
   document.body.dataset.drawn = "yes";
 }
 
-function reveal(range) {
-  moveFan(range);
+function markScrollers() {
+  for (const box of document.querySelectorAll(".scroll")) {
+    const overflows = box.scrollWidth > box.clientWidth + 1;
+    if (!box.cue) box.after((box.cue = element("p", { className: "quiet cue" }, "Scroll the table sideways for more columns.")));
+    box.cue.hidden = !overflows;
+    box.tabIndex = overflows ? 0 : -1;
+  }
+}
+
+async function reveal(range) {
   byId("fan-section").scrollIntoView();
+  byId("fan").focus({ preventScroll: true });
+  await moveFan(range);
 }
 
 function showSeries(name) {
   const lane = state.view.lanes.find((one) => one.name === name || one.name.startsWith(`${name} · `));
   if (!lane) return;
   chooseLane(lane.id);
-  reveal(latestRange());
+  reveal(state.range);
 }
 
 function connectControls() {
@@ -54,7 +65,7 @@ function connectControls() {
   byId("relative").onchange = drawFan;
   byId("lane").onchange = () => {
     chooseLane(Number(byId("lane").value));
-    moveFan(latestRange());
+    moveFan(state.range);
   };
   for (const button of document.querySelectorAll("[data-lane]")) {
     button.onclick = () => {
@@ -66,12 +77,8 @@ function connectControls() {
   byId("fan").on?.("plotly_relayout", (change) => {
     if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) moveFan(byId("fan").layout.xaxis.range.map(fromAxis));
   });
-  byId("fan").on?.("plotly_doubleclick", () => moveFan(wholeRange()));
-  byId("rolling").on?.("plotly_click", ({ points }) => {
-    const { at } = state.view.rolling;
-    const end = at[points[0].pointIndex];
-    reveal([end - span(), end]);
-  });
+  byId("fan").on?.("plotly_doubleclick", () => pointer.isTouch || moveFan(wholeRange())); // One tap also sets it off.
+  addEventListener("resize", markScrollers);
 }
 
 for (const button of document.querySelectorAll("[data-copy]")) {
@@ -80,6 +87,7 @@ for (const button of document.querySelectorAll("[data-copy]")) {
     getSelection().selectAllChildren(source);
     const copied = await navigator.clipboard?.writeText(source.textContent).then(() => true, () => false);
     button.textContent = copied ? "Copied" : "Selected";
+    setTimeout(() => (button.textContent = "Copy"), 2000);
   };
 }
 
