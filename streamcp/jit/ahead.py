@@ -1,11 +1,18 @@
 """Compiles entry points before they are called."""
 
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any, get_type_hints
 
 import numba
 from numba.core.dispatcher import Dispatcher
 
+_HELPER = "import {0}, streamcp.jit.ahead as ahead; ahead.compile_module({0})"
 _NUMBERS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 
 
@@ -22,3 +29,34 @@ def compile_module(module: ModuleType) -> None:
         is_own = isinstance(function, Dispatcher) and function.__module__ == module.__name__
         if is_own and (signature := _signature(function)):
             function.compile(signature)
+
+
+def _is_cached(function: Any) -> bool:
+    return bool(function.overloads or function._cache._cache_file._load_index())
+
+
+def _start_helper(module: str) -> subprocess.Popen[bytes] | None:
+    is_python = Path(sys.executable or "").name.startswith("python") and not hasattr(sys, "frozen")
+    if is_python and numba.config.NUMBA_NUM_THREADS > 1:
+        command, nowhere = [sys.executable, "-P", "-c", _HELPER.format(module)], subprocess.DEVNULL
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        with suppress(OSError):
+            return subprocess.Popen(command, env=environment, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+    return None
+
+
+@contextmanager
+def compiling_aside(function: Any, meanwhile: Any) -> Iterator[None]:
+    """While the block compiles `meanwhile`, let another process put `function` in the cache.
+
+    If that fails, the function is compiled when it is first needed, as usual.
+    """
+    helper = None if _is_cached(function) or _is_cached(meanwhile) else _start_helper(function.__module__)
+    try:
+        yield
+        if helper:
+            helper.wait()
+    finally:
+        if helper:
+            helper.kill()
+            helper.wait()

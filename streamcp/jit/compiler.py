@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.extending import register_jitable
+from numba import types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+
+from streamcp.jit.pipeline import EntryCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,46 +20,39 @@ _ROOT = Path(__file__).parents[2]
 _OWN_IMPORT = re.compile(r"^from (streamcp[\w.]*) import", re.MULTILINE)
 
 
-class _LinkedLibrary(JITCodeLibrary):  # type: ignore[misc]
-    """A kernel's code, which is only ever linked into entry points.
-
-    Numba would optimise it and make machine code of it, and again with each kernel that calls it. Skipping
-    that takes a quarter off the first run.
-    """
-
-    codegen = SimpleNamespace(set_env=lambda _name, _environment: None)
-
-    def _optimize_functions(self, _module: Any) -> None:
-        pass
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, _name: str) -> int:
-        self._ensure_finalized()
-        return 0
+_compiled = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
 
-class _KernelCompiler(Compiler):  # type: ignore[misc]
-    def define_pipelines(self) -> Any:
-        self.state.library = _LinkedLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
-        return super().define_pipelines()
+def _register(function: Function, is_inlined: bool) -> Function:
+    """Numba's own way compiles it again for each kind of caller, and passes inlining on to callees."""
 
+    @cache
+    def dispatcher() -> Any:
+        options = {"forceinline": is_inlined, "no_cpython_wrapper": True, "pipeline_class": KernelCompiler}
+        return _compiled(**options)(function)
 
-_jitable = partial(register_jitable, error_model="numpy", pipeline_class=_KernelCompiler)
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            kinds = tuple(map(types.unliteral, arguments))
+            return types.Dispatcher(dispatcher()).get_call_type(self.context, kinds, keywords)
+
+        def get_impl_key(self, signature: Any) -> Any:
+            return dispatcher().get_overload(signature.args)
+
+    infer_global(function, types.Function(Template))
+    return function
 
 
 def kernel(function: Function) -> Function:
     """Make a function callable from compiled code. Division by zero gives inf or NaN, as in NumPy."""
-    return cast(Function, _jitable()(function))
+    return _register(function, is_inlined=False)
 
 
 def inlined(function: Function) -> Function:
     """A kernel that is always merged into its caller."""
-    return cast(Function, _jitable(forceinline=True)(function))
+    return _register(function, is_inlined=True)
 
 
 def entry_point(function: Function) -> Function:
@@ -68,7 +61,9 @@ def entry_point(function: Function) -> Function:
     sources = _with_imports(Path(cast(str, sys.modules[function.__module__].__file__)))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(
+        Function, _compiled(cache=True, nogil=True, forceinline=False, pipeline_class=EntryCompiler)(function)
+    )
 
 
 def address_of(function: Any, argument: Any) -> int:

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.datamodel.models import RecordModel
-from numba.extending import intrinsic, lower_builtin, overload, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, register_model, type_callable
 
 POINTER = types.CPointer(types.float64)
 
@@ -55,27 +55,17 @@ singles: Callable[[object], Pointer] = _converter(types.CPointer(types.float32))
 address: Callable[[Pointer], int] = _converter(types.int64)
 
 
-def _advance(_: Any, pointer: Any, count: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.gep(arguments[0], [arguments[1]], inbounds=True)
-
-    return pointer(pointer, types.int64), emit
+def _type_sum(pointer: Any, count: Any) -> Any:
+    return pointer if isinstance(pointer, types.CPointer) and isinstance(count, types.Integer) else None
 
 
-_advanced = intrinsic(_advance)
+def _advance(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    count = context.cast(builder, arguments[1], signature.args[1], types.int64)
+    return builder.gep(arguments[0], [count], inbounds=True)
 
 
-def _add(pointer: Any, count: Any) -> Any:
-    if not (isinstance(pointer, types.CPointer) and isinstance(count, types.Integer)):
-        return None
-
-    def add(pointer: Any, count: Any) -> Any:
-        return _advanced(pointer, count)
-
-    return add
-
-
-overload(operator.add, jit_options={"forceinline": True})(_add)
+type_callable(operator.add)(lambda _: _type_sum)
+lower_builtin(operator.add, types.CPointer, types.Integer)(_advance)
 
 
 def _move(_: Any, target: Any, source: Any, count: Any) -> Any:

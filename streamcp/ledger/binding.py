@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamcp.jit.ahead import compiling_aside
 from streamcp.jit.compiler import address_of, integer_overload
 from streamcp.jit.nodes import take_list
 from streamcp.jit.pointers import Struct
@@ -63,7 +65,9 @@ class Methods:
         if settings.sets_only:
             self.bind_sets()
         else:
-            self._bind(INTERVALS, self.plan)
+            # The methods that relearn take about as long to compile as the ledger does.
+            with compiling_aside(apply_events, plan.issue) if plan.relearns else nullcontext():
+                self._bind(INTERVALS, self.plan)
         if settings.monitor:
             self.watch = address_of(import_module("streamcp.monitor.watch").watch, Verdict.TYPE)
 
