@@ -1,4 +1,6 @@
+import re
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -179,6 +181,12 @@ def test_saved_state_remembers_names_and_takes_more():
 def test_bad_names_are_refused(names):
     with pytest.raises(streamcp.SettingsError):
         streamcp.Engine("split", names=names)
+
+
+def test_the_page_lists_the_aliases():
+    page = (Path(__file__).parents[2] / "docs/names.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| (`.*`) \|$", page, re.M)
+    assert {field: set(re.sub("[`_,]", "", names).split()) for field, names in rows} == ALIASES
 
 
 def test_every_alias_finds_its_field():
