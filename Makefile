@@ -15,8 +15,10 @@ checked: .venv/.dev
 	$(BIN)/pytest -n 2 --checked end $(CHECKED) tests/ledger/test_against_reference.py -k "not resuming"
 	$(BIN)/pytest -n 2 --checked start $(CHECKED)
 
+# Two runs, so that the single broker has stopped before the cluster starts.
 faults: .venv/.dev
-	$(BIN)/pytest -m faults tests/connectors/kafka
+	$(BIN)/pytest -m faults tests/connectors/kafka --ignore tests/connectors/kafka/test_cluster.py
+	$(BIN)/pytest -m faults tests/connectors/kafka/test_cluster.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

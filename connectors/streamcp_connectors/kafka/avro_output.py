@@ -22,7 +22,7 @@ def writers(registry: Registry, config: Config, settings: Settings) -> dict[str,
     levels = settings.level_names
     kinds = ("", "band_", "total_", "peak_") if settings.paths else ("",)
     bounds = [f"{kind}{side}_{level}" for kind in kinds for level in levels for side in ("lower", "upper")]
-    numbers = ["forecast", *bounds, *settings.quantile_names, "threshold", "probability_above"]
+    numbers = ["forecast", *bounds, *settings.quantile_names, "probability_above"]
     interval = _ECHOED | dict.fromkeys(numbers, _NUMBER) | {f"set_{level}": _LABELS for level in levels}
     interval |= {"n": ["long"], "status": ["string"]}
     interval |= {"path_n": ["long"], "path_status": ["string"]} if settings.paths else {}

@@ -118,7 +118,7 @@ class Admin:
 
     def brokers(self) -> set[str]:
         with _translated():
-            nodes = self._admin.describe_cluster(request_timeout=port.REQUEST_SECONDS).result().nodes
+            nodes = self._admin.describe_cluster(request_timeout=port.LOOKUP_SECONDS).result().nodes
         return {f"{node.host}:{node.port}" for node in nodes}
 
     def describe(self, topics: Collection[str]) -> dict[str, Topic]:
@@ -126,7 +126,7 @@ class Admin:
         self._failures.clear()
         found = {}
         asked = ck.TopicCollection(list(topics))
-        for topic, answer in self._admin.describe_topics(asked, request_timeout=port.REQUEST_SECONDS).items():
+        for topic, answer in self._admin.describe_topics(asked, request_timeout=port.LOOKUP_SECONDS).items():
             with _translated(f"topic {topic!r}", ignore=KafkaError.UNKNOWN_TOPIC_OR_PART):
                 partitions, uuid = answer.result().partitions, answer.result().topic_id
                 high, low = (
@@ -174,7 +174,7 @@ class Admin:
             answers = self._admin.list_offsets(
                 {ck.TopicPartition(*source): spec for source in sources},
                 isolation_level=levels.READ_COMMITTED if at == "stable" else levels.READ_UNCOMMITTED,
-                request_timeout=port.REQUEST_SECONDS,
+                request_timeout=port.LOOKUP_SECONDS,
             )
             return {(each.topic, each.partition): answer.result().offset for each, answer in answers.items()}
 

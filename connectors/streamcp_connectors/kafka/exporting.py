@@ -4,8 +4,10 @@ import logging
 import warnings
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from streamcp import Engine
+from streamcp.errors import FeedWarning
 from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.port import ClientError, ServiceError
 from streamcp_connectors.kafka.replay import Replay, keywords_of, under
@@ -28,9 +30,10 @@ def export(
 ) -> Engine:
     """Every series as last committed. `model` is where RareCP's model is, if it has moved."""
     topic = state_topic or f"{group}-state"
-    # Only the connection and the state topic are used.
+    unused: dict[str, Any] = {role: f"unused-{role}" for role in ("inputs", "output", "dead_letter_topic")}
+    security = security or Security.load()
     config = Config(
-        bootstrap_servers, "_", "__", group, client, state_topic=topic, security=security or Security.load()
+        bootstrap_servers, group=group, client=client, state_topic=topic, security=security, **unused
     )
     library, merged = load_client(config), None
     try:
@@ -38,8 +41,9 @@ def export(
             found = admin.describe([topic])
             for number in range(found[topic].partitions if found else 0):
                 stored = StoredLog(number)
-                for _ in read_logs(library, admin, topic, [stored]):
-                    pass
+                for polls, _ in enumerate(read_logs(library, admin, topic, [stored]), 1):
+                    if polls % 100 == 0:
+                        admin.brokers()  # A reader would wait for ever on a cluster that has gone.
                 with blaming(topic, number):
                     if engine := _engine_of(stored, model):
                         merged = _merge(merged, engine) if merged else engine
@@ -56,7 +60,7 @@ def _engine_of(stored: StoredLog, model: str | Path | None) -> Engine | None:
         return None
     settings = Engine.from_snapshot(manifest.body, **({"model": model} if model else {})).settings
     replay = Replay(stored, head, settings, recompute=True)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with warnings.catch_warnings(action="ignore", category=FeedWarning):
         for _ in replay.steps():
             pass
     return replay.engine

@@ -1,6 +1,7 @@
 """What holds for a whole group: its manifest, checked before a worker joins, and where it begins."""
 
 import logging
+import random
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -20,9 +21,11 @@ from streamcp_connectors.kafka.port import (
 from streamcp_connectors.kafka.replay import keywords_of
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
 from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_logs
-from streamcp_connectors.kafka.topics import Layout, partition_count_changed
+from streamcp_connectors.kafka.topics import MOVING, Layout, partition_count_changed
 
 log = logging.getLogger(__name__)
+
+FOUNDING_ATTEMPTS = 3
 
 
 def new_journal(config: Config, settings: Settings, partitions: int) -> Journal:
@@ -42,37 +45,49 @@ def check_manifest(manifest: Entry, config: Config, settings: Settings, partitio
         raise StateError(f"it belongs to group {stored['group']!r}")
     if stored.get("repartitioned", False) != bool(config.repartition):
         raise StateError(
-            f"it was built {'without' if config.repartition else 'with'} --repartition: save it with "
-            "`streamcp export`, and give it to a new group with --warm-start"
+            f"it was built {'without' if config.repartition else 'with'} --repartition: {MOVING}"
         )
     # The body holds no series. Loading it refuses the changes that no calibration would survive.
-    changed = Engine.from_snapshot(manifest.body, **settings.keywords())
-    Engine.from_settings(settings).restore(changed.snapshot([]))
+    Engine.from_settings(settings).restore(manifest.body)
+    # These changes cannot be undone, and some series may refuse them: half the group could be left each way.
+    model = {name: value for name, value in settings.options.items() if name == "model"}
+    theirs = Engine.from_snapshot(manifest.body, **model).settings
+    for name in ("timezone", "utc", "time_unit"):
+        if (was := getattr(theirs, name)) != (now := getattr(settings, name)):
+            raise StateError(f"{name} was {was!r} and is now {now!r}. To change it, stop the group, {MOVING}")
 
 
 def check_or_found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
     """The first worker of a group writes every partition's manifest at once, so no two can disagree."""
+    attempts = 0
+    while not (manifests := dict(_manifests(client, admin, layout))):
+        try:
+            _found(client, admin, layout, settings)
+        except ClientError:
+            if (attempts := attempts + 1) == FOUNDING_ATTEMPTS:
+                raise
+            time.sleep(random.uniform(0.5, 2))  # Most likely another founder fenced this one. Let it finish.
+    distinct = {manifest.body: number for number, manifest in manifests.items()}
+    for number in distinct.values():
+        with blaming(layout.config.state_topic, number):
+            check_manifest(manifests[number], layout.config, settings, layout.count)
+
+
+def _found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
     config = layout.config
-    if not (manifests := dict(_manifests(client, admin, layout))):
-        # Claiming this id fences any other founder, so of two that find nothing, only one can commit.
-        with closing(client.producer(f"{config.group}-streamcp-setup")) as producer:
-            if not (manifests := dict(_manifests(client, admin, layout))):
-                offsets = _starting_offsets(admin, layout)
-                producer.begin()
-                for number in range(layout.count):
-                    journal = new_journal(config, settings, layout.count)
-                    journal.offsets = {
-                        each: offsets[each] for each in layout.sources(number) if each in offsets
-                    }
-                    journal.topic_ids = layout.ids
-                    producer.send(config.state_topic, journal.take_unsent(), number)
-                producer.flush()
-                producer.commit()
-    for number, manifest in {
-        manifest.body: (number, manifest) for number, manifest in manifests.items()
-    }.values():
-        with blaming(config.state_topic, number):
-            check_manifest(manifest, config, settings, layout.count)
+    # Claiming this id fences any other founder, so of two that find nothing, only one can commit.
+    with closing(client.producer(f"{config.group}-streamcp-setup")) as producer:
+        if dict(_manifests(client, admin, layout)):
+            return
+        offsets = _starting_offsets(admin, layout)
+        producer.begin()
+        for number in range(layout.count):
+            journal = new_journal(config, settings, layout.count)
+            journal.offsets = {each: offsets[each] for each in layout.sources(number) if each in offsets}
+            journal.topic_ids = layout.ids
+            producer.send(config.state_topic, journal.take_unsent(), number)
+        producer.flush()
+        producer.commit()
 
 
 def _manifests(client: Client, admin: Admin, layout: Layout) -> Iterator[tuple[int, Entry]]:

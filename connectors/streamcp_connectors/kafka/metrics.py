@@ -13,7 +13,7 @@ from streamcp import Counts
 from streamcp_connectors.kafka.port import Outgoing, TopicPartition
 from streamcp_connectors.kafka.work import Work
 
-LEDGER_COUNTS = [item.name for item in fields(Counts) if item.name not in ("refused", "hits")]
+LEDGER_COUNTS = [item.name for item in fields(Counts) if item.type is int and item.name != "refused"]
 # Coverage looks back over at least this many outcomes, and width over this many sampled records.
 RECENT = 2000
 SAMPLES_PER_TRANSACTION = 50

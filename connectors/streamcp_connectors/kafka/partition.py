@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 
 from streamcp import Counts, Engine, Settings
-from streamcp.errors import EventError, StateError
+from streamcp.errors import EventError, FeedWarning, StateError
 from streamcp_connectors.kafka import group, messages, positions
-from streamcp_connectors.kafka.decoding import Decoded, Decoder
+from streamcp_connectors.kafka.decoding import MAX_INPUT_BYTES, Decoded, Decoder
 from streamcp_connectors.kafka.inbox import Inbox
 from streamcp_connectors.kafka.journal import TRANSACTION_BYTES
 from streamcp_connectors.kafka.messages import MAX_OUTPUT_BYTES, series_of
@@ -82,7 +82,7 @@ class Partition:
 
     def replay(self, deadline: float) -> None:
         """Go through stored entries, at least one, until `deadline` on the monotonic clock."""
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with warnings.catch_warnings(action="ignore", category=FeedWarning):
             for _ in self._restoring:
                 if time.monotonic() >= deadline:
                     return
@@ -117,7 +117,7 @@ class Partition:
         return {name: count - before[name] for name, count in self._counted.items()}
 
     def stale_series(self) -> int:
-        return 0
+        return int((self.engine.status()["status"] == "stale").sum()) if self.engine.names else 0
 
     def route(self, work: Work, inbox: Inbox, drained: Sources, limit: int) -> None:
         """Pass up to `limit` input messages on to the repartition topic."""
@@ -125,7 +125,12 @@ class Partition:
             taken, (events, _, causes) = step
             for place, event in zip(messages.without(range(len(taken)), causes), events, strict=True):
                 try:
-                    work.routed.append(messages.routed(taken[place], series_of(event), orjson.dumps(event)))
+                    series, value = series_of(event), orjson.dumps(event)
+                    if len(value) > MAX_INPUT_BYTES:
+                        raise EventError(
+                            f"as JSON it has {len(value)} bytes, and the limit is {MAX_INPUT_BYTES}"
+                        )
+                    work.routed.append(messages.routed(taken[place], series, value))
                 except EventError as error:
                     causes[place] = error.cause
             self._refuse(work, taken, causes, is_routed=False)

@@ -23,6 +23,8 @@ Boundary = Literal["first", "stable", "high"]
 POLL_MESSAGES = 5000
 CONNECT_SECONDS = 5.0
 REQUEST_SECONDS = 10.0
+# For what a broker answers from memory. Each attempt that meets a frozen broker costs this long.
+LOOKUP_SECONDS = 5.0
 CLOSE_SECONDS = 2.0
 
 

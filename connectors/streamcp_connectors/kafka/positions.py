@@ -45,6 +45,12 @@ def settle(
         elif stored is not None and offset != stored:
             log.warning("%s resumes at the group's offset %d, but the state ends at %d", name, offset, stored)
             missed = max(0, offset - stored)
+        elif stored and source not in committed and not journal.topic_ids.get(source[0]):
+            log.warning(
+                "%s resumes at the state's offset %d, since the group has none. If that is because the topic "
+                "was made again, its earlier messages go unread until you reset the group's offsets",
+                *(name, offset),
+            )
         if offset < held.start:
             log.warning("%s: offsets %d to %d were deleted before being read", name, offset, held.start - 1)
             missed += held.start - offset

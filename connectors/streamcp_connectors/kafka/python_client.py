@@ -60,7 +60,9 @@ class Admin:
 
     def brokers(self) -> set[str]:
         alive = [
-            each for each in bounded(self._admin.describe_cluster)["brokers"] if not each.get("is_fenced")
+            each
+            for each in bounded(self._admin.describe_cluster, timeout=port.LOOKUP_SECONDS)["brokers"]
+            if not each.get("is_fenced")
         ]
         hosts = [
             (f"[{each['host']}]" if ":" in each["host"] else each["host"], each["port"]) for each in alive
@@ -71,7 +73,7 @@ class Admin:
 
     def describe(self, topics: Collection[str]) -> dict[str, Topic]:
         found = {}
-        for topic in bounded(self._admin.describe_topics, list(topics)):
+        for topic in bounded(self._admin.describe_topics, list(topics), timeout=port.LOOKUP_SECONDS):
             error, partitions = errors.for_code(topic["error_code"]), topic["partitions"]
             if error is errors.NoError:
                 number = uuid.UUID(str(topic.get("topic_id") or uuid.UUID(int=0))).int
@@ -109,6 +111,7 @@ class Admin:
             self._admin.list_partition_offsets,
             dict.fromkeys(_named(sources), spec),
             "read_committed" if at == "stable" else "read_uncommitted",
+            timeout=port.LOOKUP_SECONDS,
             subject=f"listing the offsets of {', '.join(sorted({topic for topic, _ in sources}))}",
         )
         return {(source[0], source[1]): answer.offset for source, answer in found.items()}

@@ -29,7 +29,8 @@ SECONDS_BETWEEN_WARNINGS = 60.0
 # An id that the registry does not know is asked for again after this long, since it may come to be.
 UNKNOWN_SECONDS = 10.0
 MOST_UNKNOWN_IDS = 10_000
-SCHEMA_NOT_FOUND = 40403
+# The API's own codes for what it lacks. A plain 404 means a wrong address.
+NOT_FOUND = range(40400, 40500)
 
 Reader = Callable[[bytes], bytes]
 
@@ -70,13 +71,13 @@ class Registry:
                 raise ServiceError(f"the schema registry refused the schema for {subject}: {error}") from None
 
     def _fetch_reader(self, number: int) -> Reader:
-        if time.monotonic() - self._unknown.get(number, -math.inf) > UNKNOWN_SECONDS:
+        if number < 2**31 and time.monotonic() - self._unknown.get(number, -math.inf) > UNKNOWN_SECONDS:
             with self._asking():
                 try:
                     self._readers[number] = self._reader(number)
                     return self._readers[number]
                 except SchemaRegistryError as error:
-                    if error.error_code != SCHEMA_NOT_FOUND:
+                    if error.error_code not in NOT_FOUND:
                         raise
             if len(self._unknown) >= MOST_UNKNOWN_IDS:
                 self._unknown.clear()

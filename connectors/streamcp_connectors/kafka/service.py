@@ -205,5 +205,6 @@ def _compile(settings: Settings) -> None:
     engine = Engine.from_settings(settings)
     engine.feed([{"forecast": 0.0, "actual": 0.0}])
     engine.restore(engine.snapshot())
+    engine.status()
     engine.retire()
     engine.drop(list(engine.series))

@@ -13,6 +13,7 @@ from streamcp_connectors.kafka.metrics import Metrics
 from streamcp_connectors.kafka.notices import Notices
 from streamcp_connectors.kafka.partition import Partition
 from streamcp_connectors.kafka.port import (
+    CONNECT_SECONDS,
     POLL_MESSAGES,
     REQUEST_SECONDS,
     Admin,
@@ -262,13 +263,13 @@ class Session:
     def _check_cluster(self) -> None:
         """Also how an idle worker learns that the brokers are gone."""
         self._layout.check(self._admin, self._partitions.keys())
-        # A client waits on a frozen coordinator for a minute or more, even once it has been replaced.
-        brokers = self._admin.brokers()
-        if self.status != "running" and (lost := self._brokers - brokers):
-            raise ClientError(f"broker {min(lost)} left the cluster while this worker was {self.status}")
-        self._brokers |= brokers
-        waited = time.monotonic() - self._unassigned_at
-        if self._assignment is None and waited > self._config.poll_interval + REQUEST_SECONDS:
+        waited, brokers = time.monotonic() - self._unassigned_at, self._admin.brokers()
+        if self._assignment is not None:
+            self._brokers |= brokers
+        elif waited > CONNECT_SECONDS and (lost := self._brokers - brokers):
+            # A join waits on a frozen coordinator for a minute or more, even once that has been replaced.
+            raise ClientError(f"broker {min(lost)} left the cluster while this worker was joining")
+        elif waited > self._config.poll_interval + REQUEST_SECONDS:
             raise ClientError(f"could not join group {self._config.group!r} in {waited:.0f} s")
         self._report_lag()
         self._report_ledgers()

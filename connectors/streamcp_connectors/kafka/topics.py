@@ -21,6 +21,10 @@ log = logging.getLogger(__name__)
 # Kafka never compacts the open segment, so its size bounds what a restore reads in vain. Confluent Cloud
 # allows none smaller than this.
 STATE_TOPIC_TUNING = {"segment.bytes": str(50 << 20), "min.cleanable.dirty.ratio": "0.3"}
+MOVING = (
+    "save its state with `streamcp export`, and restart with that as --warm-start, --start committed, and a "
+    "new --state-topic (and --repartition-topic, if it had one)"
+)
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,6 @@ def _create(admin: Admin, config: Config, topic: str, partitions: int, replicas:
 
 def partition_count_changed(detail: str) -> ServiceError:
     return ServiceError(
-        f"the partition count has changed ({detail}), which parts series from their state: save it with "
-        "`streamcp export`, and give it to a new group with --warm-start and --repartition"
+        f"the partition count has changed ({detail}), which parts series from their state, so the group "
+        f"needs --repartition on new topics of its own: {MOVING}"
     )

@@ -64,7 +64,7 @@ class RegistryStandIn(StandIn):
         if match := re.fullmatch(r"/subjects/(.+)/versions/\d+", path):
             number = self.subjects[match[1]]
             return 200, {"subject": match[1], "version": 1, "id": number} | self._schema(number, query)
-        if match := re.fullmatch(r"/schemas/ids/(\d+)", path):
+        if match := re.fullmatch(r"/schemas/ids/(\d{1,9})", path):
             if not 0 < int(match[1]) <= len(self.schemas):
                 return 404, {"error_code": 40403, "message": "Schema not found"}
             return 200, self._schema(int(match[1]), query)

@@ -52,6 +52,7 @@ def test_a_token_is_kept_until_it_is_about_to_expire(monkeypatch):
     assert fetched == [1, 1, 2]
 
 
+@pytest.mark.faults
 def test_every_tuning_property_is_taken_by_the_client(scene):
     numbers = ["connections.max.idle.ms", "metadata.max.age.ms", "max.partition.fetch.bytes", "batch.size"]
     tuning = dict.fromkeys(numbers, "100000") | {"fetch.max.bytes": "2000000", "fetch.min.bytes": "2"}

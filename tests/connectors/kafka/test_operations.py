@@ -214,13 +214,19 @@ def test_inputs_grow_under_a_running_worker_that_repartitions(scene):
 
 
 @slow
-def test_repartition_cannot_be_turned_on_for_a_group_with_state(scene):
-    serve(scene, ticks(0, 5))
+def test_repartition_is_turned_on_as_its_refusal_advises(scene):
+    serve(scene, ticks(0, 50))
+    scene.send(ticks(50, 70))
     with pytest.raises(StateError, match=r"built without --repartition.*streamcp export"):
         scene.service(repartition=3).run()
+    path = scene.folder / "group.state"
+    export(scene.broker.address, scene.group, client=scene.client, security=Security()).save(path)
+    with scene.serving(repartition=5, warm_start=path, start="committed", state_topic=f"{scene.state}-2"):
+        scene.assert_identical()
 
 
-@pytest.mark.parametrize("start", [pytest.param("latest", marks=slow), "time"])
+@slow
+@pytest.mark.parametrize("start", ["latest", "time"])
 def test_a_new_group_starts_where_it_is_told_and_only_once(scene, start):
     now = int(time.time())
     scene.send(ticks(0, 10), timestamp=1000 * (now - 100))
@@ -235,6 +241,7 @@ def test_a_new_group_starts_where_it_is_told_and_only_once(scene, start):
         scene.assert_identical()
 
 
+@slow
 def test_levels_change_in_place_and_the_state_is_exported(scene):
     auto, path = {"method": "auto", "step": None}, scene.folder / "group.state"
     changes = {"levels": (50, 95), "quantiles": (10, 50), "limits": (-3, None)}

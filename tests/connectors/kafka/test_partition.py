@@ -1,5 +1,6 @@
 import math
 import random
+from datetime import UTC, datetime, timedelta
 
 import orjson
 import pytest
@@ -9,6 +10,8 @@ from streamcp.errors import StateError
 from streamcp_connectors.kafka import journal, state_format
 from tests.connectors.kafka.rig import Rig
 from tests.connectors.kafka.streams import SETTINGS, ticks, uninterrupted
+
+pytestmark = pytest.mark.filterwarnings("ignore::streamcp.FeedWarning")
 
 
 @pytest.fixture
@@ -51,8 +54,56 @@ def test_a_restore_at_any_commit_gives_the_live_state(seed, settings):
     assert b"0" not in {key for key, value in dict(rig.topic).items() if value}
 
 
+def day_ahead_feed(draw):
+    """Paths with rivals, quantiles and thresholds; some replaced, wrong and corrected, or long unanswered."""
+    start, events = datetime(2024, 1, 1, tzinfo=UTC), []
+
+    def hours(day):
+        return [(start + timedelta(days=day, hours=hour)).isoformat() for hour in range(0, 24, 2)]
+
+    def noisy(spread):
+        return [round(draw.gauss(100, spread), 2) for _ in range(12)]
+
+    for day in range(60):
+        for name in ("fr", "de"):
+            path = {"series": name, "issued": hours(day)[4], "time": hours(day + 1), "threshold": [105] * 12}
+            path |= {"rivals": {"other": noisy(1)}, "quantiles": {"10": [95] * 12, "90": [105] * 12}}
+            events += [path | {"forecast": noisy(2)} for _ in range(1 + (day % 9 == 0))]
+            if day and not (name == "de" and 30 <= day < 45):
+                events.append(
+                    {"series": name, "time": hours(day), "actual": [0] * 12 if day == 20 else noisy(5)}
+                )
+            if day == 22:
+                events.append({"series": name, "time": hours(20), "actual": noisy(5)})
+    return events
+
+
+def test_paths_rivals_quantiles_corrections_and_staleness_survive_restarts(monkeypatch, caplog):
+    monkeypatch.setattr(journal, "SNAPSHOT_BYTES", 1500)
+    settings = {
+        "method": "auto",
+        "step": None,
+        "window": None,
+        "paths": True,
+        "quantiles": (5, 50),
+        "monitor": True,
+    }
+    events, rig = day_ahead_feed(random.Random(0)), Rig(**settings)
+    while rig.offset < len(events):
+        rig.feed(events[rig.offset : rig.offset + 7])
+        live = rig.state()
+        rig.restart()
+        assert rig.state() == live
+    assert (rig.causes, caplog.text) == ([], "")
+    assert rig.records == uninterrupted(events, **settings)
+    assert {"band_upper_90", "total_lower_80", "quantile_50", "probability_above"} <= rig.records[-1].keys()
+    assert any("stale" in record["status"] for record in rig.records)
+    assert min(rig.partition.engine.counts.replaced, rig.partition.engine.counts.revised) > 0
+    assert b"0" not in {key for key, value in dict(rig.topic).items() if value}
+
+
 def test_the_topic_levels_off_and_its_traffic_is_paced():
-    rig, sizes = Rig(), []
+    rig, sizes = Rig(memory=200), []
     rig.feed([{"series": "quiet", "forecast": 1}])
     for start in range(0, 2000, 10):
         rig.feed(ticks(start, start + 10))
@@ -179,3 +230,5 @@ def test_state_of_another_group_or_other_settings_is_refused():
         rig.restart(group="h")
     with pytest.raises(StateError, match="window"):
         rig.restart(window=41)
+    with pytest.raises(StateError, match=r"timezone was None and is now 'Europe/Paris'.*streamcp export"):
+        rig.restart(window=40, timezone="Europe/Paris")

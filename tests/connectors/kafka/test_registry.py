@@ -117,10 +117,11 @@ def test_json_schema_beside_plain_json(registry):
 def test_a_message_that_is_at_fault_gets_a_dead_letter(registry):
     ((_, good),) = as_avro(registry, ticks(0, 1, series=1))
     rig, without = rig_on(registry), Rig()
-    rig.send([(None, b"\0\0\0\0\x63abc"), (None, good[:-3]), (None, good)])
+    rig.send([(None, b"\0\0\0\0\x63abc"), (None, b"\0\xff\0\0\0abc"), (None, good[:-3]), (None, good)])
     without.send([(None, good)])
     assert [cause.split(":")[0] for cause in rig.causes] == [
         "the registry has no schema 99",
+        "the registry has no schema 4278190080",
         "the message does not fit schema 2",
     ]
     assert len(rig.records) == 1
