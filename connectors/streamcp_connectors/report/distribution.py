@@ -27,7 +27,7 @@ def calibration_plot(candidate: Candidate) -> CalibrationPlot | None:
     quantiles = list(zip(settings.quantiles, settings.quantile_names, strict=True))
     if not quantiles or history.is_sets:
         return None
-    usable = history.scored & np.isfinite(history.floats(quantiles[0][1]) + history.floats(quantiles[-1][1]))
+    usable = history.scored & np.isfinite(history.floats(quantiles[-1][1]) - history.floats(quantiles[0][1]))
     if not usable.any():
         return None
     actual, sample = history.floats("actual")[usable], Sample(history.step[usable[history.scored]])

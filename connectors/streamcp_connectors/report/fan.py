@@ -20,6 +20,7 @@ LATEST_ROWS = 400
 STRETCH_ROWS, STRETCH_MARGIN = 300, 40
 FAVOURED_LANES, FAVOUR = 10, 20
 EVERY_ROW_NUMBERS = 10  # For each row of the budget. They are small, and compress well.
+LEAST_NUMBERS = 30_000
 
 
 def numbers_per_row(levels: Sequence[float]) -> int:
@@ -45,7 +46,7 @@ def fan_lanes(
     values = {} if history.is_sets else {name: history.floats(name) for name in ("forecast", "actual")}
     height = np.where(history.scored, values["actual"], values["forecast"]) if values else outcomes[-1].upper
     kept, counts = _thin(history, outcomes, height, stretches, _share(history.lengths, weight, budget))
-    lanes, lengths, spare = [], history.lengths, EVERY_ROW_NUMBERS * budget
+    lanes, lengths, spare = [], history.lengths, max(EVERY_ROW_NUMBERS * budget, LEAST_NUMBERS)
     stale = (history.rows["status"] == "stale").to_numpy()
     for lane in order[weight[order] > 0].tolist():
         start = history.starts[lane]

@@ -10,7 +10,7 @@ from streamcp import Distribution
 from streamcp.errors import SettingsError
 from streamcp_connectors.river.bounds import Caution
 
-_HALVINGS = 20
+_HALVINGS, _DRAWS = 20, 5
 _BAND = 0.02  # The share of the distribution over which a density is taken.
 
 
@@ -53,7 +53,9 @@ class ConformalDistribution(ContinuousDistribution):
         return 2 * half / width if width else math.inf
 
     def sample(self) -> float:
-        return self.quantile(self._rng.random() or 0.5)
+        """The far tails, which no error seen so far bounds, are left out."""
+        draws = [self.quantile(self._rng.random() or 0.5) for _ in range(_DRAWS)]
+        return next(filter(math.isfinite, draws), draws[0])
 
     @property
     def mode(self) -> float:

@@ -332,3 +332,28 @@ def test_stale_forecasts_are_shaded_and_counted(opened):
         assert shade["x0"] < str(stale[0]) < str(stale[-1]) < shade["x1"] < "2024-03-19"
         assert "Shaded forecasts were stale" in page.text_content("#fan-note")
         assert f"Stale {len(stale)} " in " ".join(page.inner_text("#quality").split())
+
+
+def test_quantiles_and_paths_are_drawn_from_the_backtests_own_rows(opened):
+    frame = day_ahead(noise(24 * 60 + 2))
+    result = streamcp.backtest(frame, ("auto", "split"), quantiles=(10, 50, 90), paths=True)
+    rows = next(trial.rows for trial in result.trials if trial.method == "auto")
+    with opened(result) as page:
+        bounded = rows.filter(pl.col("quantile_10").is_finite(), pl.col("quantile_90").is_finite())
+        below = [(bounded["actual"] <= bounded[f"quantile_{percent}"]).mean() for percent in (10, 50, 90)]
+        assert page.evaluate("byId('quantiles').data[0].y") == pytest.approx(below, abs=1e-6)
+        assert page.locator("#quantiles .point").count() == 3
+
+        day, traces = rows[-26:-2], page.evaluate("byId('day').data")
+        assert [traces[0]["y"], traces[1]["y"]] == [
+            day["band_lower_90"].to_list(),
+            day["band_upper_90"].to_list(),
+        ]
+        scenarios = np.array([trace["y"] for trace in traces if trace.get("name") == "scenario"])
+        assert scenarios.shape == (20, 24)
+        assert np.std(scenarios - day["forecast"].to_numpy()) == pytest.approx(1, abs=0.3)
+        assert f"came to {day['actual'].sum():,.2f}" in page.text_content("#day-note")
+        table = " ".join(page.inner_text("#path-coverage").split())
+        for row in result.summary.iter_rows(named=True):
+            shares = " ".join(f"{row[f'{name}_coverage']:.1%}" for name in ("band", "total", "peak"))
+            assert f"{row['method']} {row['paths']} {shares}" in table

@@ -239,3 +239,27 @@ def test_a_step_that_loses_with_interval_is_named():
     assert model.predict_one({"a": 1.0}) == 0
     with pytest.raises(SettingsError, match="TargetStandardScaler does not pass with_interval on"):
         model.predict_one({"a": 1.0}, with_interval=True)
+
+
+@pytest.mark.parametrize("features", [lambda x: x, lambda x: {}], ids=["exact", "guessed"])
+def test_the_distribution_is_calibrated_and_holds_the_interval(features):
+    model, rows, chances = ConformalRegressor(LastValue()), walk(1500), []
+    for step, (x, y) in enumerate(rows):
+        distribution = model.predict_dist_one(features(x))
+        interval = model.predict_one(features(x), with_interval=True)
+        bounds = (distribution.quantile(0.05), distribution.quantile(0.95))
+        assert bounds == pytest.approx((interval.lower, interval.upper))
+        chances.append(distribution.cdf(y))
+        if step:
+            model.learn_one(features(rows[step - 1][0]), rows[step - 1][1])
+    for share in (0.1, 0.5, 0.9):
+        assert np.mean(np.array(chances[200:]) <= share) == pytest.approx(share, abs=0.04)
+    assert model.engine.counts.learned == 1499
+    assert np.std([distribution.sample() for _ in range(500)]) == pytest.approx(2**0.5, rel=0.35)
+    assert distribution.mode in interval
+    assert distribution(distribution.quantile(0.5)) > 2 * distribution(distribution.quantile(0.98)) > 0
+
+
+def test_a_method_without_quantiles_refuses_a_distribution():
+    with pytest.raises(SettingsError, match="split"):
+        ConformalRegressor(LastValue(), method="split").predict_dist_one({})

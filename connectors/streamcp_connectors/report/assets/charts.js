@@ -11,10 +11,10 @@ function targetLine(along = "x", across = "y") {
 }
 
 // Wide enough that a gap of a tenth of a point does not look like a cliff.
-function coverageAxis(more) {
+function coverageAxis(more, clipmin) {
   const target = state.data.levels[state.level] / 100;
   const include = [-1, 1].map((side) => target + 0.3 * side * Math.min(target, 1 - target));
-  return axis({ tickformat: ".2~%", autorangeoptions: { include }, ...more });
+  return axis({ tickformat: ".2~%", autorangeoptions: { include, clipmin }, ...more });
 }
 
 async function drawRolling() {
@@ -126,6 +126,9 @@ async function drawBreakdown(chart, { by, labels, count, levels, ordered }) {
   const named = places.filter((_, place) => place % stride === 0);
   const ticks = { tickvals: named, ticktext: named.map((place) => plain(brief(labels[order[place - 1]]))) };
   const title = (words) => ({ text: words, font: { size: 12 }, standoff: 6 });
+  // The wide range of a group of a few forecasts would flatten all the others.
+  const few = Math.max(...count) / 20;
+  const lowest = Math.min(...each((group) => (count[group] < few ? coverage[group] : low[group])), state.data.levels[state.level] / 100) - 0.03;
   const ends = [0.4, places.length + 0.6];
   const side = upright ? "left" : "top";
   await Plotly.newPlot(
@@ -133,7 +136,7 @@ async function drawBreakdown(chart, { by, labels, count, levels, ordered }) {
     [dots, bars],
     layout({
       [`${along}axis`]: axis({ ...ticks, anchor: upright ? "y2" : "x", showgrid: !upright, range: upright ? ends : ends.reverse() }),
-      [`${across}axis`]: coverageAxis({ side, domain: upright ? [0.42, 1] : [0, 0.62], nticks: upright ? 5 : 4, title: title("coverage") }),
+      [`${across}axis`]: coverageAxis({ side, domain: upright ? [0.42, 1] : [0, 0.62], nticks: upright ? 5 : 4, title: title("coverage") }, lowest),
       [`${across}axis2`]: axis({ side, domain: upright ? [0, 0.32] : [0.72, 1], rangemode: "tozero", nticks: 3, exponentformat: "SI", title: title(measure) }),
       shapes: [targetLine(along, across)],
       // Hovering along an axis would also tag it with the group's place, which is not its name.
