@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from streamcp.errors import StateError
-from streamcp.paths.kernels import Floats, Mask, past_errors
+from streamcp.paths.kernels import SIMILAR_LENGTH, Floats, Mask, past_errors
 from streamcp.paths.layout import (
     BAND,
     BOUNDS,
@@ -28,7 +28,7 @@ from streamcp.paths.layout import (
 MAX_PATHS = 4000
 MAX_KEPT_STEPS = 500_000
 _REPEATS = 1500  # Paths that are remembered without their steps: 62 days of hourly issues.
-_SIMILAR_LENGTH = 1.15
+_ENOUGH_SIMILAR = 100
 _LEAST_KNOWN = 0.8
 _LEAST_WEIGHT = 1 / 8
 
@@ -55,11 +55,11 @@ class Archive:
             paths = words[start : start + path_count * width].reshape(path_count, width)
             steps = words[start + paths.size :].reshape(-1, STEP_WORDS)
         except (ValueError, OverflowError, IndexError):
-            raise StateError("its paths are damaged") from None
+            raise StateError("its paths") from None
         kept = paths[:, KEPT]
         is_whole = (kept == np.floor(np.abs(kept))).all() and kept.sum() == len(steps)
         if level_count < 1 or path_count < 1 or not is_whole:
-            raise StateError("its paths are damaged")
+            raise StateError("its paths")
         return cls(words[2:start], paths, steps)
 
     def words(self) -> Floats:
@@ -88,11 +88,17 @@ class Archive:
     def similar(self, length: int) -> Mask:
         """The kept paths of about this length, which takes in days of 23 and 25 hours."""
         kept = self.paths[:, KEPT]
-        return (kept <= length * _SIMILAR_LENGTH) & (kept >= length / _SIMILAR_LENGTH)
+        return (kept <= length * SIMILAR_LENGTH) & (kept >= length / SIMILAR_LENGTH)
 
     def settled(self, cutoff: float) -> Mask:
         """The paths that ended by `cutoff` and have most of their actuals."""
         return self._has_enough() & (self.paths[:, LAST] <= cutoff)
+
+    def teachers(self, similar: Mask, settled: Mask, length: int) -> Mask:
+        """The settled paths of this length and, while they are few, longer ones, as for a day cut short."""
+        if np.count_nonzero(similar & settled) >= _ENOUGH_SIMILAR:
+            return similar & settled
+        return settled & (self.paths[:, KEPT] >= length / SIMILAR_LENGTH)
 
     def _has_enough(self) -> Mask:
         return (self.paths[:, KNOWN] >= _LEAST_KNOWN * self.paths[:, KEPT]) & (self.paths[:, KEPT] > 0)

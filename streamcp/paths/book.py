@@ -74,10 +74,6 @@ class PathBook:
         lowest, highest = settings.limits
         self._limits = (-math.inf if lowest is None else lowest, math.inf if highest is None else highest)
 
-    def check(self, index: int) -> None:
-        """Raise `StateError` if a series that was just loaded has damaged paths."""
-        Archive.read(path_words(self._store.root, index), self._levels)
-
     def collect(self, index: int) -> None:
         """Copy outcomes from the ledger, which may forget them once it sees the new forecasts."""
         self._collected(index, path_words(self._store.root, index))
@@ -112,7 +108,7 @@ class PathBook:
         if not is_late:
             archive = archive.without(twins)
         similar, settled = archive.similar(len(steps)), archive.settled(self._cutoff(issued, own_times))
-        path = self._new_path(archive, similar & settled, steps, self._floor(archive, bounds))
+        path = self._new_path(archive, similar, settled, steps, self._floor(archive, bounds))
         path[ISSUED], path[DIGEST] = issued, digest
         if (status := statuses.max()) != EMPTY:
             path[STATUS] = LATE if is_late else max(path[STATUS], status)
@@ -139,7 +135,10 @@ class PathBook:
             return self._limits[0]
         return 0.0
 
-    def _new_path(self, archive: Archive, chosen: Mask, steps: Floats, floor: float) -> Floats:
+    def _new_path(
+        self, archive: Archive, similar: Mask, settled: Mask, steps: Floats, floor: float
+    ) -> Floats:
+        chosen = archive.teachers(similar, settled, len(steps))
         path = np.zeros(archive.paths.shape[1])
         path[FIRST], path[LAST], path[LENGTH] = steps[0, TIME], steps[-1, TIME], len(steps)
         path[FACTS:BOUNDS], path[COUNT], path[FLOOR] = math.nan, np.count_nonzero(chosen), self._limits[0]
@@ -147,7 +146,7 @@ class PathBook:
             path[BOUNDS:], path[STATUS] = unbounded(len(self._levels)).ravel(), UNBOUNDED
             return path
         # Overlapping paths are worth more than those of them that are disjoint, and less than their number.
-        evidence = math.sqrt(path[COUNT] * archive.paths[:, WEIGHT][chosen].sum())
+        evidence = path[COUNT] ** 0.4 * archive.paths[:, WEIGHT][chosen].sum() ** 0.6
         path[BOUNDS:] = calibrated(
             past_errors(archive.paths, archive.steps, chosen, len(steps)),
             round(evidence),
@@ -155,7 +154,7 @@ class PathBook:
             steps[:, SCALE].copy(),
             (floor, self._limits[1]),
             self._alphas.tolist(),
-            steered_rates(archive.paths, chosen, self._alphas),
+            steered_rates(archive.paths, similar & settled, self._alphas),
         ).ravel()
         path[STATUS], path[FLOOR] = (OK, floor) if math.isfinite(path[-1]) else (WARMING_UP, path[FLOOR])
         return path
@@ -191,7 +190,8 @@ class PathBook:
         quantiles, errors = scenarios.margins(quantiles_at)[firsts], np.empty((0, len(own_times)))
         if index is not None:
             archive = self._collected(index, path_words(self._store.root, index).copy())
-            chosen = archive.similar(len(own_times)) & archive.settled(self._cutoff(issued, own_times))
+            settled = archive.settled(self._cutoff(issued, own_times))
+            chosen = archive.teachers(archive.similar(len(own_times)), settled, len(own_times))
             errors = past_errors(archive.paths, archive.steps, chosen, len(own_times))
         if len(errors) < scenarios.FEWEST_PATHS:
             warnings.warn(

@@ -49,7 +49,8 @@ def calibrated(
     totals.sort()
     peaks.sort()
     # A rank counts in from its end. The controller may ask for less than the first, and gets the first.
-    ranks = np.maximum((rates * (count + 1) + 1e-9).astype(np.int64), 1)
+    # Overlapping paths reach an extreme together, so their ranks start further out.
+    ranks = np.maximum((rates * (count + 1) - (count / max(evidence, 1) - 1) + 1e-9).astype(np.int64), 1)
     ranks = np.minimum.accumulate(np.minimum(ranks, count), axis=1).tolist()
     for level, alpha in enumerate(alphas):
         supported = (evidence + 1) * alpha + 1e-9

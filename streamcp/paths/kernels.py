@@ -28,6 +28,7 @@ from streamcp.paths.layout import (
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+SIMILAR_LENGTH = 1.15
 RATE_STEP = 0.015
 LEAST_RATE, MOST_RATE = 0.25, 2.0  # Of the target.
 
@@ -92,7 +93,10 @@ def _filled_errors(steps: Floats, errors: Floats) -> None:
 
 @entry_point
 def past_errors(paths: Floats, steps: Floats, chosen: Mask, length: int) -> Floats:
-    """A row of standardised errors for each chosen path, stretched or squeezed to `length` steps."""
+    """A row of standardised errors for each chosen path, fitted to `length` steps.
+
+    One of similar length is stretched or squeezed. A longer one gives its first steps.
+    """
     count = 0
     for index in range(len(paths)):
         count += chosen[index]
@@ -106,15 +110,16 @@ def past_errors(paths: Floats, steps: Floats, chosen: Mask, length: int) -> Floa
         else:
             own = np.empty(stop - start)
             _filled_errors(steps[start:stop], own)
+            used = len(own) if len(own) <= SIMILAR_LENGTH * length else length
             for step in range(length):
-                errors[row, step] = own[(2 * step + 1) * len(own) // (2 * length)]
+                errors[row, step] = own[(2 * step + 1) * used // (2 * length)]
         row += 1
     return errors
 
 
 @entry_point
 def replay(errors: Floats, centers: Floats, scales: Floats, lowest: float, highest: float) -> Floats:
-    """Lay each row of errors on a new path. Four rows: the least and greatest error, the total and the peak."""
+    """Lay each row of errors on a new path. Four rows: least and greatest error, total and peak."""
     results = np.empty((4, len(errors)))
     for row in range(len(errors)):
         least, most, total, peak = math.inf, -math.inf, 0.0, -math.inf

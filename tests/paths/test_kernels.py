@@ -50,7 +50,7 @@ def test_the_kernels_agree_with_numpy(seed):
         if not is_chosen:
             continue
         errors, places = (actuals - steps[:, 1]) / steps[:, 2], np.flatnonzero(np.isfinite(actuals))
-        expected.append(np.interp((np.arange(5) * 2 + 1) * len(steps) // 10, places, errors[places]))
+        expected.append(np.interp((np.arange(5) * 2 + 1) * min(len(steps), 5) // 10, places, errors[places]))
         if len(places) == len(steps):
             facts = np.array([[errors.min(), errors.max()], [actuals.sum()] * 2, [actuals.max()] * 2])
             missed = (facts[:, None] - path[layout.BOUNDS :].reshape(3, 2, 2)) * [-1, 1] > 0
@@ -76,5 +76,5 @@ def test_damaged_counts_are_refused(place, value):
     words = archive.words()
     np.testing.assert_array_equal(Archive.read(words, archive.levels).steps, archive.steps)
     words[place] = value
-    with pytest.raises(StateError, match="damaged"):
+    with pytest.raises(StateError, match="its paths"):
         Archive.read(words, archive.levels)

@@ -1,0 +1,228 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import streamcp
+from streamcp.ledger.outcomes import path_words
+
+TARGETS = ("band", "total", "peak")
+
+
+def correlated(count, seed=0, carried=0.9):
+    errors = np.random.default_rng(seed).normal(size=count) * math.sqrt(1 - carried**2)
+    for step in range(1, count):
+        errors[step] += carried * errors[step - 1]
+    return errors
+
+
+def path(start, length, issued, actuals=None, forecast=0.0, **fields):
+    event = {"issued": issued, "time": list(range(start, start + length)), "forecast": [forecast] * length}
+    return event | fields | ({} if actuals is None else {"actual": actuals[start : start + length].tolist()})
+
+
+def days(actuals, length=6, **fields):
+    return [path(at, length, at - 1, actuals, **fields) for at in range(0, len(actuals), length)]
+
+
+def outcomes(event):
+    return {"time": event["time"], "actual": event["actual"]}
+
+
+def without_actual(event):
+    return {name: value for name, value in event.items() if name != "actual"}
+
+
+def new_engine(levels=90, **settings):
+    return streamcp.Engine("split", levels, paths=True, **settings)
+
+
+def fed(engine, events):
+    batch = engine.feed(events)
+    assert not batch.refusals
+    return batch.records
+
+
+def hits(record, actuals, level=90):
+    values = actuals[record["time"]]
+    facts = zip(TARGETS, (values, values.sum(), values.max()), strict=True)
+    return [
+        np.all((record[f"{name}_lower_{level}"] <= fact) & (fact <= record[f"{name}_upper_{level}"]))
+        for name, fact in facts
+    ]
+
+
+def path_fields(record):
+    return {name: value for name, value in record.items() if name.startswith((*TARGETS, "path_"))}
+
+
+def kept_bytes(engine):
+    return path_words(engine._fleet.store.root, 0).nbytes
+
+
+def test_band_total_and_peak_cover_at_each_level():
+    actuals = correlated(6 * 900)
+    records = fed(new_engine((70, 90)), days(actuals))[50:]
+    for level in (70, 90):
+        coverage = np.mean([hits(record, actuals, level) for record in records], axis=0)
+        assert coverage == pytest.approx([level / 100] * 3, abs=0.025)
+    for record in records:
+        assert record["path_status"] == "ok"
+        assert np.all(
+            np.array(record["band_lower_90"]) <= np.minimum(record["lower_90"], record["band_lower_70"])
+        )
+        assert record["total_lower_90"] <= record["total_lower_70"] < record["total_upper_70"]
+    summed = np.mean([sum(record["upper_90"]) for record in records])
+    assert 0.75 * summed < np.mean([record["total_upper_90"] for record in records]) < summed
+
+
+def test_the_first_bounds_are_the_extremes_of_past_paths_laid_on_the_new_one():
+    actuals = correlated(6 * 40)
+    records = fed(new_engine(), days(actuals))
+    past = [record for record in records if math.isfinite(record["upper_90"][0])]
+    errors = np.array([actuals[record["time"]] / record["upper_90"] for record in past])
+    assert [record["path_n"] for record in past] == list(range(len(past)))
+
+    assert past[8]["band_upper_90"] == [math.inf] * 6
+    assert past[9]["band_upper_90"] == pytest.approx(np.abs(errors[:9]).max() * np.array(past[9]["upper_90"]))
+    assert (past[18]["total_upper_90"], past[18]["path_status"]) == (math.inf, "warming_up")
+    laid = errors[:19] * past[19]["upper_90"]
+    assert [
+        past[19][f"{name}_{side}_90"] for name in TARGETS[1:] for side in ("lower", "upper")
+    ] == pytest.approx([laid.sum(1).min(), laid.sum(1).max(), laid.max(1).min(), laid.max(1).max()])
+    assert past[19]["path_status"] == "ok"
+
+
+def test_the_intervals_are_those_without_paths():
+    events = days(correlated(6 * 30))
+    for record, plain in zip(fed(new_engine(), events), fed(streamcp.Engine("split"), events), strict=True):
+        assert record == plain | path_fields(record)
+
+
+def test_overlapping_paths_cover_from_when_they_are_ok():
+    young, grown = [], []
+    for seed in range(10):
+        count = 2000 if seed == 0 else 240
+        actuals = correlated(count + 12, seed)
+        records = fed(new_engine(), [path(at, 12, at - 1, actuals) for at in range(count)])
+        covered = [hits(record, actuals) for record in records if record["path_status"] == "ok"]
+        young += covered[:100]
+        grown += covered[300:]
+    assert len(young) > 900
+    assert np.mean(young, axis=0).min() > 0.85
+    assert np.mean(grown, axis=0) == pytest.approx([0.9] * 3, abs=0.03)
+
+
+def test_a_day_of_23_or_25_hours_shares_the_calibration_and_a_week_does_not():
+    engine, actuals, at = new_engine(), correlated(24 * 40), 0
+    for length in [24] * 10 + [23] + [24] * 10 + [25] + [24] * 10:
+        (record,) = fed(engine, [path(at, length, at - 1, actuals)])
+        at += length
+    short, long, week = fed(engine, [path(at, length, at - 1) for length in (23, 25, 168)])
+    assert short["path_n"] == long["path_n"] == record["path_n"] + 1 == 31
+    assert (len(short["band_upper_90"]), len(long["band_upper_90"])) == (23, 25)
+    assert short["total_upper_90"] < long["total_upper_90"] < math.inf
+    assert (week["path_n"], week["path_status"]) == (0, "warming_up")
+    (morning,) = fed(engine, [path(at, 8, at - 1)])
+    assert (morning["path_n"], morning["path_status"]) == (31, "ok")
+    assert morning["total_upper_90"] < 0.6 * short["total_upper_90"]
+
+
+@pytest.mark.parametrize("delay", [0, 7])
+def test_outcomes_after_the_cutoff_change_nothing_however_early_they_come(delay):
+    events = days(correlated(6 * 60))
+    early = [*map(outcomes, events), *map(without_actual, events)]
+    prompt = [part for event in events for part in (without_actual(event), outcomes(event))]
+    expected = fed(new_engine(delay=delay), prompt)
+    assert fed(new_engine(delay=delay), early) == expected
+    assert expected[-1]["path_n"] == (57 if delay == 0 else 54)
+
+
+def test_missing_actuals_stall_nothing_and_count_once_they_come():
+    actuals = correlated(6 * 50)
+    events, engine = days(actuals), new_engine()
+    lost = outcomes(events[30])
+    events[30] = without_actual(events[30])
+    events[31]["actual"][2] = None
+    assert fed(engine, events[:-1])[-1]["path_n"] == 45
+    assert fed(engine, [lost, events[-1]])[-1]["path_n"] == 47
+
+
+def test_a_revision_replaces_the_first_reading():
+    actuals = correlated(6 * 26)
+    events = days(actuals)
+    wrong = [*events[:-3], events[-3] | {"actual": [50.0] * 6}, events[-2]]
+    unrevised, revised = (
+        fed(new_engine(), [*wrong, *fix, events[-1]])[-1] for fix in ([], [outcomes(events[-3])])
+    )
+    assert unrevised["total_upper_90"] > 100
+    assert revised["total_upper_90"] == pytest.approx(
+        fed(new_engine(), events)[-1]["total_upper_90"], rel=0.15
+    )
+
+
+def test_a_repeat_gets_its_first_answer_and_teaches_nothing():
+    events = days(correlated(6 * 50))
+    expected = fed(new_engine(), events)
+    records = fed(new_engine(), [*events[:45], events[30], events[44], *events[45:]])
+    assert records == [*expected[:45], expected[30], expected[44], *expected[45:]]
+
+
+def test_a_restated_path_is_late_and_teaches_nothing():
+    events = days(correlated(6 * 50))
+    expected = fed(new_engine(), events)
+    restated = events[30] | {"forecast": [1.0] * 6}
+    records = fed(new_engine(), [*events[:45], restated, events[30], *events[45:]])
+    assert records[45]["path_status"] == "late"
+    assert records[46:] == [expected[30], *expected[45:]]
+
+
+def test_a_replaced_path_is_judged_by_its_new_values():
+    events = days(correlated(6 * 26))
+    mistaken = without_actual(events[20]) | {"forecast": [500.0] * 6}
+    last = fed(new_engine(), [*events[:20], mistaken, *events[20:]])[-1]
+    assert last["path_n"] == 23
+    assert last["total_lower_90"] > -50
+
+
+def test_saving_snapshots_and_batches_change_nothing():
+    both = zip(days(correlated(6 * 45), series="a"), days(correlated(6 * 45, 1), series="b"), strict=True)
+    events = [event for pair in both for event in pair]
+    expected, engine, records = fed(new_engine(), events), new_engine(), []
+    for start in range(0, len(events), 7):
+        records += fed(engine, events[start : start + 7])
+        snapshots, engine = (
+            [pickle.loads(pickle.dumps(engine)).snapshot([name]) for name in "ab"],
+            new_engine(),
+        )
+        for snapshot in snapshots:
+            engine.restore(snapshot)
+    assert records == expected
+    engine.drop(["a"])
+    assert fed(engine, events[:1])[0]["path_n"] == 0
+
+
+def test_limits_hold_and_a_young_series_gets_them():
+    actuals = (1 + correlated(6 * 60)).clip(0, 2)
+    records = fed(new_engine(limits=(0, 2)), days(actuals, forecast=1.0))
+    assert list(path_fields(records[0]).values()) == [[0] * 6, [2] * 6, 0, 12, 0, 2, 0, "warming_up"]
+    for record in records:
+        assert 0 <= min(record["band_lower_90"]) <= max(record["band_upper_90"]) <= 2
+        assert 0 <= record["total_lower_90"] <= record["total_upper_90"] <= 12
+
+
+def test_a_series_without_errors_gets_points():
+    last = fed(new_engine(), days(np.full(6 * 30, 5.0), forecast=5.0))[-1]
+    assert list(path_fields(last).values()) == [[5] * 6, [5] * 6, 30, 30, 5, 5, 27, "ok"]
+
+
+@pytest.mark.filterwarnings("ignore:.*went stale")
+def test_memory_is_bounded_and_an_outage_keeps_what_was_learned():
+    engine, sizes = new_engine(), []
+    events = days(correlated(2 * 1300), length=2)
+    for part in (events[:400], map(without_actual, events[400:850]), map(without_actual, events[850:])):
+        last = fed(engine, list(part))[-1]
+        sizes.append(kept_bytes(engine))
+    assert sizes[0] < sizes[1] == sizes[2]
+    assert last["path_n"] == 365
