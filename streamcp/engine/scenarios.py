@@ -29,6 +29,8 @@ def draw_scenarios(fleet: Fleet, table: pl.DataFrame, n: int, seed: int) -> Floa
     def quantiles_at(probabilities: Floats) -> Floats:
         percents = tuple((100 * probabilities).tolist())
         copy = Fleet(replace(settings, quantiles=percents, paths=False, monitor=False), fleet.methods.plan)
+        if fleet.methods.has_ensembles:
+            copy.methods.bind_ensembles()
         if name in fleet.store.indices:
             copy.store.load(name, fleet.store.dump(name))
         with warnings.catch_warnings(action="ignore", category=FeedWarning):

@@ -203,6 +203,8 @@ class Encoder:
             for name in self._entry_fields:
                 if more.get(name) is not None:
                     items += _read_entries(name, more[name])
+                    if name != "x":
+                        self._methods.bind_ensembles()
         lead = time - issued
         by_lead = self.by_lead and not math.isnan(lead)
         if by_lead:

@@ -115,6 +115,7 @@ class Fleet:
             "components": versions(self.settings),
             "identity": self.methods.plan.identity,
             "has_sets": self.methods.has_sets,
+            "has_ensembles": self._holds_ensembles(names),
             "series": names,
             "labels": [self.store.labels.spellings[key] for key in sorted(self.store.label_keys(names))],
         }
@@ -128,6 +129,14 @@ class Fleet:
                 "bookmark": self.bookmark,
             }
         return encode_state(header, packed_series(names, self.methods, self.store))
+
+    def _holds_ensembles(self, names: list[str]) -> bool:
+        """By the series themselves, since a preview or a refused event also binds the code."""
+        if not self.methods.has_ensembles:
+            return False
+        from streamcp.ledger.ensembles import ensemble_address
+
+        return any(ensemble_address(self.store.root, self.store.indices[name]) for name in names)
 
     def restore(self, header: dict[str, Any], series: list[memoryview]) -> None:
         try:

@@ -53,12 +53,12 @@ def new_struct(kind: type[Struct], **values: Any) -> NDArray[Any]:
 
 
 class Methods:
-    """An engine's compiled methods. The one for label sets is compiled when it is first needed."""
+    """An engine's compiled methods. Those for label sets and ensembles are compiled when first needed."""
 
     def __init__(self, settings: Settings, plan: Plan) -> None:
         self.plan = plan
         self.bindings = np.zeros(2, Binding.DTYPE)
-        self.has_sets = False
+        self.has_sets = self.has_ensembles = False
         self.watch = 0
         self._settings = settings
         self._parameters: list[NDArray[np.float64]] = []
@@ -75,6 +75,12 @@ class Methods:
         if not self.has_sets:
             self._bind(SETS, self._settings.set_plan())
             self.has_sets = True
+
+    def bind_ensembles(self) -> None:
+        """Call before the first rival or own quantile reaches the method, or state with any is loaded."""
+        if not self.has_ensembles and self.plan.with_ensembles and not self._settings.sets_only:
+            self._bind(INTERVALS, self.plan.with_ensembles(self.plan))
+            self.has_ensembles = True
 
     def _bind(self, kind: int, plan: Plan) -> None:
         self._parameters.append(np.array(plan.parameters, dtype=np.float64))

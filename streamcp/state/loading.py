@@ -59,6 +59,8 @@ def load_series(
         raise StateError("the state was saved by a later release; upgrade streamcp")
     if header["has_sets"]:
         methods.bind_sets()
+    if header.get("has_ensembles"):
+        methods.bind_ensembles()
     if not saved:
         return
     loader, names = _Loader(header["version"], old, settings, methods, store), header["series"]

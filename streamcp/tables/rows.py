@@ -151,6 +151,8 @@ def _read_numbers(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
         raise TableError(no_distribution(fleet.settings, "a threshold"))
     for name in ENTRIES:
         rows.items |= read_entries(name, table, rows.refusals) if name in plan.reads else {}
+    if any(key < 1 for key, _ in rows.items.values()):
+        fleet.methods.bind_ensembles()
     fields["forecast"] = _read_forecasts(rows, table, from_sides="lower" in plan.needs)
     if not refuse_outside("forecast", fields["forecast"], rows.refusals):
         rows.absent = np.isnan(fields["forecast"])

@@ -31,7 +31,7 @@ def write_state(
     header = headers[0] | {
         "settings": headers[0]["settings"] | {"names": names or None},
         "bookmark": bookmark or {},
-        "has_sets": any(part["has_sets"] for part in headers),
+        **{flag: any(part[flag] for part in headers) for flag in ("has_sets", "has_ensembles")},
         "series": [name for part in headers for name in part["series"]],
         "labels": list(dict.fromkeys(tuple(pair) for part in headers for pair in part["labels"])),
         "tally": np.sum([part["tally"] for part in headers], axis=0).tolist(),

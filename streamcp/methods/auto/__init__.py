@@ -23,6 +23,7 @@ True
 """
 
 import math
+from importlib import import_module
 
 from streamcp.jit.compiler import entry_point
 from streamcp.jit.simd import filled
@@ -66,6 +67,11 @@ def score(call: Call) -> None:
     call.score = math.nan if Prediction(call.memo).kind == COLD else abs(standardised(call))
 
 
+def _with_ensembles(plan: Plan) -> Plan:
+    wrapped: Plan = import_module("streamcp.methods.ensemble.operations").around(plan)
+    return wrapped
+
+
 def plan(request: Request) -> Plan:
     require_support(request, 2)
     return Plan(
@@ -79,7 +85,8 @@ def plan(request: Request) -> Plan:
         cell_words=CELL_WORDS,
         shared_words=MODEL_WORDS,
         shared_links=MODEL_LINKS,
-        reads=READS,
+        reads=(*READS, "rivals", "quantiles"),
+        with_ensembles=_with_ensembles,
         quantiles=quantiles,
     )
 

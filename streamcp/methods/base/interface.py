@@ -128,6 +128,8 @@ class Plan:
     relearns: bool = False
     """Whether the ledger may rebuild the state from its history, by calling `issue` and `learn` again.
     The context then has the labels, `utc_offset`, `series_key` and the items."""
+    with_ensembles: Callable[["Plan"], "Plan"] | None = None
+    """Gives the plan that replaces this one once a rival or own quantile comes. It has the same sizes."""
     parameters: Sequence[float] = ()
     memo_words: int = 0
     has_notes: bool = False

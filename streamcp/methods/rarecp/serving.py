@@ -27,6 +27,7 @@ from streamcp.methods.auto.layout import (
     own_words,
 )
 from streamcp.methods.auto.model import (
+    READS,
     floor_of,
     predict,
     revise_model,
@@ -323,7 +324,8 @@ def serving_plan(request: Request, model: Model) -> Plan:
         cell_words=CELL_WORDS + (0 if model.standardised else len(request.alphas)),
         quantiles=auto.quantiles if model.standardised else None,
         relearns=model.experts > 0,  # A model without experts reports each row, which must happen once.
-        reads=(*auto.reads, "series_key"),
+        reads=(*READS, "series_key"),  # No rivals: the model was trained on the forecast's own errors.
+        with_ensembles=None,
         identity=model.checksum,
         trained=_trained_spans(model),
     )

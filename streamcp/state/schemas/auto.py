@@ -45,6 +45,7 @@ from streamcp.methods.auto.layout import (
 )
 from streamcp.methods.base.interface import Call, note
 from streamcp.state.schema import Schema, constants_in, structs_in
+from streamcp.state.schemas.ensemble import check_ensemble, check_ensemble_note
 
 _MAX_STEPS = 100_000
 
@@ -84,6 +85,7 @@ def _check_group(call: Call, group: Pointer) -> None:
 
 @entry_point
 def check_shared(call: Call) -> None:
+    check_ensemble(call)
     _check_calendar(clock_of(call), child(call.shared, HISTORY))
     for link, subsets in ((REGRESSIONS, _SUBSETS), (X_REGRESSIONS, HOURS)):
         pair = child(call.shared, link)
@@ -121,6 +123,7 @@ def check_note(call: Call, own_word_count: int) -> None:
     check_memo(call)
     start = NOTE_WORDS + own_word_count
     require(size(note(call)) >= start and Note(note(call)).terms_at == start, "a forecast's note")
+    check_ensemble_note(call)
     if Prediction(call.memo).kind != MODELLED:
         return
     kept, terms = Note(note(call)), Terms(terms_of(call))
@@ -163,7 +166,7 @@ SCHEMA = Schema(
     | constants_in(layout, "LEVEL_BINS")
     | constants_in(cycles, "_LONGEST")
     | constants_in(clock, "CLOCK_WORDS HOURS"),
-    uses=["histogram"],
+    uses=["histogram", "ensemble"],
     check_shared=check_shared,
     check_cell=check_cell,
     check_open=check_open,

@@ -1,0 +1,1 @@
+"""More than one number in: rival forecasts and a model's own quantiles, for `auto`. See docs/rivals.md."""
