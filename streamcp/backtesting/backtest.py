@@ -8,6 +8,7 @@ import polars as pl
 
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.trials import Comparison, Trial
+from streamcp.backtesting.weights import MeanWeights
 from streamcp.errors import MostlyRefusedError, SettingsError
 from streamcp.events.names import Names
 from streamcp.tables.frames import attach, like, stack, to_polars
@@ -51,7 +52,9 @@ def backtest(
     refusals = [errors[key] for key in sorted(errors) if key[0] <= count]
     if refusals:
         MostlyRefusedError.check(min(len(trial.replayed.refusals) for trial in trials), count, refusals[0])
-    return BacktestResult(trials, source, [*_notes(trials, is_log), *notes], refusals)
+    timing, *others = _notes(trials, is_log)
+    notes += MeanWeights().add(trial.mean_weights() for trial in trials).notes()
+    return BacktestResult(trials, source, [timing, *notes, *others], refusals)
 
 
 def _notes(trials: list[Trial], is_log: bool) -> list[str]:

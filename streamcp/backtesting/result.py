@@ -52,6 +52,17 @@ class BacktestResult:
             (trial.names, level, totals) for trial in self.trials for level, totals in trial.totals().items()
         )
 
+    @cached_property
+    def weights(self) -> Any:
+        """The weight that each rival, and the model's own quantiles, had earned, by trial and series."""
+        table = pl.concat(
+            trial.weights.select(
+                *(pl.repeat(text, pl.len()).alias(name) for name, text in trial.names.items()), pl.all()
+            )
+            for trial in self.trials
+        )
+        return table if self.source is None else like(self.source, table)
+
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page."""
         entry_points(group="streamcp")["report"].load()(self, path)

@@ -1,7 +1,7 @@
 """The one loop over forecast columns and methods. Backtests in memory, in buckets and on Spark all run it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any
@@ -17,6 +17,7 @@ from streamcp.backtesting.replay import (
     without_trained,
 )
 from streamcp.backtesting.summary import Totals, totals_of
+from streamcp.backtesting.weights import MeanWeights, weighed_inputs, weights_by_series
 from streamcp.engine.engine import Engine
 from streamcp.errors import SettingsError, TableError
 from streamcp.events.names import Names
@@ -41,6 +42,8 @@ class Trial:
     """`method`, and `model` if the backtest compares forecast columns."""
     unanswered: Sequence[str] = ()
     """The columns of a distribution, which other methods in the backtest give and this one does not."""
+    weights: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """What each series' rivals and own quantiles had earned by the end: `series`, and a column for each."""
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -54,6 +57,9 @@ class Trial:
 
     def totals(self) -> dict[float, Totals]:
         return totals_of(self.rows, self.engine.settings.levels)[0]
+
+    def mean_weights(self) -> MeanWeights:
+        return MeanWeights.of(self.names, self.weights)
 
     def added_columns(self) -> pl.DataFrame:
         """What the caller's rows gain."""
@@ -108,6 +114,7 @@ class Comparison:
         engines: dict[TrialKey, Engine] | None = None,
     ) -> Iterator[Trial]:
         """One at a time, each on a new engine. With `engines`, the next call carries on from this one."""
+        inputs = weighed_inputs(history, Names(self.settings.names))
         for model, method in self.keys:
             kept = {} if engines is None else engines
             if (model, method) not in kept:
@@ -122,7 +129,8 @@ class Comparison:
                 table = history.drop("threshold", strict=False) if unanswered else history
                 replayed = replay_table(engine._fleet, _with_forecast(table, model), progress, threads)
             replayed = reduce(without_trained, self._trained, replayed)
-            yield Trial(model, method, engine, replayed, self.names(model, method), unanswered)
+            weights = weights_by_series(engine._fleet, inputs)
+            yield Trial(model, method, engine, replayed, self.names(model, method), unanswered, weights)
 
     @cached_property
     def _with_distributions(self) -> dict[str, Settings]:

@@ -10,6 +10,13 @@ from streamcp.events.fields import ENTRIES, entry_keys, is_quoted_number, median
 from streamcp.tables.columns import Floats, Refusals, floats, refuse_outside
 
 
+def flattened(table: pl.DataFrame) -> pl.DataFrame:
+    for name, entries in ENTRIES.items():
+        if isinstance(table.schema.get(name), pl.Struct):
+            table = table.with_columns(pl.col(name).name.prefix_fields(entries.prefix)).unnest(name)
+    return table
+
+
 def medians(quantiles: list[tuple[float, Floats]], refusals: Refusals) -> Floats:
     """`median_of` for each row. Rows that lack the same quantiles take it from the same two places."""
     probabilities, values = (

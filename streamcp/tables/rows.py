@@ -32,7 +32,7 @@ from streamcp.tables.columns import (
     floats,
     refuse_outside,
 )
-from streamcp.tables.entries import columns_of, medians, read_entries
+from streamcp.tables.entries import columns_of, flattened, medians, read_entries
 from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, earlier_times, leads_of
 from streamcp.tables.moments import localise, read_moments, utc_offsets
 
@@ -67,9 +67,7 @@ class Rows:
 
 def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Rows:
     rows = Rows(table.height)
-    for name, entries in ENTRIES.items():
-        if isinstance(table.schema.get(name), pl.Struct):
-            table = table.with_columns(pl.col(name).name.prefix_fields(entries.prefix)).unnest(name)
+    table = flattened(table)
     if "series" in table.columns:
         _read_series(rows, table["series"])
     has_numbers = "forecast" in table.columns or bool(columns_of(table, "quantiles"))

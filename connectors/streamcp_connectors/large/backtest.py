@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.backtesting import BacktestResult, Comparison, Progress, summary_frame
+from streamcp.backtesting import BacktestResult, Comparison, MeanWeights, Progress, summary_frame
 from streamcp.errors import ClashError, EventError, MostlyRefusedError, TableError
 from streamcp.tables import Sums
 from streamcp_connectors.files import Loaded
@@ -20,6 +20,7 @@ from streamcp_connectors.files.backtesting import (
     gap_notes,
     gaps_of,
     implied_settings,
+    issue_notes,
     located,
 )
 from streamcp_connectors.files.combining import IDENTITY
@@ -117,7 +118,8 @@ def backtest_large(
         for key in comparison.keys
         for level in comparison.settings.levels
     )
-    notes += of_sums
+    after_timing = len(issue_notes(loaded)) + 1
+    notes[after_timing:after_timing] = [*of_sums, *subtotal.weights.notes()]
     if sizes is not None:
         notes += source.series_notes(sizes)
     notes += gap_notes(subtotal.read, subtotal.gaps)
@@ -140,8 +142,10 @@ def _rehearse(loaded: Loaded, methods: Sequence[str], keywords: dict[str, Any]) 
     if "time" in rows.columns:
         first = rows.select(pl.struct(name for name in IDENTITY if name in rows.columns).is_first_distinct())
         rows, origins = rows.filter(first.to_series()), origins.filter(first.to_series())
-    notes = backtest_loaded(replace(loaded, data=rows, origins=origins), methods, **keywords).notes
-    return [note for note in notes if note not in gap_notes(rows.height, gaps_of(rows, loaded.forecasts))]
+    result = backtest_loaded(replace(loaded, data=rows, origins=origins), methods, **keywords)
+    weights = MeanWeights().add(trial.mean_weights() for trial in result.trials)
+    of_sample = [*gap_notes(rows.height, gaps_of(rows, loaded.forecasts)), *weights.notes()]
+    return [note for note in result.notes if note not in of_sample]
 
 
 def _spread(

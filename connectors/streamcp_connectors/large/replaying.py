@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from streamcp import Engine
-from streamcp.backtesting import Comparison, LongSeries, Progress, Totals, TrialKey
+from streamcp.backtesting import Comparison, LongSeries, MeanWeights, Progress, Totals, TrialKey
 from streamcp.errors import ClashError
 from streamcp.tables import attach
 from streamcp_connectors.large.series import whole_series
@@ -42,6 +42,7 @@ class Subtotal:
     sizes: list[pl.DataFrame] = field(default_factory=list)  # `series` and its `count` of rows
     intervals: list[dict[tuple[TrialKey, int], StoredBlock]] = field(default_factory=list)  # by range of rows
     states: list[StoredBlock] = field(default_factory=list)
+    weights: MeanWeights = field(default_factory=MeanWeights)
     sums: list[pl.DataFrame] = field(default_factory=list)  # the rows of sums of series
     warnings: list[Warning] = field(default_factory=list)  # from other processes
 
@@ -62,6 +63,7 @@ class Subtotal:
         self.intervals += other.intervals
         self.states += other.states
         self.sums += other.sums
+        self.weights.add([other.weights])
         self.warnings = self.warnings or other.warnings
         return self
 
@@ -81,11 +83,12 @@ class Replay:
             if isinstance(series, Bucket):
                 engines: dict[TrialKey, Engine] = {}
                 for table in self._slices(series):
-                    self._replay(table, engines, subtotal, progress)
+                    weights = self._replay(table, engines, subtotal, progress)
                 for key, engine in engines.items():
                     self._save(key, engine, subtotal)
             else:
-                self._replay(series, None, subtotal, progress)
+                weights = self._replay(series, None, subtotal, progress)
+            subtotal.weights.add(weights)
         return subtotal
 
     def _slices(self, bucket: Bucket) -> Iterator[pl.DataFrame]:
@@ -111,9 +114,9 @@ class Replay:
         engines: dict[TrialKey, Engine] | None,
         subtotal: Subtotal,
         progress: Progress,
-    ) -> None:
+    ) -> list[MeanWeights]:
         """Without `engines` to carry on with, each is saved and freed before the next is made."""
-        rows, refusals = table[ROW], set()
+        rows, refusals, weights = table[ROW], set(), []
         own = table[[name for name in table.columns if name == ROW or not name.startswith("\n")]]
         try:
             for trial in self.comparison.trials(table, progress, 1, engines):
@@ -129,6 +132,7 @@ class Replay:
                     )
                     named = {(key, number): block for number, block in by_range.items()}
                     subtotal.intervals.append(store(named, self.folder))
+                weights.append(trial.mean_weights())
                 if engines is None:
                     self._save(key, trial.engine, subtotal)
         except ClashError as error:
@@ -137,3 +141,4 @@ class Replay:
         subtotal.refuse(refusals)
         if "series" in table.columns:
             subtotal.sizes.append(table["series"].value_counts())
+        return weights

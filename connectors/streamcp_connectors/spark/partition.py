@@ -59,7 +59,11 @@ class PartitionReplay:
             for name, own in SCORED.items()
             if name in trial.replayed.rows
         )
-        return added.with_columns(*hits, *values, causes)
+        weights = trial.replayed.rows[["series"]].join(
+            trial.weights, on="series", how="left", maintain_order="left"
+        )
+        earned = (column.alias(f"earned_{column.name}") for column in weights.drop("series"))
+        return added.with_columns(*hits, *values, causes, *earned)
 
 
 def by_batch(

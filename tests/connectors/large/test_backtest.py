@@ -21,6 +21,7 @@ from tests.histories import (
     shuffled,
     with_horizons,
     with_issued,
+    with_more_inputs,
     with_outage,
 )
 from tests.rarecp_model import untrained_model
@@ -80,6 +81,15 @@ CASES = {
     ),
     "long, with paths": (in_runs(TWO), 50, "--method", "split", "--levels", "50", "--option", "paths=true"),
     "long, with an outage": (with_outage(in_runs(ONE)), 90),
+    "rivals and distributions": (
+        with_more_inputs(fleet(3, 130)),
+        200,
+        "--method",
+        "aci,auto",
+        "--quantiles",
+        "5,50",
+    ),
+    "long, with rivals": (with_more_inputs(ONE), 90),
     "long classes": (classes(ONE.with_columns(series=1)), 90),
 }
 

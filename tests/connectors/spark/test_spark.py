@@ -24,7 +24,17 @@ from streamcp_connectors.cli.main import main
 from streamcp_connectors.files import load
 from streamcp_connectors.files.backtesting import backtest_loaded
 from streamcp_connectors.spark import cluster, partition
-from tests.histories import ZONE, classes, fleet, in_runs, local, shuffled, with_horizons, with_outage
+from tests.histories import (
+    ZONE,
+    classes,
+    fleet,
+    in_runs,
+    local,
+    shuffled,
+    with_horizons,
+    with_more_inputs,
+    with_outage,
+)
 
 pytestmark = [
     pytest.mark.xdist_group("spark"),
@@ -115,6 +125,16 @@ def test_nixtla_names_with_sums_and_paths(on_spark):
     wanted = expected.intervals.with_columns(scored_actual=pl.when("scored").then("actual"))[names]
     assert found.sort(names).equals(wanted.sort(names))
     assert_same_summary(bounds, expected)
+
+
+def test_distributions_and_rivals(on_spark):
+    rows, settings = with_more_inputs(fleet(2, 100)), {"quantiles": (2.5, 50)}
+    bounds = spark.backtest(on_spark(rows), ("aci", "auto"), **settings).cache()
+    expected = streamcp.backtest(rows, ("aci", "auto"), **settings)
+    assert_same(bounds, expected)
+    assert_same_summary(bounds, expected)
+    earned = collected(bounds).filter(method="auto")["series", "earned_rival_good"].unique().sort("series")
+    assert earned.rows() == expected.weights["series", "rival_good"].rows()
 
 
 def test_label_sets(on_spark):
