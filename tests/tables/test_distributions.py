@@ -5,16 +5,16 @@ import polars as pl
 import pytest
 
 import streamcp
-from tests.histories import fleet, with_more_inputs
+from tests.histories import fleet, in_runs, with_more_inputs
 
 ROWS = with_more_inputs(fleet(2, 150))
 ANSWERS = ["lower_90", "upper_90", "quantile_5", "quantile_50", "probability_above", "n", "status"]
 
 
 def test_a_table_gives_what_its_rows_give_as_events():
-    events = [row | {"issued": row["time"]} for row in ROWS.to_dicts()]
-    records = streamcp.Engine(quantiles=(5, 50)).feed(events).records
-    found = streamcp.Engine(quantiles=(5, 50)).process(ROWS)
+    rows = in_runs(ROWS)
+    records = streamcp.Engine(quantiles=(5, 50)).feed(rows.to_dicts()).records
+    found = streamcp.Engine(quantiles=(5, 50)).process(rows)
     assert found[ANSWERS].rows() == [tuple(map(record.get, ANSWERS)) for record in records]
     assert found["probability_above"].tail(50).is_between(0.01, 0.99).any()
 
