@@ -43,7 +43,9 @@ def latest_day(candidate: Candidate, levels: Sequence[float]) -> Day | None:
     return Day(
         candidate.name,
         shown(str(last["series"])),
-        *(path[name].to_list() for name in ("at", "forecast", "actual")),
+        at=path["at"].to_list(),
+        forecast=path["forecast"].to_list(),
+        actual=path["actual"].to_list(),
         levels=[{side: path[f"{side}_{level}"].to_list() for side in sides} for level in levels],
         scenarios=_scenarios(history.trial.engine, path.select(pl.col(_INPUTS))),
     )
