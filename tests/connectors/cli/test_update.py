@@ -317,3 +317,29 @@ def test_a_monitoring_state_tells_of_drift_on_the_morning_that_it_shows(update):
 
     assert "drift" not in update("a.csv", "--method", "split", "--monitor", a_csv=errors(range(900), 1))[2]
     assert "a drift alarm for ''" in update("b.csv", b_csv=errors(range(900, 1200), 10))[2]
+
+
+def desk(days, known_days):
+    """Day-ahead rows with a limit, a rival and the model's own quantiles."""
+    draw, lines = np.random.default_rng(1), []
+    for hour in range(24 * max(days) + 24):
+        time, actual = datetime(2024, 1, 1) + timedelta(hours=hour), round(draw.normal(100, 10), 1)
+        rival = round(actual + draw.normal(0, 2), 1)
+        if hour // 24 in days:
+            lines.append(f"{time},100,85,115,{rival},110,{actual if hour < 24 * known_days else ''}\n")
+    return "time,Day-ahead forecast,forecast_p10,forecast_p90,rival_b,threshold,actual\n" + "".join(lines)
+
+
+def test_quantiles_paths_and_rivals_reach_the_summary_and_the_mornings(command, update):
+    flags = ("--quantiles", "5,50,95", "--paths", "--state", "s")
+    out = command("backtest", "a.csv", *flags, a_csv=desk(range(40), 40))[1]
+    assert "method level pinball paths band total peak".split() in map(str.split, out.splitlines())
+    assert "weight" in out.lower()
+
+    out = update("b.csv", "--levels", "80,90", b_csv=desk([39, 40, 41], 41))[1]
+    assert update("b.csv")[1] == out
+    rows = table(out).tail(24)
+    assert rows["quantile_95"].equals(rows["upper_90"])
+    assert (rows["upper_80"] < rows["upper_90"]).all()
+    assert rows["total_upper_90"].n_unique() == 1
+    assert rows.select(pl.corr("probability_above", "rival_b", method="spearman")).item() > 0.8
