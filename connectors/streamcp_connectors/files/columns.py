@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp.events import ENTRIES
+from streamcp.events import ENTRIES, SERIES_WORDS
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import ENTRY_FIELDS, Choices
 from streamcp_connectors.files.dates import looks_like_dates
@@ -294,6 +294,10 @@ class _Search:
         named = [header for header in self.free if names.strength("series", header)]
         counts = {h: self.cells[h].drop_nulls().n_unique() for h in named if is_label(self.cells[h])}
         varying = [header for header, count in counts.items() if 1 < count <= self.cells.height / 2]
+        time = list(self.roles.get("time", ()))
+        if counts and not varying and time and 2 * self.cells.n_unique(time) <= self.cells.height:
+            # One day's file may have a single row for each series.
+            varying = [h for h, count in counts.items() if count > 1 and SERIES_WORDS & set(names.words(h))]
         if (
             len(varying) > 1
             and self.cells.n_unique(varying) == counts[finest := max(varying, key=counts.__getitem__)]

@@ -174,3 +174,8 @@ def test_quantiles_rivals_and_thresholds_are_inputs_and_not_forecasts_to_compare
 
 def test_a_header_is_never_a_pattern(read):
     assert read("time,^.*$,*,forecast,actual\n1,a,b,2,3\n").frame.rows() == [(1, 2, 3)]
+
+
+def test_one_row_for_each_series_at_one_time(read):
+    loaded = read("id,meter_id,time,forecast,actual\n1,a,7,1,2\n2,b,7,3,4\n")
+    assert loaded.frame["series"].to_list() == ["a", "b"]
