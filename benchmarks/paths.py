@@ -84,7 +84,7 @@ def measure(path: Path, every: int) -> list[str]:
         f"{days.height:,}",
         *(f"{days[name].mean():.1%}" for name in ("band", "total", "peak")),
         f"{scenario_coverage(stream, every):.1%}" if every else "",
-        *(f"{ratios[name].mean():.2f}" for name in ("hourly", "bonferroni", "total")),
+        *(f"{ratios[name].mean():.3f}" for name in ("hourly", "bonferroni", "total")),
         f"{slowdown:.0f}",
     ]
 

@@ -29,8 +29,9 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 SIMILAR_LENGTH = 1.15
-RATE_STEP = 0.015
-LEAST_RATE, MOST_RATE = 0.25, 2.0  # Of the target.
+RATE_STEP, FULL_STEP_PATHS = 0.02, 175  # With more paths the ranks are surer, and the step shrinks.
+LEAST_RATE = 0.125  # Of the level's miss rate.
+MOST_RATE = 1.5  # Of the target.
 
 
 @inlined
@@ -137,7 +138,10 @@ def steered_rates(paths: Floats, chosen: Mask, alphas: Floats) -> Floats:
 
     The band has one rate for both sides. A total or a peak has half the level's on each.
     """
-    rates = np.empty((TARGETS, len(alphas), 2))
+    rates, weight = np.empty((TARGETS, len(alphas), 2)), 0.0
+    for index in range(len(paths)):
+        weight += paths[index, WEIGHT] if chosen[index] else 0.0
+    pace = RATE_STEP * FULL_STEP_PATHS / max(weight, 1.0 * FULL_STEP_PATHS)
     for target in range(TARGETS):
         for level in range(len(alphas)):
             aim = alphas[level] if target == BAND else alphas[level] / 2
@@ -151,8 +155,8 @@ def steered_rates(paths: Floats, chosen: Mask, alphas: Floats) -> Floats:
                 if target == BAND:
                     under = over = under or over
                 # A step is sized for level 90, and shrinks with the rate so that one miss cannot halve it.
-                step = RATE_STEP * path[WEIGHT] * min(1.0, 10 * alphas[level])
-                least, most = LEAST_RATE * aim, min(MOST_RATE * aim, 1.0 if target == BAND else 0.5)
+                step = pace * path[WEIGHT] * min(1.0, 10 * alphas[level])
+                least, most = LEAST_RATE * alphas[level], min(MOST_RATE * aim, 1.0 if target == BAND else 0.5)
                 below = min(max(below + step * (aim - under), least), most)
                 above = min(max(above + step * (aim - over), least), most)
             rates[target, level, 0], rates[target, level, 1] = below, above

@@ -226,3 +226,19 @@ def test_memory_is_bounded_and_an_outage_keeps_what_was_learned():
         sizes.append(kept_bytes(engine))
     assert sizes[0] < sizes[1] == sizes[2]
     assert last["path_n"] == 365
+
+
+def test_other_levels_on_a_saved_state_keep_the_calibration():
+    events, old, fresh = (
+        days(correlated(6 * 300)),
+        *(streamcp.Engine(levels=level, paths=True) for level in (50, 90)),
+    )
+    fed(old, events[:-1])
+    (resumed,) = fed(streamcp.Engine.from_snapshot(old.snapshot(), levels=90), events[-1:])
+    expected = fed(fresh, events)[-1]
+    assert resumed["path_status"] == "ok"
+    for name in TARGETS:
+        widths = [
+            np.subtract(each[f"{name}_upper_90"], each[f"{name}_lower_90"]) for each in (resumed, expected)
+        ]
+        assert widths[0] == pytest.approx(widths[1], rel=0.2)

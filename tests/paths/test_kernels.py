@@ -55,7 +55,7 @@ def test_the_kernels_agree_with_numpy(seed):
             facts = np.array([[errors.min(), errors.max()], [actuals.sum()] * 2, [actuals.max()] * 2])
             missed = (facts[:, None] - path[layout.BOUNDS :].reshape(3, 2, 2)) * [-1, 1] > 0
             missed[0] = missed[0].any(axis=1, keepdims=True)
-            rates = (rates + RATE_STEP * path[layout.WEIGHT] * (aims - missed)).clip(aims / 4, 2 * aims)
+            rates = (rates + RATE_STEP * path[layout.WEIGHT] * (aims - missed)).clip(aims[0] / 8, 1.5 * aims)
     errors = past_errors(archive.paths, archive.steps, chosen, 5)
     np.testing.assert_allclose(errors, expected, atol=1e-12)
     np.testing.assert_allclose(steered_rates(archive.paths, chosen, ALPHAS), rates)

@@ -9,6 +9,7 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import allocate, exists, free_tree
 from streamcp.jit.pointers import Pointer
+from streamcp.methods.auto.layout import Prediction
 from streamcp.methods.base.interface import Call, item_count, item_key, item_value
 from streamcp.methods.ensemble.layout import (
     ENTRIES_WORDS,
@@ -25,7 +26,7 @@ from streamcp.methods.ensemble.layout import (
     note_part,
     series_part,
 )
-from streamcp.methods.ensemble.track_records import UNKNOWN, block_size, is_suspect, row_of
+from streamcp.methods.ensemble.track_records import UNKNOWN, block_size, carry_of, is_suspect, row_of
 from streamcp.methods.ensemble.weights import CANDIDATE_WORDS, candidate_at, solve_weights
 
 LEAST_HANDICAP, MOST_HANDICAP = 0.03, 7.0
@@ -82,11 +83,12 @@ def combine(call: Call, rival_count: int) -> None:
         entry.weight = candidate_at(candidates, index).weight
         heaviest = entry if entry.weight > heaviest.weight else heaviest
     # Measured from the heaviest input, so that the sum is exact when all agree.
-    shift = bias = 0.0
+    shift, bias, latest = 0.0, 0.0, 0.0
     for place in range(head.count):
         entry = entry_at(entries, place)
         shift += entry.weight * (entry.value - heaviest.value)
         bias += entry.weight * entry.bias
+        latest += entry.weight * entry.latest
 
     if count < known:
         # `auto` has learned the bias and the errors that the combination has when every rival is there.
@@ -95,11 +97,13 @@ def combine(call: Call, rival_count: int) -> None:
         full_square = solve_weights(rivals, candidates, known, block_size(call))
         for row in range(known):
             bias -= candidate_at(candidates, row).weight * hourly_at(rivals, row, head.hour).bias
-        shift += bias
         if square > full_square > 0:
             head.handicap = min(math.log(square / full_square) / 2, MOST_HANDICAP)
+        shift += bias
     if abs(head.handicap - Rivals(rivals).handicap) > LEAST_HANDICAP:
         head.spread = math.exp(head.handicap - Rivals(rivals).handicap)
+        # `auto` sees only a share of these errors, so it carries only that share forward.
+        shift += carry_of(Rivals(rivals)) * latest * max(1 - 1 / head.spread, 0.0)
     free_tree(candidates)
     # A forecast of exactly zero, as of solar output at night, is worth more to `auto` than one near it.
     head.combined = heaviest.value + shift if heaviest.value != 0 else 0.0
@@ -110,9 +114,10 @@ def to_method(call: Call) -> None:
     """Put the forecast and outcome in hand as `auto` sees them. An outcome of zero or more stays so."""
     entries = note_part(call, RIVALS)
     if exists(entries):
-        call.forecast, spread = Entries(entries).combined, Entries(entries).spread
+        call.forecast = Entries(entries).combined
+        center, spread = Prediction(call.memo).center, Entries(entries).spread
         if spread != 1 and call.actual != 0:
-            actual = call.forecast + (call.actual - call.forecast) / spread
+            actual = center + (call.actual - center) / spread
             call.actual = max(actual, 0.0) if call.actual > 0 else actual
 
 
@@ -122,5 +127,5 @@ def from_method(call: Call, value: float) -> float:
     entries = note_part(call, RIVALS)
     if not exists(entries) or Entries(entries).spread == 1:
         return value
-    combined, spread = Entries(entries).combined, Entries(entries).spread
-    return float(combined + (value - combined) * spread * max(spread, 1.0) ** DOUBT)
+    center, spread = Prediction(call.memo).center, Entries(entries).spread
+    return float(center + (value - center) * spread * max(spread, 1.0) ** DOUBT)

@@ -69,6 +69,11 @@ def is_suspect(rivals: Pointer, row: int, value: float, forecast: float, hour: i
 
 
 @inlined
+def carry_of(head: Rivals) -> float:
+    return min(max(head.carried / head.carrier, 0.0), 1.0) if head.carrier > 0 else 0.0
+
+
+@inlined
 def _tamed(value: float, usual: float) -> float:
     return min(max(value, -WILD_ERROR * usual), WILD_ERROR * usual) if usual > 0 else value
 
@@ -135,7 +140,7 @@ def _learn_inputs(call: Call, rivals: Pointer, entries: Pointer, candidates: Poi
     head.error_size += size_rate * (
         abs(_tamed(call.actual - call.forecast, head.error_size)) - head.error_size
     )
-    carry = min(max(head.carried / head.carrier, 0.0), 1.0) if head.carrier > 0 else 0.0
+    carry = carry_of(head)
     for row in range(head.input_count):
         input_at(rivals, row).earned *= 1 - rate
     combined_error, combined_latest = 0.0, 0.0

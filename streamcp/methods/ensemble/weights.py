@@ -51,7 +51,8 @@ def _start(rivals: Pointer, candidates: Pointer, count: int, block: float) -> No
         one.ridge = pair_at(rivals, best, 0).square * (RIDGE + YOUNG_RIDGE / (YOUNG_RIDGE + blocks))
         one.ridge += PROBATION * with_forecast.distance / blocks
         if with_best.square > least:
-            excess = (with_best.square - least) * math.sqrt(least / with_best.square)
+            ratio = least / with_best.square
+            excess = (with_best.square - least) * math.sqrt(ratio * (1 - ratio))
             one.toll = excess * (TOLL + YOUNG_TOLL / math.sqrt(with_best.count / block))
 
 

@@ -45,18 +45,22 @@ def score(sent, rows=LATER):
 def test_auto_gets_the_twins_combination():
     count, twin = 700, RivalsTwin()
     forecasts = erring(30, 1)[:count] + 20 * np.sin(np.arange(count) / 9)
-    rivals = {"a": erring(20, 2) + 15, "b": erring(22, 3), "c": erring(60, 4)}
-    rivals["a"][300:340] = rivals["b"][:100] = rivals["b"][::7] = np.nan
+    rivals = {"a": erring(15, 2) + 15, "b": erring(22, 3), "c": erring(150, 4)}
+    rivals["a"][count - 1] = rivals["b"][:100] = rivals["c"][500::7] = np.nan
     steps = []
     for row in range(count):
         present = [name for name in sorted(rivals, key=text_key) if not np.isnan(rivals[name][row])]
         inputs = {"": forecasts[row]} | {name: rivals[name][row] for name in present}
         steps.append(twin.step(inputs, ACTUALS[row], row % 24))
     combined, spreads = np.array(steps).T
-    assert spreads.max() > 1.2
-    plain = bounds(events(combined, combined + (ACTUALS[:count] - combined) / spreads, day_ahead=False))
-    expected = combined[:, None] + (plain - combined[:, None]) * np.maximum(spreads, spreads**1.3)[:, None]
-    np.testing.assert_allclose(bounds(events(forecasts, day_ahead=False, **rivals)), expected, atol=0.05)
+    assert (spreads[:-1] == 1).all()
+    assert spreads[-1] > 1.2
+    expected, sent = (
+        bounds(events(combined, day_ahead=False)),
+        bounds(events(forecasts, day_ahead=False, **rivals)),
+    )
+    np.testing.assert_allclose(sent[:-1], expected[:-1], atol=0.05)
+    assert np.diff(sent[-1]) == pytest.approx(np.diff(expected[-1]) * spreads[-1] ** 1.3, rel=0.001)
 
 
 def test_a_good_rival_rescues_a_weak_forecast_and_earns_its_weight():
@@ -121,3 +125,14 @@ def test_a_resumed_engine_goes_on_the_same_and_other_series_are_untouched():
     np.testing.assert_array_equal(bounds([event | {"series": "b"} for event in plain], engine), bounds(plain))
     np.testing.assert_array_equal(np.r_[first, bounds(stream[500:], engine)], bounds(stream))
     assert earned_weights(engine._fleet, "b", ["good"]) == {}
+
+
+def test_rivals_and_quantiles_are_relearned_after_a_large_correction():
+    stream = events(erring(50, 1), good=erring(10, 2))
+    for event, value in zip(stream, erring(10, 2), strict=True):
+        event["quantiles"] = {"10": value - 130, "90": value + 130}
+    spoiled = [event | {"actual": event["forecast"] * 3} for event in stream[1200:1320]]
+    corrections = [{"time": event["time"], "actual": event["actual"]} for event in stream[1200:1320]]
+    sent = bounds([*stream[:1200], *spoiled, *stream[1320:1400], *corrections, *stream[1400:]])
+    rows = (DAYS > 60) & (DAYS < 70)
+    assert score(sent, rows) == pytest.approx(score(bounds(stream), rows), rel=0.02)

@@ -44,7 +44,8 @@ class RivalsTwin:
             best = one if square[one, best] < square[best, one] else best
         ridge = square[best, 0] * (0.05 + 3 / (3 + blocks[:, 0])) + 0.5 * distance[:, 0] / blocks[:, 0]
         with np.errstate(invalid="ignore", divide="ignore"):
-            excess = (square[:, best] - square[best]) * np.sqrt(square[best] / square[:, best])
+            ratio = square[best] / square[:, best]
+            excess = (square[:, best] - square[best]) * np.sqrt(ratio * (1 - ratio))
             toll = np.where(excess > 0, excess * (0.2 + 2 / np.sqrt(blocks[:, best])), 0)
         weights = np.eye(len(names))[best]
         for one, other in list(combinations(range(len(names)), 2)) * 4:
@@ -68,13 +69,19 @@ class RivalsTwin:
                 )
                 handicap = max(np.log(square / full_square) / 2, 0)
         excess = handicap - self.handicap.value
+        spread = np.exp(excess) if abs(excess) > 0.03 else 1.0
+        latest = sum(weight * self.latest.get(name, 0) for name, weight in weights.items())
+        combined += self.carry() * latest * max(1 - 1 / spread, 0)
         self.handicap.add(handicap)
         self._learn(inputs, weights, actual, hour)
-        return combined, np.exp(excess) if abs(excess) > 0.03 else 1.0
+        return combined, spread
+
+    def carry(self):
+        return np.clip(self.carried.value / self.carrier.value, 0, 1) if self.carrier.value else 0
 
     def _learn(self, inputs, weights, actual, hour):
         self.size.add(abs(tamed(actual - inputs[""], self.size.value)))
-        carry = np.clip(self.carried.value / self.carrier.value, 0, 1) if self.carrier.value else 0
+        carry = self.carry()
         before = {name: self.latest.get(name, 0) for name in inputs}
         for name, value in inputs.items():
             usual = self.size.value + self.gaps[name].value
