@@ -333,7 +333,9 @@ def desk(days, known_days):
 def test_quantiles_paths_and_rivals_reach_the_summary_and_the_mornings(command, update):
     flags = ("--quantiles", "5,50,95", "--paths", "--state", "s")
     out = command("backtest", "a.csv", *flags, a_csv=desk(range(40), 40))[1]
-    assert "method level pinball paths band total peak".split() in map(str.split, out.splitlines())
+    assert ["method", "level", "pinball", "paths", "band", "total", "peak"] in map(
+        str.split, out.splitlines()
+    )
     assert "weight" in out.lower()
 
     out = update("b.csv", "--levels", "80,90", b_csv=desk([39, 40, 41], 41))[1]
