@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, groupby
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -21,8 +22,10 @@ from streamcp_connectors.files.sheet import Sheet, check_width, listed, quoted
 from streamcp_connectors.files.sources import is_parquet
 
 Content = bytes | Path
+Layout = tuple[tuple[str, pl.DataType | None], ...]  # A file's columns and their types. None is INT96.
 Partition = dict[str, str | None]
 
+_ROW = "\n row in run"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _OTHER_LOGS = {"**/_delta_log": "Delta", "**/.hoodie": "Hudi", "**/metadata/*.metadata.json": "Iceberg"}
 # A footer's schema element in Thrift's compact form: the type INT96, a repetition, and the name that follows.
@@ -32,6 +35,7 @@ _INT96 = rb"\x15\x06(?:\x15.\x15|\x25).\x18"
 @dataclass(frozen=True)
 class Dataset:
     parts: list[Content]
+    layouts: list[Layout]  # each part's
     partitions: pl.DataFrame  # a row for each part: the values that its folder's name gives
     starts: list[int]  # each part's first row, and then the end
     schema: pl.Schema
@@ -42,16 +46,26 @@ class Dataset:
         """Only the files' footers are read."""
         notes: list[str] = []
         found = _parts_of(content, notes) if isinstance(content, Path) and content.is_dir() else {content: {}}
-        scans = [_scan(part) for part in found]
-        heights = [count.item() for count in pl.collect_all(scan.select(pl.len()) for scan in scans)]
-        schema = _shared_schema(dict(zip(found, map(pl.LazyFrame.collect_schema, scans), strict=True)))
+        known: dict[Layout, Layout] = {}  # Parts share one copy of a layout.
+        layouts, heights = [], []
+        for part in found:
+            scan = _open([part])
+            layout = tuple(
+                (name, _true_type(part, name, kind)) for name, kind in scan.collect_schema().items()
+            )
+            layouts.append(known.setdefault(layout, layout))
+            heights.append(scan.select(pl.len()).collect(engine="in-memory").item())
+        examples = dict(zip(reversed(layouts), reversed(found), strict=True))
+        schema = _shared_schema(
+            {examples[one]: _scan([examples[one]], one).collect_schema() for one in known}
+        )
         keys = dict.fromkeys(key for partition in found.values() for key in partition if key not in schema)
         partitions = pl.DataFrame(
             [_typed(key, [values.get(key) for values in found.values()]) for key in keys]
         )
         parts = [part.absolute() if isinstance(part, Path) else part for part in found]
         starts = list(accumulate(heights, initial=0))
-        return cls(parts, partitions, starts, pl.Schema(schema | partitions.schema), notes)
+        return cls(parts, layouts, partitions, starts, pl.Schema(schema | partitions.schema), notes)
 
     @property
     def height(self) -> int:
@@ -59,18 +73,29 @@ class Dataset:
 
     def scan(self, start: int, stop: int) -> pl.LazyFrame:
         stop, scans = min(stop, self.height), [pl.LazyFrame(schema=self.schema)]
-        for place in range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)):
-            skipped = max(start - self.starts[place], 0)
-            rows = _scan(self.parts[place]).slice(skipped, stop - self.starts[place] - skipped)
-            own = rows.collect_schema()
-            values = self.partitions.row(place, named=True) if self.partitions.width else {}
-            added = {
-                name: pl.lit(values.get(name), kind) for name, kind in self.schema.items() if name not in own
-            }
+        places = range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop))
+        for layout, alike in groupby(places, self.layouts.__getitem__):
+            run = list(alike)
+            first, end, skipped = run[0], run[-1] + 1, max(start - self.starts[run[0]], 0)
+            rows = _scan(self.parts[first:end], layout).slice(skipped, stop - self.starts[first] - skipped)
+            own = dict(layout)
+            added = {name: pl.lit(None, kind) for name, kind in self.schema.items() if name not in own}
+            if self.partitions.width:
+                rows = rows.with_row_index(_ROW, skipped)
+                ends = pl.Series(self.starts[first + 1 : end + 1]) - self.starts[first]
+                part = pl.col(_ROW).map_batches(partial(_place_among, ends), pl.UInt32, is_elementwise=True)
+                added |= {
+                    values.name: part.map_batches(values.gather, values.dtype, is_elementwise=True)
+                    for values in self.partitions[first:end]
+                }
             scans.append(
                 rows.with_columns(**added).select(pl.selectors.by_name(*self.schema)).cast(self.schema)
             )
-        return pl.concat(scans)
+        return pl.concat(scans, parallel=False)
+
+
+def _place_among(ends: pl.Series, rows: pl.Series) -> pl.Series:
+    return ends.search_sorted(rows.cast(pl.Int64), "right")
 
 
 @contextmanager
@@ -130,11 +155,19 @@ def _typed(name: str, values: list[str | None]) -> pl.Series:
     return next((typed for typed in readings if typed.cast(pl.String).equals(text)), text)
 
 
-def _scan(part: Content) -> pl.LazyFrame:
-    """One file, with its columns in types that every later step can take."""
+def _open(parts: list[Content]) -> pl.LazyFrame:
     os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")  # Or it panics at a zone such as +05:30.
-    scan, columns = pl.scan_parquet(part, glob=False, hive_partitioning=False), []
-    for place, (name, kind) in enumerate(scan.collect_schema().items()):
+    return pl.scan_parquet(parts, glob=False, hive_partitioning=False)  # type: ignore[arg-type]
+
+
+def _true_type(part: Content, name: str, kind: pl.DataType) -> pl.DataType | None:
+    return None if kind == pl.Datetime("ns", None) and _is_int96(part, name) else kind
+
+
+def _scan(parts: list[Content], layout: Layout) -> pl.LazyFrame:
+    """Files of one layout, with their columns in types that every later step can take."""
+    scan, columns = _open(parts), []
+    for place, (_, kind) in enumerate(layout):
         column = pl.nth(place)
         if kind == pl.Binary:
             columns.append(column.map_batches(_as_text, pl.String, is_elementwise=True))
@@ -142,7 +175,7 @@ def _scan(part: Content) -> pl.LazyFrame:
             offset = datetime.strptime(str(kind.time_zone), "%z").utcoffset()
             clock = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None) + offset
             columns.append(clock.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{kind.time_zone}"))
-        elif kind == pl.Datetime("ns", None) and _is_int96(part, name):
+        elif kind is None:
             columns.append(column.dt.cast_time_unit("us").dt.replace_time_zone("UTC"))
     return scan.with_columns(columns) if columns else scan
 
@@ -180,9 +213,7 @@ def _shared_schema(schemas: dict[Content, pl.Schema]) -> pl.Schema:
         if len(seen) > 1:
             (one, here), (other, there), *_ = seen.items()
             raise TableError(f"the column {quoted(name)} holds {one} in {here!s}, but {other} in {there!s}")
-    layouts = [
-        pl.DataFrame(schema=layout) for layout in dict.fromkeys(tuple(s.items()) for s in schemas.values())
-    ]
+    layouts = [pl.DataFrame(schema=schema) for schema in schemas.values()]
     if len(layouts) > 1:
         zoned = pl.selectors.datetime(time_zone="*")
         layouts = [layout.with_columns(zoned.dt.convert_time_zone("UTC")) for layout in layouts]
