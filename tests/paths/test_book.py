@@ -242,3 +242,32 @@ def test_other_levels_on_a_saved_state_keep_the_calibration():
             np.subtract(each[f"{name}_upper_90"], each[f"{name}_lower_90"]) for each in (resumed, expected)
         ]
         assert widths[0] == pytest.approx(widths[1], rel=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::streamcp.FeedWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("method", ["auto", "aci"])
+def test_wild_paths_get_ordered_bounds_and_resume(method):
+    random, events = np.random.default_rng(0), []
+
+    def values(count):
+        wild = random.choice([0, 1e100, -1e100, 1e-300], count)
+        return np.where(random.random(count) < 0.02, wild, random.normal(size=count)).tolist()
+
+    for day in range(250):
+        count = random.choice([1, 4, 4, 4, 5])
+        start = 4 * day + random.choice([0, -40, 10**9], p=[0.94, 0.03, 0.03])
+        event = {"time": (start + random.integers(5, size=count)).tolist(), "issued": int(start) - 1}
+        event |= {name: values(count) for name in ("forecast", "actual")}
+        events.append(
+            event | {"rivals": {"a": values(count)}, "quantiles": {"10": values(count), "90": values(count)}}
+        )
+    whole, first = (streamcp.Engine(method, (50, 80), paths=True) for _ in range(2))
+    records = fed(whole, events)
+    assert fed(first, events[:120]) + fed(pickle.loads(pickle.dumps(first)), events[120:]) == records
+    assert sum(record["path_status"] == "ok" for record in records) > 20
+    for record, name in ((record, name) for record in records for name in TARGETS):
+        bounds = np.array(
+            [record[f"{name}_{side}"] for side in ("lower_80", "lower_50", "upper_50", "upper_80")]
+        )
+        assert (bounds[:-1] <= bounds[1:]).all(), record
