@@ -52,7 +52,7 @@ def path_words(root: int, index: int) -> NDArray[np.float64]:
     if not node:
         return np.empty(0)
     count = ctypes.c_int64.from_address(node - 8).value
-    return np.frombuffer((ctypes.c_char * (8 * count)).from_address(node))
+    return np.frombuffer(memoryview((ctypes.c_char * (8 * count)).from_address(node)))
 
 
 @entry_point

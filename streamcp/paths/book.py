@@ -42,7 +42,7 @@ from streamcp.settings.spans import span_length
 
 WINDOW = 365
 _MAX_WINDOW = 1500
-_MISSES_IN_WINDOW = 4
+_MISSES_IN_WINDOW = 8
 
 Indices = NDArray[np.intp] | slice
 
