@@ -1,6 +1,6 @@
-"""Every method that needs only a point forecast, beside River's wrapper and crepes, stream by stream.
+"""Every method that needs only a point forecast, beside River's wrapper, crepes and LightGBM.
 
-python benchmarks/sharpness.py STREAMS_DIR [--methods auto,crepes] [--details auto,retrieval]
+python benchmarks/sharpness.py STREAMS_DIR... [--methods auto,crepes] [--details auto,retrieval]
 
 Each runs with its defaults, and learns an outcome only once a forecast's `issued` has reached its `time`.
 """
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from ages import print_ages
+from boosting import lightgbm_bounds
 from common import Echo, print_table
 from crepes import ConformalRegressor
 from river.conf import RegressionJackknife
@@ -59,7 +61,7 @@ def crepes_bounds(series: pl.DataFrame) -> np.ndarray:
     return bounds
 
 
-RIVALS = {"River": river_bounds, "crepes": crepes_bounds}
+RIVALS = {"River": river_bounds, "crepes": crepes_bounds, "LightGBM": lightgbm_bounds}
 
 
 def intervals(method: str, rows: pl.DataFrame) -> pl.DataFrame:
@@ -101,24 +103,29 @@ def print_coverage(scores: dict[str, dict[str, dict[str, float]]], method: str) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("streams", type=Path, help="a folder of Parquet files, as scoring.py describes")
+    parser.add_argument(
+        "streams", type=Path, nargs="+", help="folders of Parquet files, as scoring.py describes"
+    )
     parser.add_argument("--methods", default=",".join([*OURS, *RIVALS]))
-    parser.add_argument("--details", default="auto,retrieval", help="methods to show the coverage of")
+    parser.add_argument("--details", default="auto", help="methods to show by level and by age")
     arguments = parser.parse_args()
-    paths, methods = sorted(arguments.streams.glob("*.parquet")), arguments.methods.split(",")
+    paths = [path for folder in arguments.streams for path in sorted(folder.glob("*.parquet"))]
+    methods = arguments.methods.split(",")
     if not paths:
-        parser.error(f"{arguments.streams} holds no Parquet files")
+        parser.error("the folders hold no Parquet files")
     warnings.filterwarnings(
         "ignore", module="crepes"
     )  # A bin too small for its level is scored as unbounded.
-    scores = {}
+    scores, streams = {}, {}
     for path in paths:
-        scorer = Scorer(pl.read_parquet(path))
+        scorer = Scorer(pl.read_parquet(path).select(pl.col("^(series|time|issued|forecast|actual|x_.*)$")))
+        streams[path.stem] = scorer.rows
         scores[path.stem] = {method: scorer(intervals(method, scorer.rows)) for method in methods}
     print_ratios(scores, methods)
     for method in arguments.details.split(","):
         if method in methods:
             print_coverage(scores, method)
+            print_ages(streams, method)
 
 
 if __name__ == "__main__":

@@ -35,8 +35,20 @@ REGRESSION_WORDS = _ROOT + LANES * LANE_WORDS
 @kernel
 def start_regression(regression: Pointer, prior_variance: float) -> None:
     _Regression(regression).prior_variance = prior_variance
+    reopen_regression(regression, prior_variance)
+
+
+@kernel
+def reopen_regression(regression: Pointer, variance: float) -> None:
+    """Keep the coefficients, but be only this sure of each."""
     for feature in range(LANES):
-        singles(regression + _ROOT)[feature * (LANES + 1)] = math.sqrt(prior_variance)
+        store(regression + (_ROOT + feature * LANE_WORDS), 0.0)
+        singles(regression + _ROOT)[feature * (LANES + 1)] = math.sqrt(variance)
+
+
+@inlined
+def coefficients_at(regression: Pointer) -> Pointer:
+    return regression + _COEFFICIENTS
 
 
 @inlined

@@ -34,6 +34,7 @@ from streamcp.jit.simd import (
 from streamcp.kernels.clip import clip
 from streamcp.kernels.regression import nudge_each
 from streamcp.methods.auto import tuning
+from streamcp.methods.auto.changes import is_outdated
 from streamcp.methods.auto.grid import MEDIAN, TAILS, interpolate, probabilities, sides, tails, uncrossed
 from streamcp.methods.auto.layout import (
     DISAGREEMENT,
@@ -57,6 +58,7 @@ from streamcp.methods.auto.layout import (
     Prediction,
     Series,
     calibration_of,
+    clock_of,
     group_node,
     lead_node,
     scale_regression,
@@ -123,7 +125,7 @@ def _hedged(call: Call, departure: Lanes) -> Lanes:
         (call.forecast - prediction.center) / prediction.scale, _MAX_KNOT
     )
     store(note(call) + DISAGREEMENT, model - split)
-    weight = model_weight(call)
+    weight = Note(note(call)).weight = model_weight(call)
     return model * weight + split * (1 - weight)
 
 
@@ -144,7 +146,7 @@ def distribute(call: Call, departure: Lanes) -> None:
             tuning.YOUNG_WIDENING / (1 + state.blocks / tuning.YOUNG_BLOCKS)
             + tuning.STALE_WIDENING * call.stale
         )
-        sent = fused(load(knots) - knots[MEDIAN], widening, load(knots))
+        sent = fused(load(knots) - knots[MEDIAN], widening + state.spread, load(knots))
         if _has_offsets(call):
             offsets = load(lead_node(call) + LEAD_TRACKERS) + load(_hour_offsets(call))
             sent = fused(
@@ -170,7 +172,8 @@ def quantile(call: Call, tail: float, is_upper: bool) -> float:
     tail = math.floor(tail * 1e12 + 0.5) / 1e12  # So that 1 − 0.95 is 0.1 / 2.
     value = prediction.center + prediction.scale * interpolate(singles(note(call) + KNOTS), tail, is_upper)
     # No outcome has fallen between zero and here, so leaving zero out would gain nothing.
-    if 0 < value < series.least_positive and (1 - tail if is_upper else tail) < series.zero_share:
+    reach = min(series.least_positive, tuning.ZERO_REACH * Group(group_node(call)).raw_unit)
+    if 0 < value < reach and (1 - tail if is_upper else tail) < series.zero_share:
         return 0.0
     return max(value, floor_of(call))
 
@@ -191,8 +194,20 @@ def _steer_probabilities(call: Call, short: Lanes) -> None:
     drifts = group_node(call) + DRIFTS
     outward = fused(short, step_size(call, tuning.ACI_STEP), load(drifts)) * sides()
     # At the median, which belongs to both halves, the two limits are equal.
-    most_in = tails() * (tuning.LEAST_RATE - 1) + tails() * _off_center() * (1 - tuning.MOST_RATE)
-    store(drifts, clipped(outward, most_in, tails() * (1 - tuning.LEAST_RATE)) * sides())
+    most_out = tails() * (1 - tuning.LEAST_RATE)
+    most_in = fused(tails() * _off_center(), tuning.MOST_INWARD, most_out)
+    store(drifts, clipped(outward, most_in * -1.0, most_out) * sides())
+
+
+@inlined
+def _steer_spread(state: Calibration, short: Lanes, worth: float) -> None:
+    """A young series that misses too often is widened at once, where ACI would take months."""
+    excess = total(short * sides() * loss_weights() * _step_sizes())
+    step = tuning.SPREAD_STEP * worth / (1 + state.blocks / tuning.SPREAD_BLOCKS)
+    state.spread = min(
+        max(state.spread * (1 - worth * tuning.SPREAD_DECAY) + step * excess, 0.0),
+        tuning.MAX_SPREAD,
+    )
 
 
 @inlined
@@ -204,22 +219,35 @@ def _track(offsets: Pointer, change: Lanes) -> None:
 def _steer_offsets(call: Call, short: Lanes) -> None:
     """Quantile tracking for the lead and the hour, and the same step along the scale's features."""
     group, share, change = Group(group_node(call)), share_of_time(call), short * _step_sizes()
+    # An offset is visited once a day, or at every time if that has many leads or the day is unknown.
+    day = max(clock_of(call).day_steps * share, tuning.LEAST_DAY)
+    change = change * (1 / (1 + calibration_of(call).wait / (tuning.LATE_DAYS * day)))
     slopes = ensure(group_node(call), OFFSETS, OFFSET_WORDS, 0) + SLOPES
     # A young series' quantiles are the least sure, so its trackers move faster.
     hurry = 1 + tuning.YOUNG_HURRY / (1 + group.count * share / tuning.YOUTH)
     outward = change * sides() * _off_center() * hurry
     _track(lead_node(call) + LEAD_TRACKERS, outward * (tuning.LEAD_TRACKER_STEP * lead_pace(group, share)))
-    _track(_hour_offsets(call), outward * (tuning.HOUR_TRACKER_STEP * share * group.pace**tuning.HOUR_PACE))
+    _track(_hour_offsets(call), outward * (tuning.HOUR_TRACKER_STEP * share))
     if was_fitted(call):
         change = change * (tuning.SLOPE_STEP * share * group.pace)
         nudge_each(scale_regression(call), slopes, change, share * tuning.SLOPE_DECAY)
 
 
 @inlined
+def _pinball(knots: Lanes, score: float) -> float:
+    excess = filled(score) - knots
+    return total(larger(excess * probabilities(), excess * (probabilities() - 1.0)) * loss_weights())
+
+
+@inlined
 def _steer_hedge(call: Call, short: Lanes, worth: float) -> None:
     """Projected gradient descent on the model's weight, with steps that shrink as AdaGrad's do."""
     state, prediction = calibration_of(call), Prediction(call.memo)
-    gradient = total(short * loss_weights() * load(note(call) + DISAGREEMENT))
+    apart, score = load(note(call) + DISAGREEMENT), clip(standardised(call), _MAX_KNOT)
+    split = fused(apart, -Note(note(call)).weight, load(note(call) + KNOTS))
+    advantage = _pinball(split, score) - _pinball(split + apart, score)
+    gradient = total(short * loss_weights() * apart)
+    gradient += tuning.WINNER_SHARE * (advantage - gradient)
     gradient = clip(
         gradient * prediction.scale / (Group(group_node(call)).raw_unit * lead_factor(call)),
         tuning.MAX_GRADIENT,
@@ -235,15 +263,13 @@ def _steer_hedge(call: Call, short: Lanes, worth: float) -> None:
 
 @inlined
 def _count_block(call: Call) -> float:
-    """What this outcome is worth. Those that wait together, or are correlated, say much the same."""
+    """What this outcome is worth. Those that wait together say much the same, so they count as one."""
     state, share = calibration_of(call), share_of_time(call)
     wait = min(Series(call.shared).times - Note(note(call)).times, tuning.MAX_GAP_RATIO * (1 + state.wait))
     if Prediction(call.memo).kind != OVERDUE:
         state.wait += max(share * tuning.GAP_RATE, 1 / (state.offered + 1)) * (wait - state.wait)
-    worth = (
-        share * Group(group_node(call)).pace ** tuning.BLOCK_PACE / max(state.wait, 1.0) ** tuning.BLOCK_WAIT
-    )
-    state.blocks += worth
+    worth = share / max(state.wait, 1.0)
+    state.blocks += worth * (Prediction(call.memo).kind != EXACT)
     return worth
 
 
@@ -251,9 +277,12 @@ def _count_block(call: Call) -> float:
 def calibrate(call: Call) -> None:
     """In `learn`, after the model has: learn from where the outcome fell among the knots, and keep it."""
     worth = _count_block(call)
+    if is_outdated(call):
+        return
     if Note(note(call)).has_knots:
         short = shortfall(call)
         _steer_probabilities(call, short)
+        _steer_spread(calibration_of(call), short, worth)
         if Prediction(call.memo).kind == MODELLED:
             _steer_offsets(call, short)
             _steer_hedge(call, short, worth)

@@ -240,11 +240,21 @@ def scale_features(
 
 @inlined
 def starting_log_scale(features: ScaleFeatures) -> float:
-    """The model before any learning, towards which the regression is drawn."""
-    seasonal = tuning.START_DAY * features.day_errors + tuning.START_BIN * features.level_errors
     return float(
-        seasonal
-        + tuning.START_FAST * features.plain_fast
+        tuning.START_DAY_ERRORS * features.day_errors
+        + tuning.START_LEVEL_ERRORS * features.level_errors
+        + tuning.START_PLAIN_FAST * features.plain_fast
         + tuning.START_MEDIUM * features.medium
         + tuning.START_SLOW * features.slow
+        + tuning.START_MAGNITUDE * features.magnitude
+        + tuning.START_CHANGE_SIZE * features.change_size
+        + tuning.START_LEAD_SIZE * features.lead_size
+        + tuning.START_LEVERAGE * features.leverage
     )
+
+
+@inlined
+def start_coefficients(location: LocationFeatures) -> None:
+    location.last_residual = tuning.FIRST_LAST_RESIDUAL
+    location.recent_residual = tuning.FIRST_RECENT_RESIDUAL
+    location.day_residual = tuning.FIRST_DAY_RESIDUAL

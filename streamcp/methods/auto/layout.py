@@ -16,12 +16,13 @@ import math
 import numpy as np
 
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import child, ensure, exists, links, release, roomier
+from streamcp.jit.nodes import child, ensure, exists, links, release, roomier, size
 from streamcp.jit.pointers import Float32, Int8, Int16, Int32, Pointer, Struct, ints, words
 from streamcp.jit.simd import LANE_WORDS, LANES, PACKED_WORDS
 from streamcp.kernels.regression import REGRESSION_WORDS, start_regression
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment
+from streamcp.methods.auto.tuning import MAX_WEEK_STEPS
 from streamcp.methods.base.interface import Call, Context, note
 
 HISTORY, REGRESSIONS, X_NAMES, X_REGRESSIONS, CYCLES, GROUPS, ENSEMBLE, MODEL_LINKS = range(8)
@@ -69,6 +70,7 @@ class Note(Struct):
     sequence: int
     times: int  # That the series had learned.
     gap: Float32
+    weight: Float32  # The model's, in the hedge.
     terms_at: Int16
     level_bin: Int8
     was_exact: Int8
@@ -133,6 +135,11 @@ class Group(Struct):
     lag_square: float
     last_score: float
     recent: float  # The last few errors' size, relative to the unit.
+    new_size: float  # Of the raw residuals, over the last few days...
+    usual_size: float  # ...and weeks.
+    new_error: float  # Of the model's errors, over the last few days.
+    watched: int
+    changed_at: int  # The series' count of times when those two last parted.
     small_run: int
     small_peak: float
     shift_cross: float  # Sums that give the slope of what happened on each term that was predicted.
@@ -155,6 +162,7 @@ class Calibration(Struct):
     reference: float  # What `RESIDUALS` are measured against.
     wait: float  # The usual number of times that are learned between a forecast and its outcome.
     blocks: float  # Outcomes so far, with those that say the same counted as one.
+    spread: float  # The share by which the misses so far widen the distribution.
     hedge: float  # The model's weight against split conformal, less its starting value.
     hedge_square: float  # The sum of its squared gradients.
 
@@ -353,7 +361,7 @@ def _bucket_of_whole(steps: int) -> int:
 
 @kernel
 def start_history(parent: Pointer, link: int, clock: Clock) -> None:
-    week = clock.week_steps if clock.week_steps <= tuning.MAX_WEEK_STEPS else 0
+    week = clock.week_steps if clock.week_steps <= MAX_WEEK_STEPS else 0
     ring = 64
     while ring < week + 2 * clock.day_steps + clock.day_steps // 2:
         ring *= 2
@@ -371,6 +379,13 @@ def start_history(parent: Pointer, link: int, clock: Clock) -> None:
 def step_at(history: History, index: int) -> Step:
     """The ring's place for this index. It may hold another."""
     return Step(words(history) + (_RING + (index & history.ring_mask) * _STEP_WORDS))
+
+
+@kernel
+def forget_residuals(history: History) -> None:
+    for start in range(_RING + (history.ring_mask + 1) * _STEP_WORDS, size(words(history)), _PROFILE_WORDS):
+        profile = Profile(words(history) + start)
+        profile.residual, profile.errors_seen = 0.0, min(profile.errors_seen, 1.0)
 
 
 @inlined

@@ -12,6 +12,7 @@ from streamcp.jit.pointers import singles, words
 from streamcp.jit.simd import LANE_WORDS, clipped, load, rough_log, scratch, store, store_packed
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
+from streamcp.methods.auto.changes import is_outdated, watch_size
 from streamcp.methods.auto.clock import HOURS, MINUTE, Moment, locate, set_day, tick
 from streamcp.methods.auto.covariates import covariate_features, has_covariates
 from streamcp.methods.auto.cycles import follow_cycles
@@ -72,6 +73,7 @@ from streamcp.methods.auto.regressions import (
     learn_scale,
     learn_shift,
     learn_shrinkage,
+    open_regressions,
     predict_from_x,
     predict_scale,
     predict_shift,
@@ -86,7 +88,7 @@ READS = ("x", "utc_offset")
 @inlined
 def was_fitted(call: Call) -> bool:
     """After `update_model`: whether the regressions learned from this outcome."""
-    return Prediction(call.memo).kind == MODELLED and not Series(call.shared).stuck
+    return Prediction(call.memo).kind == MODELLED and not (Series(call.shared).stuck or is_outdated(call))
 
 
 @inlined
@@ -215,7 +217,7 @@ def predict(call: Call, own_word_count: int) -> None:
 @inlined
 def _regress(call: Call, history: History, moment: Moment, unit: float) -> None:
     prediction, clock, terms = Prediction(call.memo), clock_of(call), Terms(terms_of(call))
-    group, lead, pair = Group(group_node(call)), lead_node(call), regressions_at(call, REGRESSIONS)
+    group, lead, pair = Group(group_node(call)), lead_node(call), open_regressions(call)
     terms.hour, terms.week_part = moment.hour, 2 * (moment.hour * DAY_PARTS // HOURS) + moment.weekend
     terms.level_band = min(max((Note(note(call)).level_bin - 4) // 2, 0), LEVEL_BANDS - 1)
     if Note(note(call)).has_x:
@@ -299,6 +301,7 @@ def update_model(call: Call) -> None:
         if prediction.kind == MODELLED and unit_of(group, lead) > 0:
             _fit(call, History(history), moment, shift / kept.unit, error / kept.unit)
         note_size(group, lead, error, shift, share_of_time(call), clock.day_steps)
+        watch_size(call, error, shift, share_of_time(call))
         size = prediction.scale if prediction.kind == MODELLED else unit_of(group, lead)
         if size > 0:
             note_correlation(group, lead, error / size, series.times, share_of_time(call))
@@ -316,11 +319,12 @@ def _fit(call: Call, history: History, moment: Moment, shift: float, error: floa
     error = clip(error, tuning.MAX_FEATURE)
     scale = Prediction(call.memo).scale / kept.unit
     floored, gap = max(scale, tuning.LEAST_WEIGHT_SCALE), 1 + volatility.gap
-    learn_shift(pair, terms, lead_node(call) + LEAD_OFFSETS, shift + error, floored, share, gap)
-    learn_scale(pair, terms, error, scale, share, gap)
-    if kept.has_x:
-        learn_from_x(child(call.shared, X_REGRESSIONS), terms, shift + error, error, floored, share)
-    learn_shrinkage(terms, group, error, floored, share)
+    if not is_outdated(call):
+        learn_shift(pair, terms, lead_node(call) + LEAD_OFFSETS, shift + error, floored, share, gap)
+        learn_scale(pair, terms, error, scale, share, gap)
+        if kept.has_x:
+            learn_from_x(child(call.shared, X_REGRESSIONS), terms, shift + error, error, floored, share)
+        learn_shrinkage(terms, group, error, floored, share)
     # The averages will scale the unit as it is now, which may have moved since the forecast was issued.
     error = clip(error * kept.unit / unit_of(group, Lead(lead_node(call))), tuning.MAX_FEATURE)
     note_error(volatility, history, moment, kept.level_bin, int(kept.gap), error, share)

@@ -8,11 +8,13 @@ shrunk by how well earlier predictions held up, so that on errors with no patter
 import math
 
 from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, exists
 from streamcp.jit.pointers import Pointer, singles, words
 from streamcp.jit.simd import Lanes, load, load_packed, scratch, store, total
 from streamcp.kernels.clip import clip
 from streamcp.kernels.regression import (
     coefficients,
+    coefficients_at,
     nudge,
     regress,
     uncertainty,
@@ -20,17 +22,21 @@ from streamcp.kernels.regression import (
 )
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.clock import HOURS
+from streamcp.methods.auto.features import LocationFeatures, start_coefficients
 from streamcp.methods.auto.layout import (
     FIRST_BAND,
     FIRST_PART,
     LOCATION_FEATURES,
+    REGRESSIONS,
     SCALE_FEATURES,
     SCALE_REGRESSION,
     X_FEATURES,
     Group,
     Terms,
+    regressions_at,
     subset_offsets,
 )
+from streamcp.methods.base.interface import Call
 
 
 @inlined
@@ -185,3 +191,10 @@ def learn_shrinkage(terms: Terms, group: Group, error: float, scale: float, shar
     weight = share * min(scale, 1.0)
     group.scale_cross = keep * group.scale_cross + weight * log_scale * for_scale
     group.scale_square = keep * group.scale_square + weight * log_scale * log_scale
+
+
+@kernel
+def open_regressions(call: Call) -> Pointer:
+    if not exists(child(call.shared, REGRESSIONS)):
+        start_coefficients(LocationFeatures(coefficients_at(regressions_at(call, REGRESSIONS))))
+    return child(call.shared, REGRESSIONS)

@@ -2,7 +2,7 @@
 
 A rate is the weight of the newest value in an exponential average. The unit is the slow mean absolute error
 of a forecast's group and lead. A gap is the steps from the latest learned outcome to a forecast's time.
-To try another value without compiling, change it here and run `tests/methods/auto/twin.py`.
+To try another value without compiling, change it here and run the twin in `tests/methods/auto/twin.py`.
 """
 
 # The clock: finding the step between times
@@ -18,21 +18,21 @@ CYCLE_MARGIN = 0.1  # By how much a longer candidate must win.
 
 # Growing up
 SCALED_AFTER = 8  # Outcomes before the unit serves as a scale.
-HISTORY_AFTER = 32  # Times before a history is kept. Until then a series is small.
-MODELLED_AFTER = 16  # Times in the history before the regressions are used.
-GAPS_TO_MATURE = 6.0  # Gaps' worth of outcomes at which the regressions count half.
+HISTORY_AFTER = 24  # Times before a history is kept. Until then a series is small.
+MODELLED_AFTER = 4  # Times in the history before the regressions are used.
+GAPS_TO_MATURE = 0.3  # Gaps' worth of outcomes at which the regressions count half.
 FORECASTS_PER_TIME_RATE = 0.05  # The average number of forecasts for one time.
 UNKNOWN_LEAD = 0.25  # The lead until the step is known. No whole lead shares its stratum.
 LEAD_PER_BACKLOG = 4  # A lead that is taken from the gap is at most this many backlogs.
 
 # Units: the size of errors in each group and at each lead
-UNIT_RATE = 0.005  # The group's mean absolute error.
+UNIT_RATE = 0.004  # The group's mean absolute error.
 SLOW_UNIT_RATE = 0.001  # The same over a longer time, and that of the raw residuals.
 SLOW_UNIT_RANGE = 4  # The slow unit stays within this factor of the unit.
 RECENT_SIZE_RATE = 0.1  # The last few errors' size, which lifts the winsorising limit.
 LEAD_SIZE_RATE = 0.003  # A lead's error size over its group's.
 LEAD_BIAS_RATE = 0.02  # A lead's mean residual.
-LEAD_PRIOR = 3  # Outcomes like its group's that a lead starts with.
+LEAD_PRIOR = 20  # Outcomes like its group's that a lead starts with.
 CORRELATION_RATE = 0.002  # The autocorrelation of the scores.
 CORRELATION_CLIP = 3.0  # The largest score that enters it.
 MAX_CORRELATION = 0.98  # Its upper limit.
@@ -49,7 +49,7 @@ MAX_LOG_SCALE = 8.0  # The limit of log(σ / unit), either way.
 
 # History: averages of forecasts, actuals and residuals
 RECENT_RATE = 0.25  # The last few residuals and anomalies.
-FADE_STEPS = 12.0  # The gap over which the latest outcome loses 63% of its say.
+FADE_STEPS = 24.0  # The gap over which the latest outcome loses 63% of its say.
 TIMING_RATE = 0.05  # The slope of the residual on the forecast's change...
 TIMING_RIDGE = 0.1  # ...and its ridge penalty.
 LEVEL_RATE = 0.002  # The forecast's usual level and mean deviation.
@@ -66,7 +66,7 @@ BIN_RESIDUAL_RATE = 0.03  # The residual at a level of the forecast.
 # Volatility: averages of the model's absolute errors
 FAST_RATE = 0.5  # The last two.
 MEDIUM_RATE = 0.15  # The last seven.
-SLOW_RATE = 0.03  # The last thirty.
+SLOW_RATE = 0.04  # The last twenty-five.
 SIGNED_RATE = 0.3  # The last three, with their signs.
 GAP_RATE = 0.01  # The usual steps between the latest outcome and a forecast's time.
 MAX_GAP_RATIO = 16  # A gap counts as at most this many usual ones...
@@ -90,32 +90,41 @@ SIZE_FLOOR = 0.1  # Of their mean size, the anomalies' and the forecast's.
 MOVE_FLOOR = 0.3  # Of the forecast's last change, and of its correction.
 DISTANCE_FLOOR = 0.5  # Of its distance from a seasonal forecast.
 
-# The log scale before any learning: its coefficient on...
-START_DAY = 0.3  # The time of day's errors.
-START_BIN = 0.1  # The level's.
-START_FAST = 0.1  # The last two.
-START_MEDIUM = 0.2  # The last seven.
-START_SLOW = 0.1  # The last thirty.
+# The prior: the location's first coefficients, by feature. Errors persist, and come back with the day
+FIRST_LAST_RESIDUAL = 0.3
+FIRST_RECENT_RESIDUAL = 0.1
+FIRST_DAY_RESIDUAL = 0.2
+
+# The prior: the log scale's coefficients, by feature, towards which its regression is drawn
+START_DAY_ERRORS = 0.15
+START_LEVEL_ERRORS = 0.1
+START_PLAIN_FAST = 0.1
+START_MEDIUM = 0.1
+START_SLOW = 0.25
+START_MAGNITUDE = 0.2
+START_CHANGE_SIZE = 0.1
+START_LEAD_SIZE = -0.5
+START_LEVERAGE = 0.15
 
 # Regressions
-LOCATION_PRIOR = 0.005  # The prior variance of a location coefficient.
-SCALE_PRIOR = 0.01  # Of a scale coefficient.
+LOCATION_PRIOR = 0.01  # The prior variance of a location coefficient.
+SCALE_PRIOR = 0.003  # Of a scale coefficient.
 X_PRIOR = 0.01  # Of a location coefficient on `x`.
 LOCATION_FORGETTING = 0.0004  # The weight that old rows lose with each new one.
 SCALE_FORGETTING = 0.00015  # The same for the scale.
-HUBER = 2.5  # The error, in scales, past which a row's weight falls.
+HUBER = 1.5  # The error, in scales, past which a row's weight falls.
 LEAST_WEIGHT_SCALE = 0.1  # A row's weight is 1 over its scale, or over this if that is less.
 MOST_WEIGHT_SCALE = 4.0  # For the scale it is the root of its scale, or of this if that is more.
 MAX_SCALE_SCORE = 10.0  # The largest score that the scale learns from.
 SCALE_FLOOR = 0.003  # Added to each error, in units, so that zeros cannot sink the scale.
 LEVERAGE_DISCOUNT = 0.1  # How fast a correction shrinks as its features grow unfamiliar.
 LEVERAGE_FLOOR = 0.001  # Added to both sides of the relative leverage.
-SHRINKAGE_RATE = 0.001  # The slopes of what happened on what was predicted...
-SHRINKAGE_PRIOR = 20.0  # ...the weight of their starting values...
+SHRINKAGE_RATE = 0.003  # The slopes of what happened on what was predicted...
+SHRINKAGE_PRIOR = 60.0  # ...the weight of their starting values...
 START_SHIFT_SLOPE = 0.5  # ...and that value for the location. For the scale it is 1.
 
 # Interactions: the share of an error that a subset's own coefficients take out, and their decay
-HOUR_STEP = 0.3  # The hour of the day.
+HOUR_STEP = 0.2  # The hour of the day.
 NEXT_HOUR_STEP = 0.1  # The hours on either side.
 X_HOUR_STEP = 0.1  # The hour, for `x`.
 HOUR_DECAY = 0.002  # Per visit.
@@ -145,6 +154,21 @@ UNANSWERED_DECAY = 0.05  # The usual run is the longest, less this share for eac
 STALE_WIDENING = 0.2  # The share by which a stale series' distribution is widened.
 FAR_LEAD = 1.5  # A lead this many times the longest that has had an outcome is flagged as warming up.
 ZERO_RATE = 0.005  # The share of outcomes that are exactly zero.
+ZERO_REACH = 2.0  # A quantile within that share moves to zero from at most this many raw units away.
+
+# Changes in the size of the raw residuals
+CHANGE_DAYS = 4.0  # The span of the new size...
+CHANGE_TIMES = 84.0  # ...which is at least this many times.
+CHANGE_MEMORY = 10.0  # That of the usual size, in those spans.
+CHANGE_AFTER_DAYS = 30.0  # Nothing is a change until this long after the start, or the last one...
+CHANGE_AFTER_TIMES = 300.0  # ...and this many times.
+CHANGE_CLIP = 5.0  # The largest residual that enters them, in the larger of the two.
+CHANGE_RATIO = 2.4  # The ratio between them that is a change.
+CHANGE_COUNT = 0.2  # After one, the group's averages count as this share of a span...
+CHANGE_LEAD_COUNT = 3  # ...a lead's as this many outcomes...
+CHANGE_BLOCKS = 30.0  # ...and the calibration as at most this many blocks.
+CHANGE_USELESS = 0.9  # The regressions start afresh if their errors are over this share of the raw ones.
+CHANGE_PRIOR = 0.002  # Otherwise the location keeps its coefficients, with this variance.
 
 # Windows
 RESIDUAL_WINDOW = 1000  # Absolute residuals for split conformal.
@@ -155,35 +179,39 @@ UNTHINNED = 0.1  # ...once this share of `window` is filled.
 WILD_SCORE = 8.0  # Of a run of scores beyond this, only the first is kept.
 UNREAD_SHARE = 0.03  # The windows' quantiles are read again when this share of their scores is new...
 MOST_UNREAD = 24.0  # ...or this many.
-SHAPE_PRIOR = 3.0  # The blocks that a logistic distribution counts for among the scores...
-SHAPE_WIDTH = 1.0  # ...and its mean size.
+SHAPE_PRIOR = 300.0  # The scores' quantiles start as a logistic's, which loses 63% in this many blocks.
+RESIDUAL_PRIOR = 6.0  # The blocks that a logistic counts for among the residuals.
 
-# The hedge. A block is as many outcomes as say the same as one
-BLOCK_WAIT = 1.0  # The power of the wait in a block's length...
-BLOCK_PACE = 0.0  # ...and of the root of the correlation time.
-YOUNG_WIDENING = 0.6  # The share by which the first distribution is widened...
+# The hedge. A block is the outcomes that wait together
+YOUNG_WIDENING = 0.8  # The share by which the first distribution is widened...
 YOUNG_BLOCKS = 1.0  # ...and the blocks after which it is half that.
 UNMODELLED_WEIGHT = 0.3  # The model's weight before its regressions start.
-PROMPT_WEIGHT = 0.8  # Its weight when they do, if each outcome comes before the next forecast...
-LATE_WEIGHT = 0.4  # ...and if they come very late.
-HEDGE_STEP = 0.3  # The weight's step.
+PROMPT_WEIGHT = 1.3  # Its weight when they do, if each outcome comes before the next forecast...
+LATE_WEIGHT = 0.3  # ...and if they come very late.
+HEDGE_STEP = 0.14  # The weight's step.
 HEDGE_PRIOR = 0.02  # The sum of squared gradients that it starts with.
 HEDGE_FORGETTING = 0.01  # What that sum loses with each block.
+WINNER_SHARE = 0.25  # How much of a step follows the two sides' own losses, and not the blend's.
 HEDGE_SLACK = 0.1  # How far past 0 or 1 the steps may go, so that noise does not pull a clear winner back.
 MAX_GRADIENT = 10.0  # In raw units.
 
 # Feedback
 FEEDBACK_AFTER = 19  # Outcomes before misses are acted on.
-ACI_STEP = 0.0005  # Over the root of the backlog, unless the user sets `step`.
+ACI_STEP = 0.0002  # Over the root of the backlog, unless the user sets `step`.
 LEAST_RATE = 0.125  # The lowest share of its target that ACI takes a tail to. Lower, one score would set it.
-MOST_RATE = 2.2  # About the highest, less 1.
+MOST_INWARD = 1.2  # An outer tail may rise by this many targets more than it may fall.
 LEAD_TRACKER_STEP = 0.002  # In scales, over the root of the tail's probability.
-HOUR_TRACKER_STEP = 0.006  # The same for the hour of the day.
-HOUR_PACE = 0.0
-OFFSET_BASE = 1.0
+HOUR_TRACKER_STEP = 0.013  # The same for the hour of the day.
+OFFSET_BASE = 0.3  # The share of both offsets that is applied even if the model has no weight.
+LATE_DAYS = 3.0  # The wait at which their steps are halved, since late feedback overshoots.
+LEAST_DAY = 4.0  # The fewest times that count as a day there.
+SPREAD_STEP = 0.05  # The step of a young series' widening, for each block...
+SPREAD_BLOCKS = 10.0  # ...the blocks after which it is half that...
+SPREAD_DECAY = 0.01  # ...and the widening's decay.
+MAX_SPREAD = 0.5  # Its limit.
 YOUNG_HURRY = 3.0  # Both start larger by this many times themselves...
 YOUTH = 500.0  # ...and by half as much after this many times.
 MAX_PULL = 0.04  # An hour or lead that covers too often gives little of that back. In scales.
 MAX_PUSH = 20.0  # The most that one adds.
-SLOPE_STEP = 0.04  # The quantile regression's step...
+SLOPE_STEP = 0.07  # The quantile regression's step...
 SLOPE_DECAY = 0.0001  # ...and decay.

@@ -89,17 +89,21 @@ def read_windows(call: Call) -> None:
     group, state = group_node(call), calibration_of(call)
     scores, residuals, exact = child(group, SCORES), child(group, RESIDUALS), child(group, EXACT_SCORES)
     count, state.unread = histogram_size(scores), 0
-    prior = tuning.SHAPE_PRIOR / (tuning.SHAPE_PRIOR + min(state.blocks, count))
+    prior = math.exp(-state.blocks / tuning.SHAPE_PRIOR) if count else 1.0
+    residual_prior = tuning.RESIDUAL_PRIOR / (tuning.RESIDUAL_PRIOR + state.blocks)
+    usual_size = Group(group).raw_unit / state.reference if state.reference > 0 else 0.0
     for knot in range(LANES):
         side = SIDES[min(knot, MEDIAN - 1)] if knot == MEDIAN else SIDES[knot]
         tail = TAILS[knot] - side * singles(group + DRIFTS)[knot]
-        score, usual = _quantile(scores, tail, side), tuning.SHAPE_WIDTH * _LOGISTIC[knot]
+        score, usual = _quantile(scores, tail, side), _LOGISTIC[knot]
         if _rank(count, tail) == 0:
             score = side * max(side * score, side * usual)
         score += prior * (usual - score)
         singles(group + SCORE_KNOTS)[knot] = score
         size = _unfolded(_quantile(residuals, 2 * min(tail, 1 - tail), 1.0))
-        singles(group + RESIDUAL_KNOTS)[knot] = size * (side if tail < 0.5 else -side)
+        size *= side if tail < 0.5 else -side
+        size += residual_prior * (usual * usual_size - size)
+        singles(group + RESIDUAL_KNOTS)[knot] = size
         if exists(exact):
             is_known = (
                 _rank(histogram_size(exact), TAILS[knot]) > 0 or histogram_size(exact) >= tuning.EXACT_WINDOW

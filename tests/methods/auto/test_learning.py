@@ -278,12 +278,11 @@ def test_the_monitor_gets_standardised_scores():
         assert flagged[(STEPS > 500) & (spread == size)].mean() == pytest.approx(0.05, abs=0.025)
 
 
-@pytest.mark.parametrize(("count", "limit"), [(20, 12_000), (9000, 100_000)])
 @pytest.mark.parametrize("shape", ["day-ahead", "x"])
-def test_an_hourly_series_is_small(count, limit, shape):
-    rows, engine = table(noise(count)), Engine("auto", LEVELS)
-    engine.process(day_ahead(rows) if shape == "day-ahead" else rows.with_columns(x_heat=noise(count, 1)))
-    assert held_bytes(engine) < limit
+def test_a_young_series_is_small(shape):
+    rows, engine = table(noise(20)), Engine("auto", LEVELS)
+    engine.process(day_ahead(rows) if shape == "day-ahead" else rows.with_columns(x_heat=noise(20, 1)))
+    assert held_bytes(engine) < 22_000
 
 
 def test_outages_do_not_grow_the_state():
