@@ -37,6 +37,8 @@ from streamcp.ledger.layout import (
     SLOTS,
     SPAN_WORDS,
     SPANS,
+    TIMELESS_END,
+    TIMELESS_START,
     UNSETTLED,
     Backlog,
     Binding,
@@ -74,6 +76,12 @@ class Checks(Struct):
 
 _FIRST_COUNTER = Series.WORDS - len(COUNTERS)
 _CHECKS_WORDS, _LABEL_WORDS, _STATUS_COUNT = Checks.WORDS, Label.WORDS, len(STATUSES)
+
+
+@inlined
+def _is_time(time: float) -> bool:
+    """A tick, a date of the years 1 to 9999, or one that stands in for none."""
+    return (-6.3e16 < time < 2.54e17) | (TIMELESS_START <= time < TIMELESS_END)
 
 
 @inlined
@@ -175,7 +183,7 @@ def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
     seen, previous, pending, queued = ensure(checks.scratch, 0, series.entry_count, 0), -math.inf, 0, 0
     for place in range(series.slot_count):
         slot = slot_at(node, place)
-        require(previous < slot.time < math.inf and slot.actual != math.inf, "the order of times")
+        require(previous < slot.time and _is_time(slot.time) and slot.actual != math.inf, "the order of times")
         require(slot.age >= 0, "a revision's age")
         previous, index = slot.time, slot.last
         waiting = int(slot.last == NONE and math.isfinite(slot.actual))
@@ -229,6 +237,10 @@ def check_series(run_address: int, checks_address: int, index: int) -> bool:
     backlog = Backlog(node + BACKLOG)
     require(is_count(backlog.usual | backlog.excess | backlog.lowest), "its backlog")
     require(0 <= Cadence(node + CADENCE).step < math.inf, "its step")
+    for time in (series.latest, series.last_drift):
+        require(math.isnan(time) or _is_time(time), "its times")
+    for time in (series.frontier, series.last_learned, Cadence(node + CADENCE).furthest):
+        require(time == -math.inf or _is_time(time), "its times")
     require(0 <= series.last_status < _STATUS_COUNT, "its status")
     require(0 <= series.span_count <= min(size(child(node, SPANS)) // SPAN_WORDS, MAX_SPANS), "its spans")
     require(is_count(series.dated_events | series.tick_events | series.cell_count), "its counts")
