@@ -287,9 +287,7 @@ class Producer:
         self._timeout = config.transaction_timeout
         failures: list[tuple[KafkaError, str]] = []
         self._failures = failures
-        reports = {
-            "on_delivery": lambda error, sent: failures.append((error, f"writing to topic {sent.topic()!r}"))
-        }
+        reports = {"on_delivery": lambda error, sent: failures.append((error, sent.topic()))}
         with _translated(f"transactional id {transactional_id!r}"):
             self._producer = ck.Producer(producer_settings(config, transactional_id) | reports)
             self._producer.init_transactions(port.REQUEST_SECONDS)
@@ -317,7 +315,12 @@ class Producer:
             if waiting := self._producer.flush(self._timeout):
                 raise ClientError(f"{waiting} messages were not delivered in {self._timeout:g} s")
         if self._failures:
-            raise _translate(*self._failures[0])
+            error, topics = self._failures[0][0], sorted({repr(topic) for _, topic in self._failures})
+            subject = f"writing to topic {' or '.join(topics)}"
+            if error.code() in (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT):
+                with _translated(subject):
+                    self._producer.begin_transaction()  # This fails, with the reason for the purge.
+            raise _translate(error, subject)
 
     def send_offsets(self, commits: Mapping[TopicPartition, Commit], assignment: Assignment) -> None:
         offsets = [ck.TopicPartition(*source, *commit) for source, commit in commits.items()]

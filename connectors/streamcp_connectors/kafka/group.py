@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import count
 
 from streamcp import Engine, Settings
 from streamcp.errors import StateError
@@ -57,27 +58,33 @@ def check_manifest(manifest: Entry, config: Config, settings: Settings, partitio
             raise StateError(f"{name} was {was!r} and is now {now!r}. To change it, stop the group, {MOVING}")
 
 
-def check_or_found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
+def check(client: Client, admin: Admin, config: Config, settings: Settings, partitions: int) -> bool:
+    """Whether the group has state. If it has, these settings must fit it."""
+    manifests = dict(_manifests(client, admin, config.state_topic))
+    for number in {manifest.body: number for number, manifest in manifests.items()}.values():
+        with blaming(config.state_topic, number):
+            check_manifest(manifests[number], config, settings, partitions)
+    return bool(manifests)
+
+
+def found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
     """The first worker of a group writes every partition's manifest at once, so no two can disagree."""
-    attempts = 0
-    while not (manifests := dict(_manifests(client, admin, layout))):
+    for attempt in count(1):
         try:
-            _found(client, admin, layout, settings)
+            _write_manifests(client, admin, layout, settings)
         except ClientError:
-            if (attempts := attempts + 1) == FOUNDING_ATTEMPTS:
+            if attempt >= FOUNDING_ATTEMPTS:
                 raise
             time.sleep(random.uniform(0.5, 2))  # Most likely another founder fenced this one. Let it finish.
-    distinct = {manifest.body: number for number, manifest in manifests.items()}
-    for number in distinct.values():
-        with blaming(layout.config.state_topic, number):
-            check_manifest(manifests[number], layout.config, settings, layout.count)
+        if check(client, admin, layout.config, settings, layout.count):
+            return
 
 
-def _found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
+def _write_manifests(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
     config = layout.config
     # Claiming this id fences any other founder, so of two that find nothing, only one can commit.
     with closing(client.producer(f"{config.group}-streamcp-setup")) as producer:
-        if dict(_manifests(client, admin, layout)):
+        if dict(_manifests(client, admin, config.state_topic)):
             return
         offsets = _starting_offsets(admin, layout)
         producer.begin()
@@ -90,9 +97,11 @@ def _found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> 
         producer.commit()
 
 
-def _manifests(client: Client, admin: Admin, layout: Layout) -> Iterator[tuple[int, Entry]]:
+def _manifests(client: Client, admin: Admin, topic: str) -> Iterator[tuple[int, Entry]]:
     """Each is its partition's first message, so little is read."""
-    topic, logs = layout.config.state_topic, [StoredLog(number) for number in range(layout.count)]
+    if not (described := admin.describe([topic])):
+        return
+    logs = [StoredLog(number) for number in range(described[topic].partitions)]
     deadline = time.monotonic() + 3 * REQUEST_SECONDS
     for _ in read_logs(client, admin, topic, logs, lambda stored: stored.named(MANIFEST_KEY)):
         if time.monotonic() > deadline:

@@ -61,7 +61,7 @@ class Service:
         self._writers: dict[str, AvroWriter] = {}
         notices = Notices(config.dead_letter_topic)
         self._worker = Worker(config, self._new_partition, self._encode, self.metrics, notices)
-        self._checked: Layout | None = None
+        self._checked: tuple[str, str | None] | None = None  # The state topic, and its id at the time.
         self._failing_since: float | None = None
         # Not an Event, whose lock a signal handler could find held by the thread that it interrupted.
         self._stopping = False
@@ -111,16 +111,18 @@ class Service:
     def _prepare(self, admin: Admin) -> Layout:
         """All that may refuse this worker, or take long, happens before it joins and disturbs the group."""
         config = self.config
-        layout = Layout.read(admin, config) if self._checked else topics.prepare(admin, config)
-        if self._checked is None:
-            _compile(self.settings)
-        if (
-            self._checked is None
-            or self._checked.topics[config.state_topic].id != layout.ids[config.state_topic]
-        ):
+        layout = Layout.read(admin, config) if self._checked else None
+        if layout is None or self._checked != (config.state_topic, layout.ids[config.state_topic]):
             self._worker.partitions.clear()
-            group.check_or_found(self.client, admin, layout, self._engine_settings)
-            self._checked = layout
+            count = topics.partition_count(admin, config)
+            _compile(self.settings)
+            # First, so that a worker which is refused leaves no topic behind.
+            has_state = group.check(self.client, admin, config, self._engine_settings, count)
+            topics.prepare_own(admin, config, count)
+            layout = Layout.read(admin, config)
+            if not has_state:
+                group.found(self.client, admin, layout, self._engine_settings)
+            self._checked = (config.state_topic, layout.ids[config.state_topic])
         while self._registry and config.output_format == "avro" and not (self._writers or self._stopping):
             from streamcp_connectors.kafka.avro_output import writers
 

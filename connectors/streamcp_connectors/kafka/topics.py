@@ -84,10 +84,9 @@ class Layout:
                     )
 
 
-def prepare(admin: Admin, config: Config) -> Layout:
-    """Make sure that every topic is there and fit for use."""
-    own = [config.state_topic, config.dead_letter_topic, *(config.sources if config.repartition else ())]
-    found = admin.describe([*config.inputs, *config.outputs, *own])
+def partition_count(admin: Admin, config: Config) -> int:
+    """How many partitions the workers share, if the user's topics are there and fit for use."""
+    found = admin.describe([*config.inputs, *config.outputs])
     for topic in (*config.inputs, *config.outputs):
         if topic not in found:
             raise ServiceError(f"topic {topic!r} does not exist: create it first")
@@ -97,9 +96,12 @@ def prepare(admin: Admin, config: Config) -> Layout:
         raise ServiceError(
             f"the input topics must have the same partition count, but {counts}: use --repartition"
         )
-    if config.repartition and config.state_topic in found and found[config.state_topic].partitions != count:
-        raise partition_count_changed(f"from {found[config.state_topic].partitions} to {count}")
+    return count
 
+
+def prepare_own(admin: Admin, config: Config, count: int) -> None:
+    own = [config.state_topic, config.dead_letter_topic, *(config.sources if config.repartition else ())]
+    found = admin.describe([*config.inputs, *own])
     replicas = max(found[topic].replicas for topic in config.inputs)
     for topic in own:
         if topic not in found:
@@ -120,7 +122,6 @@ def prepare(admin: Admin, config: Config) -> Layout:
             f"state topic {config.state_topic!r} has cleanup.policy={state['cleanup.policy']}, which would "
             "delete state: set it to compact alone"
         )
-    return Layout.read(admin, config)
 
 
 def _create(admin: Admin, config: Config, topic: str, partitions: int, replicas: int) -> None:
