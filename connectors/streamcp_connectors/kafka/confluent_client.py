@@ -275,7 +275,7 @@ class Member(_Consumer):
                 if each.error:
                     raise _translate(each.error, f"topic {each.topic!r}")
             return {
-                (each.topic, each.partition): Commit(each.offset, each.metadata or "")
+                (each.topic, each.partition): Commit(each.offset, _metadata(each))
                 for each in found
                 if each.offset >= 0
             }
@@ -335,6 +335,14 @@ class Producer:
         with suppress(ClientError), _translated():
             self._producer.purge()
         del self._producer
+
+
+def _metadata(committed: ck.TopicPartition) -> str:
+    """The library reads past the end of metadata that another program wrote without a final NUL."""
+    try:
+        return committed.metadata or ""
+    except UnicodeDecodeError:
+        return ""
 
 
 def _positioned(offsets: Mapping[TopicPartition, int]) -> list[ck.TopicPartition]:

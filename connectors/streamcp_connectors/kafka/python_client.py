@@ -202,7 +202,9 @@ class Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         with translated(), suppress(errors.KafkaTimeoutError):
             found = {each: self._consumer.committed(each, True, 500) for each in _named(sources)}
             return {
-                source: Commit(each.offset, each.metadata or "") for source, each in found.items() if each
+                source: Commit(each.offset, (each.metadata or "").rstrip("\0"))
+                for source, each in found.items()
+                if each
             }
         return None
 
@@ -241,7 +243,11 @@ class Producer:
                         delivery.get(self._timeout)
 
     def send_offsets(self, commits: Mapping[TopicPartition, Commit], assignment: Assignment) -> None:
-        named = {source: kafka.OffsetAndMetadata(*commits[source]) for source in _named(commits)}
+        # confluent-kafka ends its metadata with a NUL, and reads past the end of any that lacks one.
+        named = {
+            kafka.TopicPartition(*source): kafka.OffsetAndMetadata(offset, f"{metadata}\0")
+            for source, (offset, metadata) in commits.items()
+        }
         bounded(
             self._producer.send_offsets_to_transaction, named, assignment.membership, timeout=self._timeout
         )

@@ -46,6 +46,21 @@ def test_offsets_from_an_earlier_generation_are_refused(scene, port):
             }
 
 
+def test_either_client_reads_the_other_s_commit(scene, port):
+    (other,) = set(CLIENTS) - {scene.client}
+    commits = {(scene.input, number): Commit(7, "9" * 12 * (number + 1)) for number in range(3)}
+    with closing(port.member()) as member, closing(port.producer(scene.group)) as producer:
+        assignment = join(member)
+        while not assignment.sources:  # kafka-python may first assign nothing, for want of metadata.
+            assignment = join(member)
+        producer.begin()
+        producer.send_offsets(commits, assignment)
+        producer.commit()
+    with closing(load_client(Config(**scene.options(client=other))).member()) as member:
+        for _ in range(5):
+            assert wait_until(lambda: member.committed(commits), "stable offsets") == commits
+
+
 def test_each_partition_starts_at_its_offset_and_stays_in_order(scene):
     topic, count, fetched = scene.create(f"{scene.group}-wide", partitions=30), 30, defaultdict(list)
     for number in range(count):
