@@ -75,6 +75,6 @@ def _notes(trials: list[Trial], is_log: bool) -> list[str]:
             "made further ahead than one step."
         ]
     for trial in trials:
-        if trial.engine._fleet.methods.plan.trained:
+        if trial.engine.settings.plan().trained:
             notes.append(f"The rows that {trial.method} was trained on are not scored.")
     return list(dict.fromkeys(notes))

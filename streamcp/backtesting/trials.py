@@ -18,7 +18,7 @@ from streamcp.backtesting.replay import (
 )
 from streamcp.backtesting.summary import Totals, totals_of
 from streamcp.backtesting.weights import MeanWeights, weighed_inputs, weights_by_series
-from streamcp.engine.engine import Engine
+from streamcp.engine.engine import Engine, fleet_of
 from streamcp.errors import SettingsError, TableError
 from streamcp.events.names import Names
 from streamcp.methods.registry import DEFAULT_METHOD
@@ -124,12 +124,12 @@ class Comparison:
             if isinstance(history, list):
                 is_baseline = self._with_distributions and method not in self._with_distributions
                 events = list(map(_without_threshold, history)) if is_baseline else history
-                replayed = replay_log(engine._fleet, events, progress)
+                replayed = replay_log(fleet_of(engine), events, progress)
             else:
                 table = history.drop("threshold", strict=False) if unanswered else history
-                replayed = replay_table(engine._fleet, _with_forecast(table, model), progress, threads)
+                replayed = replay_table(fleet_of(engine), _with_forecast(table, model), progress, threads)
             replayed = reduce(without_trained, self._trained, replayed)
-            weights = weights_by_series(engine._fleet, inputs)
+            weights = weights_by_series(fleet_of(engine), inputs)
             yield Trial(model, method, engine, replayed, self.names(model, method), unanswered, weights)
 
     @cached_property

@@ -1,5 +1,5 @@
 """The engine as users see it."""
 
-from streamcp.engine.engine import Engine
+from streamcp.engine.engine import Engine, fleet_of
 
-__all__ = ["Engine"]
+__all__ = ["Engine", "fleet_of"]

@@ -318,3 +318,8 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"Engine(method={self.settings.method!r}, levels={self.settings.levels})"
+
+
+def fleet_of(engine: Engine) -> Fleet:
+    """For streamcp's own work on an engine that no other thread uses."""
+    return engine._fleet

@@ -4,17 +4,29 @@ from streamcp.kernels.grouping import order_by_code
 from streamcp.tables.columns import Floats, Ints, distinct
 from streamcp.tables.frames import attach, to_polars
 from streamcp.tables.issue_times import leads_of
+from streamcp.tables.moments import OFFSET
 from streamcp.tables.naming import engine_columns, match_columns
 from streamcp.tables.partitions import as_partition, of_series
-from streamcp.tables.sums import SUM_ORDER, Sums, members_of, sum_notes, sum_rows, summable, with_sums
+from streamcp.tables.sums import (
+    SUM_ORDER,
+    Sums,
+    continue_sums,
+    members_of,
+    sum_notes,
+    sum_rows,
+    summable,
+    with_sums,
+)
 
 __all__ = [
+    "OFFSET",
     "SUM_ORDER",
     "Floats",
     "Ints",
     "Sums",
     "as_partition",
     "attach",
+    "continue_sums",
     "distinct",
     "engine_columns",
     "leads_of",

@@ -11,6 +11,7 @@ import polars as pl
 from streamcp.errors import TableError
 from streamcp.events.names import SERIES_SEPARATOR, Names
 from streamcp.tables.columns import texts
+from streamcp.tables.moments import OFFSET
 from streamcp.tables.naming import engine_columns, match_columns, nixtla_models, only_forecast, refuse_unread
 
 _ODD_ZONE = re.compile(r"[-+]\d\d?:?(?!00)\d\d|^dateutil/(?!.*UTC)|^tz(?!utc)")
@@ -86,7 +87,9 @@ def to_polars(frame: Any, names: Names | None = None, models: Collection[str] = 
     match = match_columns(wrapped.columns, names, models)
     refuse_unread(wrapped, match, names)
     sources = engine_columns(match)
-    sources |= {name: (name,) for name in models if name in wrapped.columns and name not in sources}
+    sources |= {
+        name: (name,) for name in (*models, OFFSET) if name in wrapped.columns and name not in sources
+    }
     if not models and (guessed := nixtla_models(wrapped, match, names)):
         sources["forecast"] = (only_forecast(guessed, match),)
     if not sources:

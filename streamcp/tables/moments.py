@@ -13,6 +13,9 @@ from streamcp.settings.settings import Settings
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 from streamcp.tables.columns import Floats, Ints, Mask, Refusals, convert, distinct, floats
 
+# A column beside times that a reader has turned into UTC, with the offset that each was written with.
+OFFSET = "\n offset"
+
 
 @dataclass
 class Moments:

@@ -34,7 +34,7 @@ from streamcp.tables.columns import (
 )
 from streamcp.tables.entries import columns_of, flattened, medians, read_entries
 from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, earlier_times, leads_of
-from streamcp.tables.moments import localise, read_moments, utc_offsets
+from streamcp.tables.moments import OFFSET, localise, read_moments, utc_offsets
 
 # A table may be one slice of a series that is too long for memory. These columns then hold what depends on
 # the other slices: the instants of local times, the issue times that horizons imply, and the time of the
@@ -244,6 +244,8 @@ def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> Ints | int:
     if dated in clock_objection(settings):
         raise TableError(clock_objection(settings)[dated])
     rows.flags |= DATED if dated else 0
+    if OFFSET in table.columns:
+        moments["time"].has_offset = (table[OFFSET].to_physical() != 0).fill_null(False).to_numpy()
     kinds = moments["time"].kinds(fleet.encoder.clock)
     if "issued" in moments:
         of_issue = moments["issued"].kinds(fleet.encoder.clock)

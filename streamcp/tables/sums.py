@@ -9,15 +9,19 @@ from streamcp.errors import SettingsError, TableError
 from streamcp.events.fields import ANY_NUMBER, ENTRIES
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import label_text
+from streamcp.ledger.outcomes import known_outcomes, known_times
 from streamcp.settings.settings import Settings
-from streamcp.tables.columns import Floats, floats, texts
+from streamcp.tables.columns import floats, texts
+from streamcp.tables.moments import OFFSET
 from streamcp.tables.rows import read_rows
 
 Sums = Mapping[str, Iterable[object] | str]
 """Each sum's name and its members, or "*" for every series."""
 SUM_ORDER = ["\n sum", "\n issued at", "\n time at", "\n labels"]
 _QUANTILES = (ENTRIES["quantiles"].prefix, "quantiles")
-_LABELS = ("series", "time", "issued", "horizon", "group")
+_LABELS = ("series", "time", "issued", "horizon", "group", OFFSET)
+_ROW, _CELL, _RUN = "\n row", "\n cell", "\n run"
+_SLOT, _VALUES = ["series", "time"], ("forecast", "actual")
 
 
 def members_of(sums: Sums, series: Collection[str], must_exist: bool = True) -> dict[str, list[str]]:
@@ -81,6 +85,45 @@ def sum_rows(
     table: pl.DataFrame, members: Mapping[str, Sequence[str]], settings: Settings, forecasts: Sequence[str]
 ) -> pl.DataFrame:
     """The sums of a `summable` table's rows, in its columns and `SUM_ORDER`. No time needs another."""
+    return _sums(table, _as_numbers(table, settings, forecasts), members, forecasts)
+
+
+def continue_sums(
+    fleet: Fleet, table: pl.DataFrame, members: Mapping[str, Sequence[str]], pending: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`with_sums` for an engine that has taken earlier tables, and `pending` for the next call.
+
+    The members' earlier actuals come from the ledger. Their earlier forecasts are in `pending`, until the sum
+    is settled or the ledger forgets their time.
+    """
+    store, forecasts = fleet.store, ["forecast"]
+    table, wanted = summable(table, fleet.settings, forecasts), set().union(*members.values())
+    rows = _as_numbers(table, fleet.settings, forecasts).filter(pl.col("series").is_in(wanted))
+    known, remembered = [rows.clear()], [rows.clear()[_SLOT]]
+    for name in wanted & store.indices.keys():
+        times, actuals = known_outcomes(store.root, store.indices[name])
+        known.append(pl.DataFrame({"series": name, "time": times, "actual": actuals}))
+        remembered.append(
+            pl.DataFrame({"series": name, "time": known_times(store.root, store.indices[name])})
+        )
+    if pending.height:
+        known.append(pending.join(pl.concat(remembered), on=_SLOT, how="semi", maintain_order="left"))
+    rows = pl.concat([*known, rows], how="diagonal")
+    sums = _sums(table, rows, members, forecasts).sort(SUM_ORDER)[table.columns]
+
+    if "forecast" in rows.columns:
+        awaited = [rows.clear()[_SLOT]]
+        for own in members.values():
+            found = rows.filter(pl.col("series").is_in(own))
+            counts = (pl.col("series").filter(pl.col(name).is_not_null()).n_unique() for name in _VALUES)
+            awaited.append(found.filter(pl.min_horizontal(counts).over("time") < len(own))[_SLOT])
+        pending = rows.drop_nulls("forecast").join(pl.concat(awaited), _SLOT, "semi", maintain_order="left")
+        pending = pending.unique([*_SLOT, "issued", _CELL], keep="last", maintain_order=True)
+    return pl.concat([table, sums]), pending.drop(_ROW, "actual", strict=False)
+
+
+def _as_numbers(table: pl.DataFrame, settings: Settings, forecasts: Sequence[str]) -> pl.DataFrame:
+    """The rows that have a time, as the engine would read them."""
     clock = Settings.of(
         method="split", timezone=settings.timezone, time_unit=settings.time_unit, utc=settings.utc
     )
@@ -94,57 +137,53 @@ def sum_rows(
         name: fields["forecast"] if name == "forecast" else floats(table[name])
         for name in _summed(table, forecasts)
     }
-    values = {name: np.where(ANY_NUMBER.excludes(column), np.nan, column) for name, column in values.items()}
     issued = fields.get("issued", time)
-    rows = pl.DataFrame(
-        {
-            "series": table["series"].fill_null(""),
-            "time": time,
-            "issued": np.where(np.isnan(issued), time, issued),
-            "labels": fields.get("labels", np.zeros(table.height)),
-        }
-    ).with_row_index("row")
-    parts = [
-        _one_sum(
-            table, rows.drop_nans("time").filter(pl.col("series").is_in(own)), values, len(own), forecasts
-        ).with_columns(pl.lit(place).alias(SUM_ORDER[0]), series=pl.lit(name))
-        for place, (name, own) in enumerate(members.items())
-    ]
-    return pl.concat([table.clear(), *parts], how="diagonal")
+    numbers = {
+        "time": time,
+        "issued": np.where(np.isnan(issued), time, issued),
+        _CELL: fields.get("labels", np.zeros(table.height)),
+        **{name: np.where(ANY_NUMBER.excludes(column), np.nan, column) for name, column in values.items()},
+    }
+    rows = pl.DataFrame(numbers, nan_to_null=True).with_columns(table["series"].fill_null(""))
+    return rows.with_row_index(_ROW).drop_nulls("time")
 
 
-def _one_sum(
-    table: pl.DataFrame, rows: pl.DataFrame, values: dict[str, Floats], count: int, forecasts: Sequence[str]
+def _sums(
+    table: pl.DataFrame, rows: pl.DataFrame, members: Mapping[str, Sequence[str]], forecasts: Sequence[str]
 ) -> pl.DataFrame:
-    def having(names: Iterable[str]) -> pl.DataFrame:
-        given = np.zeros(table.height, np.bool_)
-        for name in values.keys() & names:
-            given |= ~np.isnan(values[name])
-        return rows.filter(given[rows["row"].to_numpy()])
+    """Those of `rows` that are not the table's have no row number, and only complete the others."""
+    labels, parts = table[[name for name in _LABELS[1:] if name in table.columns]], [table.clear()]
+    for place, (name, own) in enumerate(members.items()):
+        found = _one_sum(rows.filter(pl.col("series").is_in(own)), len(own), forecasts)
+        keys = dict(zip(("issued", "time", _CELL), SUM_ORDER[1:], strict=True))
+        found = labels[found[_ROW]].hstack(found.drop(_ROW).rename(keys))
+        parts.append(found.with_columns(pl.lit(place).alias(SUM_ORDER[0]), series=pl.lit(name)))
+    return pl.concat(parts, how="diagonal")
 
+
+def _one_sum(rows: pl.DataFrame, count: int, forecasts: Sequence[str]) -> pl.DataFrame:
     def added(found: pl.DataFrame, keys: list[str], names: Iterable[str]) -> pl.DataFrame:
-        """A row for each key that every member has: that of the member who was issued last."""
+        """A row for each key that every member has: that of the table's member who was issued last."""
         found = found.unique(["series", *keys], keep="last", maintain_order=True)
-        found = found.filter(pl.len().over(keys) == count).sort(*keys, "series")
-        places = found["row"].to_numpy().reshape(-1, max(count, 1))
-        last = found["issued"].to_numpy().reshape(places.shape).argmax(axis=1)
-        sums = (pl.Series(name, values[name][places].sum(axis=1), nan_to_null=True) for name in names)
-        chosen: pl.DataFrame = found[np.arange(len(places)) * count + last]
-        return chosen.select("row", "time", "issued", "labels").hstack(list(sums))
+        is_whole = (pl.len() == count) & pl.col(_ROW).is_not_null().any()
+        found = found.filter(is_whole.over(keys)).sort(*keys, "series")
+        issued = np.where(found[_ROW].is_null(), -np.inf, floats(found["issued"])).reshape(-1, max(count, 1))
+        sums = (
+            pl.Series(name, floats(found[name]).reshape(issued.shape).sum(axis=1), nan_to_null=True)
+            for name in names
+        )
+        chosen: pl.DataFrame = found[np.arange(len(issued)) * count + issued.argmax(axis=1)]
+        return chosen.select(_ROW, "time", "issued", _CELL).hstack(list(sums))
 
     # Each member's newest forecast for a time goes with the others' newest, the one before with theirs.
-    run = pl.col("issued").rank("dense", descending=True).over("series", "time", "labels")
-    others = [name for name in values if name != "actual"]
-    found = added(having(forecasts).with_columns(run=run), ["time", "labels", "run"], others)
-    if "actual" in values:
-        given = having(["actual"])
-        given = given.sort("issued", pl.lit(pl.Series(values["actual"][given["row"].to_numpy()])))
-        outcomes = added(given, ["time"], ["actual"])
-        alone = outcomes.join(found, on="time", how="anti")
-        found = pl.concat(
-            [found.join(outcomes["time", "actual"], on="time", how="left"), alone], how="diagonal"
-        )
-    labels = table[[name for name in _LABELS[1:] if name in table.columns]][found["row"]]
-    return labels.hstack(
-        found.drop("row").rename(dict(zip(("issued", "time", "labels"), SUM_ORDER[1:], strict=True)))
+    run = pl.col("issued").rank("dense", descending=True).over("series", "time", _CELL).alias(_RUN)
+    given = (pl.col(name).is_not_null() for name in forecasts if name in rows.columns)
+    others = [name for name in _summed(rows, forecasts) if name != "actual"]
+    found = added(
+        rows.filter(pl.any_horizontal(False, *given)).with_columns(run), ["time", _CELL, _RUN], others
     )
+    if "actual" not in rows.columns:
+        return found
+    outcomes = added(rows.drop_nulls("actual").sort("issued", "actual"), ["time"], ["actual"])
+    alone = outcomes.join(found, on="time", how="anti")
+    return pl.concat([found.join(outcomes["time", "actual"], on="time", how="left"), alone], how="diagonal")

@@ -3,8 +3,14 @@ import numpy as np
 import pytest
 
 from streamcp.jit.nodes import allocate, child, free_tree
-from streamcp.kernels.histogram import histogram_push, histogram_replace, histogram_select, histogram_size, weighted_quantiles
 from streamcp.jit.pointers import singles, words
+from streamcp.kernels.histogram import (
+    histogram_push,
+    histogram_replace,
+    histogram_select,
+    histogram_size,
+    weighted_quantiles,
+)
 
 
 @numba.njit

@@ -71,7 +71,7 @@ def update(
         news = {
             "new series": [] if is_new else sorted(engine.names - known),
             "a drift alarm for": sorted(name for name, _ in _drift_alarms(engine) - alarms),
-            "a member is missing for some times of the sum": morning.short_sums,
+            "a member has yet to come for some times of the sum": morning.short_sums,
         }
         if concerns := _concerns(morning, before, engine.counts, news):
             say(f"needs attention: {'; '.join(concerns)}")

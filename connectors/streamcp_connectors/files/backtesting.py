@@ -11,6 +11,7 @@ import polars as pl
 from streamcp.backtesting import BacktestResult, Progress, backtest
 from streamcp.errors import ClashError, MostlyRefusedError, TableError
 from streamcp.settings import Settings
+from streamcp.tables import OFFSET
 from streamcp_connectors.files.columns import METHOD_INPUTS
 from streamcp_connectors.files.loading import Loaded
 from streamcp_connectors.files.sheet import quoted
@@ -69,7 +70,7 @@ def backtest_loaded(
         notes += gap_notes(loaded.data.height, gaps_of(loaded.data, loaded.forecasts))
     return FileResult(
         sorted(trials, key=lambda trial: (*loaded.forecasts, trial.model).index(trial.model)),
-        result.source,
+        None if result.source is None else result.source.drop(OFFSET, strict=False),
         notes,
         refusals,
         title=_title(loaded),
@@ -141,6 +142,11 @@ def _advice(loaded: Loaded, result: BacktestResult) -> list[str]:
     if "issued" not in rows.columns and not settings.delay:
         flags = '--issued-at "10:00 day before" or --delay 24h' if time.dtype.is_temporal() else "--delay"
         advice.append(f"For forecasts made further ahead, add {flags}.")
+    if "issued" in rows.columns and (result.trials[0].replayed.answers["status"] == "late").any():
+        advice.append(
+            "Forecasts that were issued once their actual counted as known are late, and not scored."
+            " If actuals take longer to come, say how long with --delay."
+        )
     if time.dtype.is_numeric():
         advice += [
             f"The times were read as plain ticks. If they count from 1970, add --time-unit {unit}."

@@ -6,7 +6,7 @@ from datetime import timedelta
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp.tables import leads_of
+from streamcp.tables import OFFSET, leads_of
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.columns import IDENTITY, METHOD_INPUTS, PREFIXES, ROLES, Columns
@@ -17,7 +17,6 @@ from streamcp_connectors.files.times import TimeColumns, is_zoned, read_times
 
 # Columns that travel with the rows to say where each came from. No header can have these names.
 FILE, POSITION = "\n file", "\n position"
-OFFSET = "\n offset"  # from UTC, as the time was written
 
 
 @dataclass

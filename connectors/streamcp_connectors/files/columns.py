@@ -1,7 +1,7 @@
 """Which of a table's columns plays which role."""
 
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,14 +63,18 @@ class Columns:
 
 
 def recognise(
-    cells: pl.DataFrame, choices: Choices, inputs: Collection[str] = (), without: str | None = None
+    cells: pl.DataFrame,
+    choices: Choices,
+    inputs: Collection[str] = (),
+    without: str | None = None,
+    others: Sequence[str] = (),
 ) -> Columns:
     """Assign the columns.
 
     `inputs` are those of METHOD_INPUTS that the chosen methods read. `without` is "forecast" or "actual" if
-    another file has that column.
+    another file has that column. `others` are the headers of all files.
     """
-    search = _Search(cells)
+    search = _Search(cells, others)
     unwanted = {without} if without else set()
     if without == "forecast":
         unwanted = {*ROLES, "quantiles", "probabilities"} - {"series", "time", "actual"}
@@ -114,8 +118,8 @@ def _check_same_subject(role: str, headers: Iterable[str], earlier: list[str]) -
 
 
 class _Search:
-    def __init__(self, cells: pl.DataFrame) -> None:
-        self.cells = cells
+    def __init__(self, cells: pl.DataFrame, others: Sequence[str]) -> None:
+        self.cells, self.others = cells, others
         self.roles: dict[str, tuple[str, ...]] = {}
         self.unfound: list[str] = []  # They matter only if the table has the values that are sought.
 
@@ -136,7 +140,7 @@ class _Search:
                 self.roles[role] = found
 
     def _find(self, role: str, name: str) -> list[str]:
-        found = names.matching(name, self.cells.columns)
+        found = names.matching(name, self.cells.columns, self.others)
         if len(found) > 1:
             raise DoubtError(f"--{role} {quoted(name)}: it fits {listed(found)}", _guess(role, found[:1]))
         if not found:
@@ -208,7 +212,8 @@ class _Search:
         if len(time := self.roles.get("time", ())) == 1:
             self._complete_time(time[0], dated)
         if "issued" not in self.roles and self.roles.get("time"):
-            self._settle("issued", [h for h in dated if h in self.free and names.strength("issued", h)])
+            found = [h for h in dated if h in self.free and names.strength("issued", h)]
+            self._settle("issued", list(filter(names.is_utc, found)) or found)
 
     def _complete_time(self, time: str, dated: list[str]) -> None:
         """Join a column of dates and a column of times of day."""

@@ -78,11 +78,11 @@ def recognise_groups(
 ) -> list[Columns]:
     """Each group's columns. Unless `partial`, forecasts in one need actuals in another, and the reverse."""
     sheets = [sheet for sheet, _ in groups]
-    errors = []
+    headers, errors = [header for sheet in sheets for header in sheet.cells.columns], []
 
     def attempt(sheet: Sheet, without: str | None = None) -> Columns:
         with naming(sheet.name):
-            return recognise(sheet.cells, _own_choices(sheet, sheets, choices), inputs, without)
+            return recognise(sheet.cells, _own_choices(sheet, headers, choices), inputs, without, headers)
 
     def as_much_as_it_has(sheet: Sheet) -> Columns:
         own = []
@@ -104,12 +104,11 @@ def recognise_groups(
     return found
 
 
-def _own_choices(sheet: Sheet, sheets: list[Sheet], choices: Choices) -> Choices:
+def _own_choices(sheet: Sheet, headers: list[str], choices: Choices) -> Choices:
     """A flag that names a column of another file leaves this file's to be recognised."""
 
     def is_elsewhere(name: str) -> bool:
-        has = [bool(names.matching(name, one.cells.columns)) for one in (sheet, *sheets)]
-        return any(has) and not has[0]
+        return bool(names.matching(name, headers)) and not names.matching(name, sheet.cells.columns, headers)
 
     own: dict[str, Any] = {}
     for role in IDENTITY:

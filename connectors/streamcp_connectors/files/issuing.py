@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from streamcp.tables import OFFSET
 from streamcp_connectors.files import names
-from streamcp_connectors.files.canonical import OFFSET
 from streamcp_connectors.files.issue_rule import DAY_AHEAD, IssueRule
 
 

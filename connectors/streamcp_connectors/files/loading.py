@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from streamcp.errors import EventError, SettingsError, TableError
-from streamcp_connectors.files.canonical import FILE, OFFSET, POSITION, Part, convert, has_leads, series_notes
+from streamcp.tables import OFFSET
+from streamcp_connectors.files.canonical import FILE, POSITION, Part, convert, has_leads, series_notes
 from streamcp_connectors.files.choices import Choices
 from streamcp_connectors.files.columns import ROLES, Columns, MissingColumnError
 from streamcp_connectors.files.combining import combine
@@ -29,6 +30,7 @@ from streamcp_connectors.files.issue_rule import IssueRule
 from streamcp_connectors.files.issuing import assumed_rules, with_issue_times
 from streamcp_connectors.files.jsonlines import Event, is_json, is_log, read_json, replay
 from streamcp_connectors.files.parquet import read_parquet
+from streamcp_connectors.files.ranges import aligned
 from streamcp_connectors.files.reshaping import reshape
 from streamcp_connectors.files.sheet import BadRow, DoubtError, Sheet, listed, quoted
 from streamcp_connectors.files.sources import Source, as_utf8, open_sources, with_line_feeds
@@ -196,6 +198,7 @@ def load_sheets(
             " say where the second is with --timezone, or give --utc",
             {"utc": True},
         )
+    parts, reach = aligned(parts, habits.reach)
     whole = combine(parts, sheets, habits, partial)
     bad_rows = [row for sheet in sheets for row in sorted(sheet.bad_rows, key=lambda row: row.position)]
     frame = whole.frame
@@ -216,11 +219,15 @@ def load_sheets(
             rule, assumed = assumed_rules(whole.forecasts, [part.headers for part in parts])
     if rule and has_forecasts:
         frame = with_issue_times(frame, rule, whole.zone, time_unit)
+    if OFFSET in frame.columns and not frame[OFFSET].to_physical().cast(pl.Boolean).any():
+        frame = frame.drop(OFFSET)
     lasting = Habits(
-        choices.lasting(), issued_at=(rule or "none") if has_forecasts or choices.issued_at else None
+        choices.lasting(),
+        reach=reach,
+        issued_at=(rule or "none") if has_forecasts or choices.issued_at else None,
     )
     return Loaded(
-        data=frame.drop(FILE, POSITION, OFFSET, strict=False),
+        data=frame.drop(FILE, POSITION),
         forecasts=whole.forecasts,
         timezone=whole.zone,
         chosen={sheet.name: part.chosen for (sheet, _), part in zip(groups, parts, strict=True)},

@@ -23,6 +23,7 @@ class Memory:
     digests: list[str] = field(default_factory=list)  # of each update's data, oldest first
     # The latest update's bounds and quantiles: the ledger works quantiles out anew, and forgets old rows.
     answers: str = ""
+    pending: str = ""  # the forecasts of sums' members that a later file may complete or replace
 
     @classmethod
     def of(cls, engine: Engine) -> "Memory":
@@ -37,11 +38,17 @@ class Memory:
 
     def add(self, digest: str, answers: pl.DataFrame) -> None:
         self.digests = [*self.digests[1 - MOST_DIGESTS :], digest]
-        packed = io.BytesIO()
-        if answers.estimated_size() <= MOST_ANSWER_BYTES:
-            answers.write_parquet(packed, statistics=False)
-        self.answers = base64.b64encode(packed.getvalue()).decode()
+        self.answers = packed(answers) if answers.estimated_size() <= MOST_ANSWER_BYTES else ""
 
     def answers_to(self, digest: str) -> pl.DataFrame | None:
         is_kept = self.answers and self.digests[-1:] == [digest]
-        return pl.read_parquet(base64.b64decode(self.answers)) if is_kept else None
+        return unpacked(self.answers) if is_kept else None
+
+
+def packed(table: pl.DataFrame) -> str:
+    table.write_parquet(content := io.BytesIO(), statistics=False)
+    return base64.b64encode(content.getvalue()).decode()
+
+
+def unpacked(text: str) -> pl.DataFrame:
+    return pl.read_parquet(base64.b64decode(text)) if text else pl.DataFrame()

@@ -21,12 +21,13 @@ TIME_WORDS = _set("time date datetime timestamp mtu datum zeit zeitstempel uhrze
 PERIOD_NAMES = _set("t period month week day year step periodstart intervalstart start")
 HOUR_NAMES = _set("hour hr he hourending hourbeginning stunde hora heure")
 MARKET_PERIOD_NAMES = _set("period settlementperiod sp tradingperiod interval periodo position")
-ISSUE_WORDS = _set("issue issued created creation published publish run origin made reference")
+ISSUE_WORDS = _set("issue issued created creation published publish run origin made reference evaluated")
 LEVEL_NAMES = _set("quantile quantilelevel percentile outputtypeid")
 HOUR_FILLERS = _set("end ending start beginning number of day opr operating delivery market trading local")
+START_WORDS = _set("start starting beginning begin from von beginn anfang debut")
 END_WORDS = _set("end ending he to until bis ende fin")
 FORECAST_WORDS = _set(
-    "forecast forecasts forecasted fcst fc prediction predictions predicted pred yhat"
+    "forecast forecasts forecasted fcst fc prediction predictions predicted pred yhat mtlf stlf"
     " prognose prognostiziert prognostizierte prognostizierter vorhersage"
     " prevision prevista previsto pronostico"
 )
@@ -39,6 +40,7 @@ ACTUAL_WORDS = _set(
 TARGET_NAMES = _set("target value label")
 # What is usually forecast, and seldom only an input to the forecast of something else.
 QUANTITY_NAMES = _set("load totalload demand consumption consommation verbrauch demanda sales")
+VALUE_NAMES = _set("value quantity mw mwh kw kwh gw gwh")
 LEAD_WORDS = _set("j d h am pm hour week most recent latest")
 # A column computed from forecasts is not a forecast.
 DERIVED_WORDS = _set(
@@ -46,7 +48,10 @@ DERIVED_WORDS = _set(
     " lo hi confidence horizon lead id version type name flag status"
 )
 FILLER_WORDS = _set("day ahead dayahead da intraday current total of the wert werte")
-COMPOUND = re.compile(r"(prognose|vorhersage|\bist(?=wert|last|verbrauch|erzeugung|einspeisung))")
+COMPOUND = re.compile(
+    r"(prognose|vorhersage|\bist(?=wert|last|verbrauch|erzeugung|einspeisung)"
+    r"|(?:(?<![a-z])|(?<=interval))(?:start|end)(?=time|date))"
+)
 NUMBER_WORDS = dict(zip(["one", "two", "three", "four", "five", "six", "seven"], "1234567", strict=True))
 AHEAD = re.compile(
     rf"(?:\b(?P<count>[1-9]\d?|{'|'.join(NUMBER_WORDS)})[ -]?|\b)"
@@ -79,14 +84,22 @@ def words(header: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W\d_]+|\d+", text))
 
 
-def matching(name: str, headers: Sequence[str]) -> list[str]:
-    """The headers that a flag may mean: by their name, in any case, or by a part of it."""
+def matching(name: str, headers: Sequence[str], others: Sequence[str] = ()) -> list[str]:
+    """The headers that a flag may mean: by their name, in any case, or else by a part of it.
+
+    A name that is whole among the `others`, those of other files, is no part.
+    """
     if name in headers:
         return [name]
     folded = fold(name)
     found = [header for header in headers if fold(header) == folded]
     found = found or [header for header in headers if words(header) == words(name) != ()]
-    return found or [header for header in headers if len(folded) > 2 and folded in fold(header)]
+    is_part = len(folded) > 2 and folded not in map(fold, others)
+    return found or [header for header in headers if is_part and folded in fold(header)]
+
+
+def is_start(header: str) -> bool:
+    return not START_WORDS.isdisjoint(_all_words(header))
 
 
 def is_end(header: str) -> bool:
@@ -148,10 +161,11 @@ def strength(role: str, header: str) -> int:
     ahead = "ahead" in name and not parts & ACTUAL_WORDS and hours_ahead(header)
     possible = {
         "time": timely or name in PERIOD_NAMES,
-        "issued": timely and bool(parts & (ISSUE_WORDS | FORECAST_WORDS)),
+        "issued": bool(parts & ISSUE_WORDS and (timely or "at" in parts))
+        or bool(timely and parts & FORECAST_WORDS and not parts & {"beginning", "ending"}),
         "series": not timely
         and bool(parts & {*SERIES_WORDS, "id"})
-        and not parts & (FORECAST_WORDS | ACTUAL_WORDS),
+        and (not parts & (FORECAST_WORDS | ACTUAL_WORDS) or words(header)[-1] in SERIES_WORDS),
         "forecast": plain and (bool(parts & (FORECAST_WORDS | MODEL_WORDS)) or bool(ahead)),
         "actual": plain and not parts & FORECAST_WORDS and bool(parts & ACTUAL_WORDS),
         "lower": bool(parts & {"lo", "lower"}),

@@ -78,15 +78,23 @@ def _spread_kinds(sheet: Sheet, choices: Choices) -> Sheet:
         return sheet
     values = _value_columns(cells)
     has_issue_times = any(names.strength("issued", header) for header in cells.columns)
+    found = []
     for column in filter(is_words, cells) if len(values) == 1 else ():
         kinds = column.drop_nulls().unique(maintain_order=True).cast(pl.String)
+        kinds = kinds.clear() if kinds.str.to_lowercase().is_in(["true", "false"]).all() else kinds
         roles = {_role_of(kind, choices) for kind in kinds} if len(kinds) <= MOST_KINDS else set()
         # Beside issue times, labels such as "2 weeks ahead" are leads of one forecast.
         if "actual" in roles or ("forecast" in roles and not has_issue_times):
-            first = {names.spelling(kind): kind for kind in reversed(kinds)}
-            spelled = {kind: first[names.spelling(kind)] for kind in kinds}
-            return _spread(sheet, column.cast(pl.String).replace(spelled), values[0])
-    return sheet
+            found.append((len(roles - {None}), column, kinds))
+    if not found:
+        return sheet
+    _, column, kinds = max(found, key=lambda candidate: candidate[0])
+    first = {names.spelling(kind): kind for kind in reversed(kinds)}
+    spelled = {kind: first[names.spelling(kind)] for kind in kinds}
+    note = f"Read the values in {quoted(values[0])} of {sheet.name} by their kind in {quoted(column.name)}."
+    return _spread(
+        replace(sheet, notes=[*sheet.notes, note]), column.cast(pl.String).replace(spelled), values[0]
+    )
 
 
 def _find_wide(sheets: Sequence[Sheet], choices: Choices) -> tuple[WideLayout | None, Choices]:
@@ -150,7 +158,10 @@ def _role_of_file(sheet: Sheet) -> str | None:
 def _value_columns(cells: pl.DataFrame) -> list[str]:
     unnamed = [h for h in cells.columns if not (names.is_known(h) or names.is_hour(h))]
     unnamed = [header for header in unnamed if names.joined(header) not in names.MARKET_PERIOD_NAMES]
-    usual = [h for h in unnamed if names.joined(h) == "value" or names.subject(h) & names.QUANTITY_NAMES]
+    unnamed = [header for header in unnamed if names.DERIVED_WORDS.isdisjoint(names.words(header))]
+    usual = [
+        h for h in unnamed if names.joined(h) in names.VALUE_NAMES or names.subject(h) & names.QUANTITY_NAMES
+    ]
     return [h for h in usual if not is_words(cells[h])] or [h for h in unnamed if is_numeric(cells[h])]
 
 
@@ -186,7 +197,8 @@ def _spread(sheet: Sheet, headers: pl.Series, value: str) -> Sheet:
 
 def _restates(column: pl.Series, kinds: pl.Series) -> bool:
     """Whether a column only says more about each row's kind, as a code or a unit does."""
-    if not is_words(column) or names.is_known(column.name) or looks_like_dates(column):
+    has_role = names.is_known(column.name) and names.strength("series", column.name) != names.POSSIBLE
+    if not is_words(column) or has_role or looks_like_dates(column):
         return False
     return column.n_unique() > 1 and pl.DataFrame([column, kinds]).n_unique() == kinds.n_unique()
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.engine import Engine
+from streamcp.engine import Engine, fleet_of
 from streamcp.errors import ClashError, EventError, SettingsError, TableError
-from streamcp.tables import members_of, with_sums
+from streamcp.tables import OFFSET, continue_sums, members_of
 from streamcp_connectors.files.backtesting import located
 from streamcp_connectors.files.canonical import in_order
 from streamcp_connectors.files.combining import as_instants
 from streamcp_connectors.files.loading import Loaded
-from streamcp_connectors.files.memory import Memory, Sums
+from streamcp_connectors.files.memory import Memory, Sums, packed, unpacked
 from streamcp_connectors.files.sheet import listed, quoted
 from streamcp_connectors.files.writing import BLOCK_ROWS
 
@@ -47,14 +47,15 @@ def update(engine: Engine, loaded: Loaded, sums: Sums) -> Morning:
         digest, actuals = _digest(table), table["actual"].count()
         if sums or memory.sums:
             members = _members(engine, table, memory.sums, sums)
-            table, memory.sums = with_sums(table, members, engine.settings), {**members}
+            table, pending = continue_sums(fleet_of(engine), table, members, unpacked(memory.pending))
+            memory.sums, memory.pending = {**members}, packed(pending)
             short_sums = [name for name, own in members.items() if _is_short(table, name, own)]
         try:
             answers = engine.process(table, on_error=errors.append, names={})
         except ClashError as error:
             raise located(error, loaded.where) from None
         answered = answers["status"].is_not_null()
-        rows = table.filter(answered)
+        rows = table.filter(answered).drop(OFFSET, strict=False)
         answers = answers.filter(answered).drop(table.columns)
     refusals = loaded.refusals(error for error in errors if (error.position or 0) <= len(loaded.data))
 

@@ -24,6 +24,7 @@ from streamcp_connectors.files.backtesting import (
     located,
 )
 from streamcp_connectors.files.combining import IDENTITY
+from streamcp_connectors.files.sheet import listed
 from streamcp_connectors.files.writing import check_height
 from streamcp_connectors.large.excerpt import excerpt
 from streamcp_connectors.large.replaying import MOST_LISTED, Replay, Subtotal
@@ -67,6 +68,11 @@ def backtest_large(
 ) -> LargeResult:
     """What `files.backtesting.backtest_loaded` finds and the command writes, in bounded memory."""
     loaded, out = source.loaded, destinations.out
+    if loaded.other_rules:
+        raise TableError(
+            f"the headers of {listed(loaded.forecasts)} state different leads, and a large backtest has one"
+            " issue time for each row; choose one with --forecast, or give all one rule with --issued-at"
+        )
     comparison = Comparison.of(methods, loaded.forecasts or "forecast", **implied_settings(loaded) | keywords)
     asked = [key for key in comparison.keys if key[1] in destinations.methods]
     if out:
@@ -94,7 +100,10 @@ def backtest_large(
             ]
             subtotal = workers.replay(inputs, spread, buckets, replay, progress)
         except ClashError as error:
-            raise located(error, lambda row: source.bad_row(row, "").where) from None
+            clash = located(error, lambda row: source.bad_row(row, "").where)
+            raise TableError(
+                f"{clash}; otherwise remove one, since a large backtest cannot pass over them"
+            ) from None
         sizes = _sizes(subtotal, max_series=comparison.settings.max_series)
         refusals = _refusals(source, subtotal)
         if refusals:

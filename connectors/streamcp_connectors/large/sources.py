@@ -1,6 +1,6 @@
 """Input that workers read a chunk at a time: Parquet on disk, or a table that is already loaded."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -28,7 +28,7 @@ class TableSource:
     """Files that have been loaded. A chunk is the rows themselves."""
 
     def __init__(self, loaded: Loaded) -> None:
-        self.loaded = replace(loaded, other_rules={})  # All forecasts get the longest lead.
+        self.loaded = loaded
         self.height = loaded.frame.height
         self.bad_rows = loaded.bad_rows
         self.bad_row = loaded.bad_row
@@ -70,7 +70,6 @@ class ParquetSource:
         loaded = load_sheets([sheet], choices, **options)
         if len(rows.inputs) > 1 and "series" not in loaded.frame.columns:
             return None
-        loaded.other_rules.clear()
         loaded.arguments = arguments_for(rows.inputs, choices, loaded)
         used = {header for headers in loaded.columns[rows.name].values() for header in headers}
         kept = [name for name in cells.columns if name in used or names.is_end(name)]

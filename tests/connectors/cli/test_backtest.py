@@ -216,3 +216,10 @@ def test_a_terminal_gets_a_progress_bar_while_data_comes_down_a_pipe():
     os.close(screen)
     assert b"Replaying" in shown
     assert b"100%" in shown
+
+
+def test_forecasts_that_count_as_late_are_explained(command):
+    rows = "".join(f"{time},{issued},0,1\n" for time in range(1, 9) for issued in (time - 1, time + 1))
+    Path("a.csv").write_text("time,issued,forecast,actual\n" + rows)
+    for flags, is_late in (((), True), (("--delay", "2"), False)):
+        assert ("are late" in command("backtest", "a.csv", "--method", "split", *flags)[1]) == is_late

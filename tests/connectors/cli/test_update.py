@@ -12,6 +12,7 @@ import pytest
 
 import streamcp
 from streamcp.state import lock_state
+from streamcp_connectors.files.memory import Memory, unpacked
 
 HEADER = '"Time (CET/CEST)","Day-ahead Total Load Forecast [MW] - BZN|XX","Actual Total Load [MW] - BZN|XX"\n'
 # Errors 1 to 9, after which the 90% interval is the forecast ± 9.
@@ -293,7 +294,7 @@ def test_a_sum_keeps_its_members_from_the_backtest_on(command, update):
     assert table(out).select("series", "forecast", "upper_90").row(-1) == ("all", 3, 30)
     _, out, err = update("c.csv", c_csv=header + "a,11,1,\n")
     assert table(out)["series"].to_list() == ["a"]
-    assert "a member is missing for some times of the sum 'all'" in err
+    assert "a member has yet to come for some times of the sum 'all'" in err
     assert "is of 'a', 'b'" in update("c.csv", "--sum", "all=a,c")[2]
 
 
@@ -345,3 +346,62 @@ def test_quantiles_paths_and_rivals_reach_the_summary_and_the_mornings(command, 
     assert (rows["upper_80"] < rows["upper_90"]).all()
     assert rows["total_upper_90"].n_unique() == 1
     assert rows.select(pl.corr("probability_above", "rival_b", method="spearman")).item() > 0.8
+
+
+def test_a_sums_members_may_come_in_separate_runs_and_revise_alone(update):
+    def morning(*rows):
+        content = "series,time,forecast,actual\n" + "\n".join(rows)
+        status, out, _ = update("a.csv", "--method", "split", "--sum", "all=*", a_csv=content)
+        assert status == 0
+        return table(out).filter(series="all").select("time", "forecast", "upper_90", "n").rows()
+
+    morning(*(f"{name},{time},0,{time}" for name in "ab" for time in range(1, 10)))
+    assert morning("a,10,1,") == []
+    assert morning("b,10,2,") == [(10, 3, 21, 9)]
+    assert morning("a,10,5,") == [(10, 7, 25, 9)]
+    morning("a,10,,40")
+    morning("b,10,,7")
+    assert morning("a,11,0,", "b,11,0,") == [(11, 0, 40, 10)]
+    morning("a,10,,30")
+    assert morning("a,12,0,", "b,12,0,") == [(12, 0, 30, 10)]
+    pending = unpacked(Memory.of(streamcp.Engine.load("s")).pending)
+    assert pending["time"].to_list() == [11, 11, 12, 12]
+
+
+@pytest.mark.parametrize(("first", "second"), [("+01:00", ""), ("", "+01:00")])
+def test_files_and_events_do_not_mix_times_with_and_without_an_offset(command, first, second):
+    def rows(offset):
+        return "time,forecast,actual\n" + "".join(f"2024-03-0{day}T12:00{offset},0,1\n" for day in (1, 2))
+
+    def event(offset):
+        return {"time": f"2024-03-04T12:00{offset}", "forecast": 0}
+
+    for name in ("backtest", "update"):
+        out = command(name, "a.csv", "--method", "split", "--state", name, "--out", "-", a_csv=rows(first))[1]
+        assert table(out).columns[:4] == ["time", "forecast", "actual", "lower_90"]
+        batch = streamcp.Engine.load(name).feed([event(second), event(first)])
+        assert [place for place, error in batch.refusals if "zone" in error.cause] == [0]
+    engine = streamcp.Engine("split")
+    engine.feed([event(first)])
+    engine.save("s")
+    status, _, err = command("update", "b.csv", "--state", "s", b_csv=rows(second))
+    assert (status, "zone" in err) == (2, True)
+
+
+def test_a_time_unit_may_be_given_on_resuming(update):
+    update("a.csv", "--method", "split", a_csv="time,forecast\n2024-02-29,0\n2024-03-01,0\n")
+    assert update("b.csv", b_csv="time,actual\n1709251200,1\n")[0] == 2
+    assert "1 actual settled 1 forecast" in update("b.csv", "--time-unit", "s")[2]
+    assert table(update("c.csv", c_csv="time,forecast\n1709254800,0\n")[1])["n"].to_list() == [1]
+
+
+@pytest.mark.parametrize("forecasts_by_start", [True, False])
+def test_hours_by_their_start_meet_hours_by_their_end_together_or_apart(command, update, forecasts_by_start):
+    starts = "Date,Hour Ending,{}\n" + "".join(f"2024-01-15,{hour},{hour}\n" for hour in range(1, 25))
+    ends = "Interval End,{}\n" + "".join(f"2024-01-15 {hour:02}:00,{hour}\n" for hour in range(1, 25))
+    forecasts, actuals = (starts, ends) if forecasts_by_start else (ends, starts)
+    files = {"f_csv": forecasts.format("Forecast"), "a_csv": actuals.format("Actual")}
+    rows = table(command("backtest", "f.csv", "a.csv", "--method", "split", "--out", "-", **files)[1])
+    assert rows["actual"].to_list() == rows["forecast"].to_list() == list(range(1, 25))
+    update("f.csv", "--method", "split")
+    assert "24 actuals settled 24 forecasts" in update("a.csv")[2]

@@ -94,3 +94,22 @@ def test_a_hubs_two_dates_are_the_issue_and_the_target(save):
     hub = save("reference_date,horizon,target_end_date,value\n2022-12-31,1,2023-01-07,150\n", "f.csv")
     truth = save("target_end_date,observation\n2022-12-31,100\n2023-01-07,151\n", "a.csv")
     assert load([hub, truth]).frame.rows() == [(datetime(2023, 1, 7), datetime(2022, 12, 31), 1, 150, 151)]
+
+
+def test_a_flag_that_names_one_files_column_is_no_part_of_anothers(save):
+    paths = [save("time,SystemTotal\n1,5\n", "a.csv"), save("time,TOTAL\n1,6\n", "b.csv")]
+    assert load(paths, Choices(forecast=("SystemTotal",), actual="TOTAL")).frame.rows() == [(1, 5, 6)]
+
+
+def test_a_forecasts_hour_is_told_from_when_it_was_evaluated_in_two_zones(read):
+    header = "evaluated_at_datetime_utc,evaluated_at_ept,forecast_datetime_beginning_utc,forecast_area"
+    frame = read(header + ",MTLF,actual\n2024-03-01 14:45,2024-03-01 09:45,2024-03-02 05:00,AEP,1,2\n").frame
+    assert frame.rows() == [
+        ("AEP", datetime(2024, 3, 2, 5, tzinfo=UTC), datetime(2024, 3, 1, 14, 45, tzinfo=UTC), 1, 2)
+    ]
+
+
+def test_the_order_of_columns_does_not_depend_on_the_files(save):
+    paths = [save("time,forecast\n1,5\n", "a.csv"), save("time,actual,forecast,series\n2,3,4,x\n", "b.csv")]
+    for order in (paths, paths[::-1]):
+        assert load(order, partial=True).frame.columns == ["series", "time", "forecast", "actual"]

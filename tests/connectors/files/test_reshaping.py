@@ -77,6 +77,32 @@ def test_a_column_for_each_series_meets_a_row_for_each(zones):
 
 
 def test_if_nothing_says_which_is_which_the_message_leads_on(zones):
-    with pytest.raises(TableError, match=r"has a column for each series .* with --actual COLUMN"):
+    with pytest.raises(TableError, match=r"has a column for each series .* with --actual MW"):
         load(zones("MW"))
     assert load(zones("MW"), Choices(actual="MW")).frame.row(0) == ("NORTH", 1, 10, 11)
+
+
+def test_of_several_columns_that_tell_the_kind_the_plainest_is_read(read):
+    header = (
+        "INTERVALSTARTTIME_GMT,INTERVALENDTIME_GMT,MARKET_RUN_ID,AREA_NAME,LABEL,DATA_ITEM,LOAD_TYPE,MW\n"
+    )
+    kinds = [("DAM", "Demand Forecast", "FCST_MW"), ("ACTUAL", "Actual Demand", "ACT_MW")]
+    rows = [
+        f"2024-03-01T0{hour}:00Z,2024-03-01T0{hour + 1}:00Z,{run},{area},{label},{item},7,{hour + value}\n"
+        for value, (run, label, item) in enumerate(kinds)
+        for area in ("N", "S")
+        for hour in (1, 2)
+    ]
+    frame = read(header + "".join(rows)).frame
+    assert frame["series", "forecast", "actual"].rows() == [
+        ("N", 1, 2),
+        ("N", 2, 3),
+        ("S", 1, 2),
+        ("S", 2, 3),
+    ]
+    assert frame["time"].dt.hour().to_list() == [1, 2, 1, 2]
+
+
+def test_true_and_false_are_no_kinds_of_value(read):
+    with pytest.raises(TableError, match="Its columns of numbers are 'mw'"):
+        read("time,mw,is_verified\n1,5,True\n2,6,False\n")

@@ -269,3 +269,12 @@ def test_no_method_is_scored_on_rows_that_one_was_trained_on(trained, scored, sa
     model = str(untrained_model(tmp_path, trained=trained, covariates=()))
     found = same_as_in_memory("in.parquet", "--method", "aci,rarecp", "--model", model, most_rows=200)
     assert [row["scored"] for row in found["summary"]] == [scored, scored]
+
+
+def test_forecasts_of_different_leads_are_not_replayed_as_one(command):
+    days = pl.date_range(pl.date(2024, 1, 1), pl.date(2024, 1, 20), eager=True).alias("date")
+    columns = {"Day-ahead forecast": 1.0, "Week-ahead forecast": 2.0, "actual": 3.0}
+    days.to_frame().with_columns(**columns).write_parquet("in.parquet")
+    status, _, err = command("in.parquet", "--method", "split", most_rows=400)
+    assert (status, "state different leads" in err) == (2, True)
+    assert command("in.parquet", "--method", "split", "--forecast", "Week-ahead", most_rows=400)[0] == 0

@@ -1,0 +1,48 @@
+"""Actuals that are stamped at the other end of their hour or period than the forecasts."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import polars as pl
+
+from streamcp_connectors.files import names
+from streamcp_connectors.files.canonical import Part
+from streamcp_connectors.files.combining import as_instants
+
+DAY = timedelta(days=1)
+
+
+def aligned(parts: list[Part], earlier: float | None) -> tuple[list[Part], float | None]:
+    """The parts with the forecasts' convention, which is `Habits.reach`."""
+    reaches = (_reach(part) for part in parts if not part.columns.has_only_actuals)
+    reach = earlier or next(filter(None, reaches), None)
+    return [
+        _moved(part, reach) if reach and part.columns.has_only_actuals and _side(part) * reach < 0 else part
+        for part in parts
+    ], reach
+
+
+def _side(part: Part) -> int:
+    """1 if the times are starts, -1 if they are ends, and 0 if nothing says."""
+    if part.frame.schema.get("time") != pl.Datetime:
+        return 0
+    header = part.columns["time"][-1]
+    return 1 if part.span else names.is_start(header) - names.is_end(header)
+
+
+def _reach(part: Part) -> float | None:
+    if not (side := _side(part)):
+        return None
+    length = part.span or part.frame["time"].unique().sort().diff().mode().min()
+    return side * length.total_seconds() if isinstance(length, timedelta) and length < DAY else None
+
+
+def _moved(part: Part, reach: float) -> Part:
+    frame = as_instants(part.frame, "time", part.zone) if part.zone else part.frame
+    own, wanted = ("end", "start") if reach > 0 else ("start", "end")
+    return replace(
+        part,
+        frame=frame.with_columns(pl.col("time") - timedelta(seconds=reach)),
+        span=timedelta(seconds=reach) if reach > 0 else None,
+        notes=[*part.notes, f"The actuals' times were moved from each range's {own} to its {wanted}."],
+    )
