@@ -180,15 +180,14 @@ class Relearning(Struct):
 
 
 class Regime(Struct):
-    """The usual size of a series' errors, and the excursion from it, if any. See `regimes.py`."""
+    """A series' excursion from its usual errors, if any. See `regimes.py`."""
 
-    usual: float
-    count: int
-    surprised_at: int
+    quiet: int  # Times since the last surprise.
+    habit: float  # How much more it takes to count as extreme, after recent excursions.
     direction: int  # 1 while errors are far larger than usual, -1 while far smaller, and otherwise 0.
     start: float
     length: int
-    total: float
+    total: float  # Of its errors, each over the usual one.
     ordinary_run: int
     is_saved: int
     is_restarted: int
@@ -281,6 +280,8 @@ class Cell(Struct):
     forecasts_at_lesson: int
     lessons: int
     backlog: float
+    errors_seen: int
+    usual_error: float
 
 
 CELL_WORDS = Cell.WORDS

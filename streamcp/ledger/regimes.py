@@ -3,7 +3,8 @@
 A surprising error has a checkpoint taken before it is learned. An excursion is a run of errors that are
 far larger or far smaller than usual. If it lasts, the method restarts from its beginning, and the times
 before are `FORMER`. If it ends, its times are `ABSURD`, and the method relearns without them. If it never
-ends it is the new usual, and the former times are `OBSOLETE`.
+ends it is the new usual, and the former times are `OBSOLETE`. Excursions that keep coming are the series'
+nature, and soon stop counting.
 """
 
 import math
@@ -18,6 +19,7 @@ from streamcp.ledger.layout import (
     OBSOLETE,
     REGIME,
     RELEARNING,
+    Cell,
     Regime,
     Relearning,
     Run,
@@ -25,7 +27,7 @@ from streamcp.ledger.layout import (
     Slot,
 )
 from streamcp.ledger.relearning import take_checkpoint
-from streamcp.ledger.storage import entry_at, is_dated, locate, slot_at, was_learned
+from streamcp.ledger.storage import cell_at, entry_at, is_dated, locate, slot_at, was_learned
 
 _YOUTH, _RATE = 24, 0.005
 _SURPRISE, _QUIET = 5.0, 256  # A checkpoint gives way only to a surprise that follows so many quiet times.
@@ -35,51 +37,58 @@ _SHORTEST = 3  # An absurd stretch weighs as much as so many wild errors.
 _ENDING, _EARLY_ENDING = 8, 2
 _LASTING, _LASTING_TIMES, _LASTING_TICKS = 3 * 86_400e6, 16, 72
 _PERMANENT = 1000
+_HABIT, _HABIT_DECAY = 4.0, 0.999  # After an excursion, the next must be so many times more extreme.
 _HARMLESS, _MOST_DAMAGE = 0.25, 50.0
 
 
 @inlined
-def damage_of(node: Pointer, change: float) -> float:
-    """How many wrong lessons a correction of this size counts for."""
-    ratio = change / Regime(node + REGIME).usual
-    return min(max(ratio / _SURPRISE, 1.0), _MOST_DAMAGE) if ratio > _HARMLESS else 0.0
+def _cell_of(run: Run, node: Pointer, slot: Slot) -> Cell:
+    return cell_at(node, entry_at(run, node, slot.last).cell)
 
 
 @inlined
-def error_size(run: Run, node: Pointer, slot: Slot) -> float:
+def _error_of(run: Run, node: Pointer, slot: Slot) -> float:
     return abs(slot.actual - entry_at(run, node, slot.last).forecast)
 
 
 @inlined
-def _is_off(regime: Regime, error: float) -> bool:
-    if regime.direction > 0:
-        return error > _STILL_WILD * regime.usual
-    return regime.direction < 0 and error < _STILL_TAME * regime.usual
+def damage_of(run: Run, node: Pointer, slot: Slot, old: float) -> float:
+    """How many wrong lessons a correction counts for."""
+    ratio = abs(slot.actual - old) / _cell_of(run, node, slot).usual_error
+    return min(max(ratio / _SURPRISE, 1.0), _MOST_DAMAGE) if ratio > _HARMLESS else 0.0
+
+
+@inlined
+def _is_off(regime: Regime, ratio: float) -> bool:
+    return ratio > _STILL_WILD if regime.direction > 0 else regime.direction < 0 and ratio < _STILL_TAME
 
 
 @inlined
 def follow_regime(run: Run, node: Pointer, slot: Slot) -> None:
-    """Before a new time is learned."""
-    regime, error = Regime(node + REGIME), error_size(run, node, slot)
+    """Before a new time is learned. Its error is set against the usual one of its horizon and group."""
+    regime, cell, error = Regime(node + REGIME), _cell_of(run, node, slot), _error_of(run, node, slot)
     if error == 0:
         return
-    regime.count += 1
-    if regime.count <= _YOUTH:
-        regime.usual += (error - regime.usual) / regime.count
+    cell.errors_seen += 1
+    if cell.errors_seen <= _YOUTH:
+        cell.usual_error += (error - cell.usual_error) / cell.errors_seen
         return
-    if error > _SURPRISE * regime.usual:
-        _meet_surprise(run, node, slot.time, error)
-    elif error < _TAME * regime.usual and not regime.direction:
+    ratio = error / cell.usual_error
+    regime.quiet += 1
+    regime.habit = regime.habit * _HABIT_DECAY if regime.habit > _RATE else 0.0
+    if ratio > _SURPRISE:
+        _meet_surprise(run, node, slot.time, ratio)
+    elif ratio < _TAME and not regime.direction:
         _begin(regime, -1, slot.time)
-    if _is_off(regime, error):
-        regime.length, regime.total, regime.ordinary_run = regime.length + 1, regime.total + error, 0
+    if _is_off(regime, ratio):
+        regime.length, regime.total, regime.ordinary_run = regime.length + 1, regime.total + ratio, 0
         regime.start = min(regime.start, slot.time)
         if regime.length > _SHORTEST:
             _go_on(run, node, slot.time)
         return
-    regime.usual += max(_RATE, 1 / regime.count) * (min(error, _WILD * regime.usual) - regime.usual)
+    cell.usual_error *= 1 + max(_RATE, 1 / cell.errors_seen) * (min(ratio, _WILD) - 1)
     regime.ordinary_run += 1
-    if regime.direction > 0 or regime.is_restarted:
+    if regime.direction and regime.is_saved:
         if regime.ordinary_run >= _ENDING:
             _end(run, node)
     elif regime.ordinary_run >= _EARLY_ENDING:
@@ -93,24 +102,27 @@ def _begin(regime: Regime, direction: int, time: float) -> None:
 
 
 @kernel
-def _meet_surprise(run: Run, node: Pointer, time: float, error: float) -> None:
-    regime = Regime(node + REGIME)
+def _meet_surprise(run: Run, node: Pointer, time: float, ratio: float) -> None:
+    regime, relearning = Regime(node + REGIME), Relearning(node + RELEARNING)
     if regime.direction <= 0 and not regime.is_restarted:
-        is_wild = error > _WILD * regime.usual
-        relearning = Relearning(node + RELEARNING)
         is_old = relearning.lessons - relearning.checkpoint_at >= _QUIET
-        is_news = regime.count - regime.surprised_at >= _QUIET or (is_wild and is_old)
-        if is_news or not exists(child(node, CHECKPOINT)):
+        if regime.quiet >= _QUIET or (ratio > _WILD and is_old) or not exists(child(node, CHECKPOINT)):
             take_checkpoint(run, node)
-        if is_wild:
+        if ratio > _WILD:
             _begin(regime, 1, time)
-    regime.surprised_at = regime.count
+    regime.quiet = 0
+
+
+@inlined
+def _extremeness(regime: Regime) -> float:
+    """From 1, an excursion is extreme in a series that has had none."""
+    mean = regime.total / max(regime.length, 1)
+    return max(mean / _WILD, _TAME_ON_AVERAGE / mean)
 
 
 @inlined
 def _is_extreme(regime: Regime) -> bool:
-    mean = regime.total / max(regime.length, 1)
-    return not _TAME_ON_AVERAGE * regime.usual <= mean <= _WILD * regime.usual
+    return _extremeness(regime) > 1 + regime.habit
 
 
 @kernel
@@ -120,15 +132,18 @@ def _go_on(run: Run, node: Pointer, time: float) -> None:
         _remark(node, math.inf, FORMER, OBSOLETE)
         if regime.is_restarted:
             release(node, CHECKPOINT)
-        regime.usual, regime.direction, regime.is_restarted = regime.total / regime.length, 0, 0
-    elif _is_extreme(regime) and not regime.is_restarted:
+        for index in range(Series(node).cell_count):
+            cell_at(node, index).errors_seen = 0
+            cell_at(node, index).usual_error = 0.0
+        regime.direction = regime.is_restarted = 0
+    elif _extremeness(regime) > 1 and not regime.is_restarted:
         progress = regime.length / _LASTING_TICKS
         if is_dated(node):
             progress = min(regime.length / _LASTING_TIMES, (time - regime.start) / _LASTING)
         if not regime.is_saved and 3 * progress >= 1:  # Longer than any night.
             take_checkpoint(run, node)
             regime.is_saved = 1
-        if progress >= 1:
+        if progress >= 1 and _is_extreme(regime):
             _remark(node, regime.start, 0, FORMER)
             regime.is_restarted, Relearning(node + RELEARNING).deep_damage = 1, math.inf
 
@@ -145,11 +160,13 @@ def _remark(node: Pointer, before: float, old: int, new: int) -> None:
 @kernel
 def _end(run: Run, node: Pointer) -> None:
     regime, relearning = Regime(node + REGIME), Relearning(node + RELEARNING)
-    if regime.is_restarted or (regime.total > _SHORTEST * _WILD * regime.usual and _is_extreme(regime)):
+    if regime.is_restarted or (regime.total > _SHORTEST * _WILD and _is_extreme(regime)):
         absurd = 0
         for place in range(locate(node, regime.start), Series(node).slot_count):
             slot = slot_at(node, place)
-            if was_learned(run, node, slot) and _is_off(regime, error_size(run, node, slot)):
+            if not was_learned(run, node, slot):
+                continue
+            if _is_off(regime, _error_of(run, node, slot) / _cell_of(run, node, slot).usual_error):
                 slot.marks |= ABSURD
                 absurd += 1
         if regime.is_restarted:
@@ -157,7 +174,7 @@ def _end(run: Run, node: Pointer) -> None:
             relearning.deep_damage = 0.0
         if absurd or regime.is_restarted:
             relearning.damage = math.inf
-        if regime.direction > 0:
-            # Bursts that keep coming are the series' nature, and so must stop counting as absurd.
-            regime.usual *= min(1 + absurd * _RATE * _WILD, 2.0)
+            regime.habit = _HABIT * (1 + regime.habit) - 1
+    elif 1 < _extremeness(regime) <= 1 + regime.habit:
+        regime.habit = max(regime.habit, _HABIT * _extremeness(regime) - 1)
     regime.direction = regime.is_restarted = 0

@@ -391,7 +391,7 @@ def _rejudge(run: Run, node: Pointer, slot: Slot, old: float) -> None:
                     revise(run, node, index, call, old, slot.actual)
         index = next_entry(run, node, slot, index)
     if note_revision(run, node, slot, old) >= _MATERIAL and relearns and is_learned:
-        damage = damage_of(node, abs(slot.actual - old))
+        damage = damage_of(run, node, slot, old)
         if damage:
             # A time that was left out did no harm, so its correction is only one more lesson.
             note_damage(node, 1.0 if slot.marks & ABSURD else damage, is_deep)

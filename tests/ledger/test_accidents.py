@@ -64,6 +64,14 @@ def test_an_absurd_stretch_leaves_no_mark_when_it_arrives_out_of_order(feed, cle
     assert_as_good(played, clean, days(5, 40), 1.1)
 
 
+@pytest.mark.parametrize("factor", [200, 1 / 200])
+def test_bursts_that_keep_coming_are_learned(factor):
+    hours, engine = np.arange(8000), streamcp.Engine()
+    errors = np.random.default_rng(0).normal(size=len(hours)) * np.where(hours % 400 >= 300, factor, 1)
+    events = [{"time": int(hour), "forecast": 0, "actual": errors[hour]} for hour in hours]
+    assert min(record["n"] for record in engine.feed(events).records[4000:]) > 300
+
+
 @pytest.mark.parametrize("factor", [0.001, 1000])
 def test_a_new_unit_is_learned_within_a_week(feed, factor):
     units = np.where(np.arange(len(feed.actual)) < ONSET, 1, factor)

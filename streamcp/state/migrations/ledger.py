@@ -29,8 +29,7 @@ def put_together(series: SavedSeries, settings: Settings) -> Node:
         root.children[new["ENTRIES"]] = Node(np.hstack(parts), series.notes)
     if len(series.cells):
         nodes = [node for pair in zip(series.cell_nodes, series.monitors, strict=True) for node in pair]
-        cells = new.write("Cell", series.cells, horizon=np.nan, forecasts_at_lesson=series.cells["forecasts"])
-        root.children[new["CELLS"]] = Node(cells, nodes)
+        root.children[new["CELLS"]] = Node(_cells(series), nodes)
     return root
 
 
@@ -39,8 +38,6 @@ def _head(series: SavedSeries) -> Words:
     slots = slots[slots["last"] >= 0]
     times = slots["time"][slots["time"] > _BEFORE_ALL_TIMES]
     step = np.median(np.diff(times)) if len(times) > 1 else 0.0
-    errors = np.abs(slots["actual"] - series.entries["forecast"][slots["last"]])
-    errors = errors[np.isfinite(errors) & (errors > 0)]
     first, furthest = times.min(initial=np.inf), times.max(initial=-np.inf)
     has_span, frontier = head["floor"] > _BEFORE_ALL_TIMES, head["frontier"]
     parts = [
@@ -51,10 +48,19 @@ def _head(series: SavedSeries) -> Words:
         new.write("Settling", head, newest=frontier, revised_until=-np.inf),
         # The debt puts off any rebuild until new forecasts have told each cell its horizon and group.
         new.write("Relearning", head, has_forgotten=1, spent=len(series.entries)),
-        new.write("Regime", head, usual=errors.sum() / max(len(errors), 1), count=len(errors)),
+        new.write("Regime", head),
         new.write("Backlog", head),
     ]
     return np.concatenate([*(part.ravel() for part in parts), series.hits, np.zeros(len(series.hits))])
+
+
+def _cells(series: SavedSeries) -> Words:
+    cells, entries = series.cells, series.entries
+    errors = np.abs(np.append(series.slots["actual"], np.nan)[series.places] - entries["forecast"])
+    known = np.isfinite(errors) & (errors > 0)
+    seen, totals = (np.bincount(entries["cell"][known], part, len(cells)) for part in (None, errors[known]))
+    values = {"errors_seen": seen, "usual_error": totals / np.maximum(seen, 1), "horizon": np.nan}
+    return frozen("ledger", 2).write("Cell", cells, forecasts_at_lesson=cells["forecasts"], **values)
 
 
 def _replays(series: SavedSeries, settings: Settings) -> Words:
