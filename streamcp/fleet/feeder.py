@@ -181,7 +181,9 @@ class Feeder:
         if steps.has_forecasts:
             record = fleet.decoder.path_record(steps, answers)
             if book:
-                path = book.answer(steps.index, steps.issued, np.ascontiguousarray(steps.times), answers)
+                path = book.answer(
+                    steps.index, steps.issued, np.ascontiguousarray(steps.times), steps.forecasts, answers
+                )
                 record.update(zip(book.band_names, path.band.T.tolist(), strict=True))
                 record.update(zip(book.total_names, path.total.tolist(), strict=True))
                 record.update(zip(book.peak_names, path.peak.tolist(), strict=True))

@@ -13,8 +13,8 @@ from streamcp.ledger.store import Store
 from streamcp.methods.base.interface import EMPTY, LATE, OK, UNBOUNDED, WARMING_UP
 from streamcp.paths import scenarios
 from streamcp.paths.archive import Archive, nearest_to_90
-from streamcp.paths.calibration import calibrated, centers_and_scales, unbounded
-from streamcp.paths.kernels import Floats, Mask, past_errors, steered_rates, take_outcomes
+from streamcp.paths.calibration import FITTED_AFTER, calibrated, centers_and_scales, hedged_totals, unbounded
+from streamcp.paths.kernels import Floats, Mask, past_errors, replay, steered_rates, take_outcomes
 from streamcp.paths.layout import (
     ACTUAL,
     BAND,
@@ -28,6 +28,8 @@ from streamcp.paths.layout import (
     ISSUED,
     LAST,
     LENGTH,
+    MEAN_CENTER,
+    MEAN_FORECAST,
     PEAK,
     SCALE,
     STATUS,
@@ -85,7 +87,9 @@ class PathBook:
             take_outcomes(archive.paths, archive.steps, times, actuals, *self._limits)
         return archive
 
-    def answer(self, index: int, issued: float, times: Floats, answers: Floats) -> PathAnswer:
+    def answer(
+        self, index: int, issued: float, times: Floats, forecasts: Floats, answers: Floats
+    ) -> PathAnswer:
         """`answers` are the ledger's rows for `times`. A time that comes twice counts once."""
         issued = -math.inf if math.isnan(issued) else issued
         bounds, statuses = answers[:, 2 : 2 + 2 * len(self._levels)], answers[:, 1]
@@ -108,7 +112,8 @@ class PathBook:
         if not is_late:
             archive = archive.without(twins)
         similar, settled = archive.similar(len(steps)), archive.settled(self._cutoff(issued, own_times))
-        path = self._new_path(archive, similar, settled, steps, self._floor(archive, bounds))
+        forecast, floor = float(forecasts[firsts].mean()), self._floor(archive, bounds)
+        path = self._new_path(archive, similar, settled, steps, forecast, floor)
         path[ISSUED], path[DIGEST] = issued, digest
         if (status := statuses.max()) != EMPTY:
             path[STATUS] = LATE if is_late else max(path[STATUS], status)
@@ -136,26 +141,25 @@ class PathBook:
         return 0.0
 
     def _new_path(
-        self, archive: Archive, similar: Mask, settled: Mask, steps: Floats, floor: float
+        self, archive: Archive, similar: Mask, settled: Mask, steps: Floats, forecast: float, floor: float
     ) -> Floats:
-        chosen = archive.teachers(similar, settled, len(steps))
-        path = np.zeros(archive.paths.shape[1])
+        chosen, path = archive.teachers(similar, settled, len(steps)), np.zeros(archive.paths.shape[1])
         path[FIRST], path[LAST], path[LENGTH] = steps[0, TIME], steps[-1, TIME], len(steps)
         path[FACTS:BOUNDS], path[COUNT], path[FLOOR] = math.nan, np.count_nonzero(chosen), self._limits[0]
         if math.isnan(steps[0, SCALE]):
             path[BOUNDS:], path[STATUS] = unbounded(len(self._levels)).ravel(), UNBOUNDED
             return path
+        centers, scales, past = steps[:, CENTER].copy(), steps[:, SCALE].copy(), archive.paths[chosen]
+        path[MEAN_FORECAST], path[MEAN_CENTER] = forecast, centers.mean()
+        errors = past_errors(archive.paths, archive.steps, chosen, len(steps))
+        replayed = replay(errors, centers, scales, floor, self._limits[1])
+        replayed[2:].sort()
         # Overlapping paths are worth more than those of them that are disjoint, and less than their number.
-        evidence = path[COUNT] ** 0.4 * archive.paths[:, WEIGHT][chosen].sum() ** 0.6
-        path[BOUNDS:] = calibrated(
-            past_errors(archive.paths, archive.steps, chosen, len(steps)),
-            round(evidence),
-            steps[:, CENTER].copy(),
-            steps[:, SCALE].copy(),
-            (floor, self._limits[1]),
-            self._alphas.tolist(),
-            steered_rates(archive.paths, similar & settled, self._alphas),
-        ).ravel()
+        evidence = round(len(past) ** 0.4 * past[:, WEIGHT].sum() ** 0.6)
+        if evidence >= FITTED_AFTER and similar[chosen].all():
+            replayed[2] = hedged_totals(replayed[2], past, forecast, len(steps))
+        rates = steered_rates(archive.paths, similar & settled, self._alphas)
+        path[BOUNDS:] = calibrated(replayed, evidence, self._alphas.tolist(), rates).ravel()
         path[STATUS], path[FLOOR] = (OK, floor) if math.isfinite(path[-1]) else (WARMING_UP, path[FLOOR])
         return path
 

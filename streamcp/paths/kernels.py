@@ -17,6 +17,7 @@ from streamcp.paths.layout import (
     KNOWN,
     LAST,
     LENGTH,
+    MEAN_ERROR,
     PEAK,
     SCALE,
     TARGETS,
@@ -30,8 +31,7 @@ Mask = NDArray[np.bool_]
 
 SIMILAR_LENGTH = 1.15
 RATE_STEP, FULL_STEP_PATHS = 0.02, 175  # With more paths the ranks are surer, and the step shrinks.
-LEAST_RATE = 0.125  # Of the level's miss rate.
-MOST_RATE = 1.5  # Of the target.
+LEAST_RATE, MOST_RATE = 0.125, 1.5  # Of the target.
 
 
 @inlined
@@ -42,12 +42,13 @@ def _error(steps: Floats, step: int) -> float:
 @kernel
 def _note_facts(path: Floats, steps: Floats) -> None:
     known, total, peak, least, most = 0, 0.0, -math.inf, math.inf, -math.inf
+    error = 0.0
     for step in range(len(steps)):
         if not math.isnan(steps[step, ACTUAL]):
-            known += 1
+            known, error = known + 1, error + (steps[step, ACTUAL] - steps[step, CENTER])
             total, peak = total + steps[step, ACTUAL], max(peak, steps[step, ACTUAL])
             least, most = min(least, _error(steps, step)), max(most, _error(steps, step))
-    path[KNOWN] = known
+    path[KNOWN], path[MEAN_ERROR] = known, error / known
     path[FACTS + 2 * BAND], path[FACTS + 2 * BAND + 1] = least, most
     path[FACTS + 2 * TOTAL] = path[FACTS + 2 * TOTAL + 1] = total
     path[FACTS + 2 * PEAK] = path[FACTS + 2 * PEAK + 1] = peak
@@ -134,30 +135,21 @@ def replay(errors: Floats, centers: Floats, scales: Floats, lowest: float, highe
 
 @entry_point
 def steered_rates(paths: Floats, chosen: Mask, alphas: Floats) -> Floats:
-    """ACI over the chosen paths that have every actual: miss rates by target, level and side.
-
-    The band has one rate for both sides. A total or a peak has half the level's on each.
-    """
-    rates, weight = np.empty((TARGETS, len(alphas), 2)), 0.0
+    """ACI over the chosen paths that have every actual: miss rates by target and level."""
+    rates, weight = np.empty((TARGETS, len(alphas))), 0.0
     for index in range(len(paths)):
         weight += paths[index, WEIGHT] if chosen[index] else 0.0
-    pace = RATE_STEP * FULL_STEP_PATHS / max(weight, 1.0 * FULL_STEP_PATHS)
     for target in range(TARGETS):
         for level in range(len(alphas)):
-            aim = alphas[level] if target == BAND else alphas[level] / 2
+            rate = alpha = alphas[level]
+            # A step is sized for level 90, and shrinks with the rate so that one miss cannot halve it.
+            step = RATE_STEP * FULL_STEP_PATHS / max(weight, 1.0 * FULL_STEP_PATHS) * min(1.0, 10 * alpha)
             facts, bounds = FACTS + 2 * target, BOUNDS + 2 * (target * len(alphas) + level)
-            below = above = aim
             for index in range(len(paths)):
                 path = paths[index]
-                if not (chosen[index] and path[KNOWN] == path[LENGTH] and math.isfinite(path[bounds])):
-                    continue
-                under, over = path[facts] < path[bounds], path[facts + 1] > path[bounds + 1]
-                if target == BAND:
-                    under = over = under or over
-                # A step is sized for level 90, and shrinks with the rate so that one miss cannot halve it.
-                step = pace * path[WEIGHT] * min(1.0, 10 * alphas[level])
-                least, most = LEAST_RATE * alphas[level], min(MOST_RATE * aim, 1.0 if target == BAND else 0.5)
-                below = min(max(below + step * (aim - under), least), most)
-                above = min(max(above + step * (aim - over), least), most)
-            rates[target, level, 0], rates[target, level, 1] = below, above
+                if chosen[index] and path[KNOWN] == path[LENGTH] and math.isfinite(path[bounds]):
+                    missed = path[facts] < path[bounds] or path[facts + 1] > path[bounds + 1]
+                    rate += step * path[WEIGHT] * (alpha - missed)
+                    rate = min(max(rate, LEAST_RATE * alpha), min(MOST_RATE * alpha, 1.0))
+            rates[target, level] = rate
     return rates

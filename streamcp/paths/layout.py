@@ -8,7 +8,8 @@ TIME, CENTER, SCALE, ACTUAL, STEP_WORDS = range(5)
 # A path. KEPT is its number of steps in the other table: LENGTH, or 0 if it is only remembered for repeats.
 # WEIGHT is the share of it that no earlier path overlaps, and KNOWN the number of its actuals that have come.
 # FLOOR is the lowest value that its answer allows for.
-ISSUED, FIRST, LAST, LENGTH, KEPT, WEIGHT, KNOWN, DIGEST, COUNT, STATUS, FLOOR, FACTS = range(12)
+ISSUED, FIRST, LAST, LENGTH, KEPT, WEIGHT, KNOWN, DIGEST, COUNT, STATUS, FLOOR = range(11)
+MEAN_FORECAST, MEAN_CENTER, MEAN_ERROR, FACTS = range(FLOOR + 1, FLOOR + 5)  # The error is from the centers.
 
 # Facts and bounds each hold a low and a high side for these. The band's are standardised errors.
 BAND, TOTAL, PEAK, TARGETS = range(4)

@@ -271,3 +271,17 @@ def test_wild_paths_get_ordered_bounds_and_resume(method):
             [record[f"{name}_{side}"] for side in ("lower_80", "lower_50", "upper_50", "upper_80")]
         )
         assert (bounds[:-1] <= bounds[1:]).all(), record
+
+
+def test_a_total_learns_a_bias_that_grows_with_the_forecast():
+    forecasts = np.repeat(np.random.default_rng(1).uniform(50, 100, 200), 6)
+    actuals = 0.9 * forecasts + correlated(len(forecasts))
+    records = fed(
+        new_engine(), [path(at, 6, at - 1, actuals, forecasts[at]) for at in range(0, len(actuals), 6)]
+    )
+    unhedged = np.diff(np.percentile((actuals - forecasts).reshape(-1, 6).sum(1), [5, 95]))
+    assert (
+        np.mean([record["total_upper_90"] - record["total_lower_90"] for record in records[60:]])
+        < 0.85 * unhedged
+    )
+    assert np.mean([hits(record, actuals)[1] for record in records[60:]]) > 0.86

@@ -42,8 +42,7 @@ def test_the_kernels_agree_with_numpy(seed):
     known = known.clip(-1.5, 2.0)
 
     chosen, expected = archive.settled(np.inf), []
-    aims = np.array([ALPHAS, ALPHAS / 2, ALPHAS / 2])[..., None]
-    rates = np.repeat(aims, 2, axis=2)
+    rates = np.tile(ALPHAS, (3, 1))
     for path, steps, is_chosen in zip(archive.paths, parts, chosen, strict=True):
         actuals = np.array([np.nan]) if steps is None else known[steps[:, 0].astype(int)]
         assert is_chosen == (np.isfinite(actuals).mean() >= 0.8)
@@ -51,11 +50,12 @@ def test_the_kernels_agree_with_numpy(seed):
             continue
         errors, places = (actuals - steps[:, 1]) / steps[:, 2], np.flatnonzero(np.isfinite(actuals))
         expected.append(np.interp((np.arange(5) * 2 + 1) * min(len(steps), 5) // 10, places, errors[places]))
+        assert path[layout.MEAN_ERROR] == pytest.approx(np.nanmean(actuals - steps[:, 1]))
         if len(places) == len(steps):
             facts = np.array([[errors.min(), errors.max()], [actuals.sum()] * 2, [actuals.max()] * 2])
             missed = (facts[:, None] - path[layout.BOUNDS :].reshape(3, 2, 2)) * [-1, 1] > 0
-            missed[0] = missed[0].any(axis=1, keepdims=True)
-            rates = (rates + RATE_STEP * path[layout.WEIGHT] * (aims - missed)).clip(aims[0] / 8, 1.5 * aims)
+            rates += RATE_STEP * path[layout.WEIGHT] * (ALPHAS - missed.any(axis=2))
+            rates = rates.clip(ALPHAS / 8, 1.5 * ALPHAS)
     errors = past_errors(archive.paths, archive.steps, chosen, 5)
     np.testing.assert_allclose(errors, expected, atol=1e-12)
     np.testing.assert_allclose(steered_rates(archive.paths, chosen, ALPHAS), rates)
