@@ -1,15 +1,14 @@
-"""The default method: learn where the error will fall and how large it will be, and calibrate the rest.
+"""The default method: learn where the error will fall and how large it will be, hedge, and calibrate.
 
-    interval = forecast + μ + σ·[−reach below, reach above]
+    quantile = w·(forecast + μ + σ·q) + (1 − w)·(split conformal's quantile) + offsets
 
-μ and log σ are online ridge regressions on the series' own past and on `x`. A reach is a quantile of the
-latest values of (residual − μ)/σ, each with the μ and σ that were issued, at a rate that ACI steers for
-each tail and group. Each lead and each hour of the day adds an offset that tracks its own misses, and a
-quantile regression adds one for the situation.
+μ and log σ are online ridge regressions on the series' own past and on `x` (model.py). q is a quantile of the
+latest values of (residual − μ)/σ (windows.py). The weight w, and offsets for the lead, the hour and the
+situation, follow the pinball loss of what was sent (calibration.py). The constants are in tuning.py.
 
-Bounds stay finite because the controllers are clamped, so ACI's worst-case bound does not apply. While
-none is at its outer clamp, long-run coverage is at least the level for each group, lead and hour. It says
-nothing of any one interval. See docs/auto.md.
+Bounds stay finite because the controllers are clamped, so ACI's worst-case bound does not apply. While none
+is at its limit, long-run coverage is about the level for each group, lead and hour. It says nothing of any
+one interval. See docs/auto.md.
 
 Gibbs and Candès (2021) for ACI; Angelopoulos, Candès and Tibshirani (2023) for quantile tracking.
 

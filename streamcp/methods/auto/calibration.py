@@ -163,13 +163,13 @@ def distribute(call: Call, departure: Lanes) -> None:
         set_bounds(call, level, quantile(call, tail, False), quantile(call, tail, True))
 
 
-@kernel
+@inlined
 def quantile(call: Call, tail: float, is_upper: bool) -> float:
     """After `distribute`: the value with this probability beyond it, at most a half, above or below."""
-    if not supports(call.n, min(2 * tail, 1 - 1e-6), 2):
+    if call.n * tail < 2 and not supports(call.n, min(2 * tail, 1 - 1e-6), 2):
         return math.inf if is_upper else -math.inf
     prediction, series = Prediction(call.memo), Series(call.shared)
-    tail = math.floor(tail * 1e12 + 0.5) / 1e12  # So that 1 − 0.95 is 0.1 / 2.
+    tail = math.floor(tail * 1e12 + 0.5) * 1e-12  # So that 1 − 0.95 is 0.1 / 2.
     value = prediction.center + prediction.scale * interpolate(singles(note(call) + KNOTS), tail, is_upper)
     # No outcome has fallen between zero and here, so leaving zero out would gain nothing.
     reach = min(series.least_positive, tuning.ZERO_REACH * Group(group_node(call)).raw_unit)
@@ -190,9 +190,13 @@ def shortfall(call: Call) -> Lanes:
 
 @inlined
 def _steer_probabilities(call: Call, short: Lanes) -> None:
-    """ACI for each knot."""
+    """ACI for each knot. Those near the median have farther to go, and take larger steps."""
     drifts = group_node(call) + DRIFTS
-    outward = fused(short, step_size(call, tuning.ACI_STEP), load(drifts)) * sides()
+    state, share = calibration_of(call), share_of_time(call)
+    central = tuning.CENTER_STEP * share / (1 + state.wait / tuning.CENTER_WAIT)
+    central *= min(state.offered * share / tuning.CENTER_AFTER, 1.0)
+    steps = tails() * (2 * central) + step_size(call, tuning.ACI_STEP)
+    outward = fused(short, steps, load(drifts)) * sides()
     # At the median, which belongs to both halves, the two limits are equal.
     most_out = tails() * (1 - tuning.LEAST_RATE)
     most_in = fused(tails() * _off_center(), tuning.MOST_INWARD, most_out)

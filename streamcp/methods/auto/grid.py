@@ -41,6 +41,7 @@ tails, sides, probabilities = (
     constant(SIDES.tolist()),
     constant(PROBABILITIES.tolist()),
 )
+_PER_STEP = 1 / np.diff(_LOWER_HALF)
 _EXTRAPOLATED_FROM = 2
 
 
@@ -54,12 +55,12 @@ def uncrossed(knots: Lanes) -> Lanes:
 def interpolate(knots: Pointer, tail: float, is_upper: bool) -> float:
     """The quantile with this probability beyond it: linear between float32 knots, exponential past them."""
     first, inward = (LANES - 1, -1) if is_upper else (0, 1)
-    if tail < TAILS[0]:
+    if tail < TAILS[0] - 1e-12:
         rise = np.float64(knots[first]) - np.float64(knots[first + _EXTRAPOLATED_FROM * inward])
         return float(
             knots[first] + rise * math.log(TAILS[0] / tail) / math.log(TAILS[_EXTRAPOLATED_FROM] / TAILS[0])
         )
     place = max(MEDIAN - count_at_least(tails(), tail) // 2, 1)
     outer, inner = np.float64(knots[first + (place - 1) * inward]), np.float64(knots[first + place * inward])
-    share = min((tail - TAILS[place - 1]) / (TAILS[place] - TAILS[place - 1]), 1.0)
+    share = min((tail - TAILS[place - 1]) * _PER_STEP[place - 1], 1.0)
     return float(outer + share * (inner - outer))

@@ -4,7 +4,7 @@
       HISTORY                       `History`, a ring of `Step`s, `Profile`s
       REGRESSIONS, X_REGRESSIONS    one for the location, one for the scale, and the interactions
       X_NAMES, CYCLES               see covariates.py and cycles.py
-      GROUPS                        a `Group` for each group, which links to its scores and to each `Lead`
+      GROUPS                        a `Group` for each group, which links to its windows and to each `Lead`
     a forecast: a `Prediction` in its memo and, until it is learned, a `Note`
 
 A horizon that is not a number counts as a group. Leads are exact up to 63 steps, and pooled to within 3%

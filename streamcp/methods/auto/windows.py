@@ -6,8 +6,6 @@ of the forecast as given, which is split conformal. `EXACT_SCORES` holds the sco
 
 import math
 
-import numpy as np
-
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, exists, release
 from streamcp.jit.pointers import Pointer, singles
@@ -21,7 +19,7 @@ from streamcp.kernels.histogram import (
 )
 from streamcp.kernels.window import TICKET_MASK
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.grid import MEDIAN, PROBABILITIES, SIDES, TAILS
+from streamcp.methods.auto.grid import MEDIAN, SIDES, TAILS
 from streamcp.methods.auto.layout import (
     DRIFTS,
     EXACT,
@@ -43,7 +41,7 @@ from streamcp.methods.auto.model import share_of_time, standardised
 from streamcp.methods.base.interface import Call
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-_LOGISTIC = np.log(PROBABILITIES / (1 - PROBABILITIES)) / math.log(4)  # Of mean size 1.
+_LEAST_TAIL = 1e-5
 _MAX_RATIO = 2.0**15
 _MAX_DRIFT = 2.0**7  # Of the raw unit from the reference, so that sizes stay within the histogram's range.
 
@@ -71,6 +69,12 @@ def _unfolded(score: float) -> float:
 
 
 @inlined
+def _logistic(tail: float) -> float:
+    """The value with this probability above it, in a logistic distribution of mean size 1."""
+    return math.log(1 / tail - 1) / math.log(4)
+
+
+@inlined
 def _rank(count: int, tail: float) -> int:
     """The conformal rank from the outside, which is 0 if there are too few scores."""
     return min(int((count + 1) * tail + 1e-4), count)
@@ -94,8 +98,8 @@ def read_windows(call: Call) -> None:
     usual_size = Group(group).raw_unit / state.reference if state.reference > 0 else 0.0
     for knot in range(LANES):
         side = SIDES[min(knot, MEDIAN - 1)] if knot == MEDIAN else SIDES[knot]
-        tail = TAILS[knot] - side * singles(group + DRIFTS)[knot]
-        score, usual = _quantile(scores, tail, side), _LOGISTIC[knot]
+        tail = min(max(TAILS[knot] - side * singles(group + DRIFTS)[knot], _LEAST_TAIL), 1 - _LEAST_TAIL)
+        score, usual = _quantile(scores, tail, side), side * _logistic(tail)
         if _rank(count, tail) == 0:
             score = side * max(side * score, side * usual)
         score += prior * (usual - score)

@@ -3,11 +3,12 @@
 Each expert's hypernetwork turns the forecast's context and its series' descriptor into an affine map.
 The k stored contexts with the largest cosines under that map are weighted by a softmax, and a gate mixes
 the experts' distributions of signed scores. A share of the weight, chosen in training, is spread evenly over
-the whole memory. The interval runs from the mixture's α_t/2 quantile to its 1 − α_t/2 quantile, where ACI
-steers α_t. `streamcp.fit` trains the model; serving needs no JAX.
+the whole memory. By default the scores are `auto`'s, and its distribution moves towards the mixture as far as
+that pays. With raw residuals the interval runs from the mixture's α_t/2 quantile to its 1 − α_t/2 quantile,
+where ACI steers α_t. `streamcp.fit` trains the model; serving needs no JAX.
 
-Neighbours alone promise nothing. The retrieved intervals have ACI's long-run bound, for any data and any
-model. See docs/rarecp.md.
+Neighbours alone promise nothing. With raw residuals and one level, the retrieved intervals have ACI's
+long-run bound, for any model. Otherwise the guarantee is `auto`'s. See docs/rarecp.md.
 
 Heurich et al. (2026), RareCP: Regime-Aware Retrieval for Efficient Conformal Prediction, arXiv:2605.08857.
 """

@@ -15,7 +15,6 @@ from streamcp.kernels.weighted_select import weighted_select
 from streamcp.methods.auto import METHOD as AUTO
 from streamcp.methods.auto.calibration import calibrate, distribute
 from streamcp.methods.auto.layout import (
-    CELL_WORDS,
     EXTENSION,
     MEMO_WORDS,
     MODELLED,
@@ -55,6 +54,7 @@ from streamcp.methods.retrieval.memory import KEYS, Memory, case_at, keep_case, 
 from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS, Reliance, distribute_near, learn_reliance
 
 _MISSES_AMONG_NEIGHBOURS = 10
+_USUAL_ALPHAS = (0.05,)
 _ROUNDING = 1e-12
 _MEMORY = 0
 _UNTHINNED = 0.2  # Of the window.
@@ -154,8 +154,14 @@ def _describe(call: Call, extension: Pointer) -> None:
 
 
 @inlined
+def _drifts(call: Call) -> Pointer:
+    """With raw residuals: each level's miss rate less its target."""
+    return ensure(call.cell, 0, call.level_count, 0)
+
+
+@inlined
 def _miss_rate(call: Call, level: int) -> float:
-    return float(call.alphas[level] + call.cell[CELL_WORDS + level])
+    return float(call.alphas[level] + _drifts(call)[level])
 
 
 @kernel
@@ -258,7 +264,7 @@ def _report_lesson(call: Call, state: _Extension) -> None:
 def _steer(call: Call, level: int, expected: float) -> None:
     """ACI's update. For a revision, what is expected is the miss that was counted before."""
     step = step_size(call, DEFAULT_STEP)
-    call.cell[CELL_WORDS + level] += step * (expected - miss(call.missed, level))
+    _drifts(call)[level] += step * (expected - miss(call.missed, level))
 
 
 @inlined
@@ -311,9 +317,10 @@ def _trained_spans(model: Model) -> dict[str, tuple[float, float]]:
 
 def serving_plan(request: Request, model: Model) -> Plan:
     auto = AUTO.plan(replace(request, options=AUTO.options))
-    k = neighbours_for(request.alphas, model.neighbours, request.window)
-    if model.standardised:
-        k = min(model.neighbours, request.window)  # Whatever the levels, so that they can change.
+    # A distribution's k does not depend on the levels, so that they can change.
+    k = neighbours_for(
+        _USUAL_ALPHAS if model.standardised else request.alphas, model.neighbours, request.window
+    )
     return replace(
         auto,
         issue=issue,
@@ -321,9 +328,8 @@ def serving_plan(request: Request, model: Model) -> Plan:
         revise=revise,
         parameters=pack(model, k).tolist(),
         memo_words=MEMO_WORDS + _Memo.WORDS,
-        cell_words=CELL_WORDS + (0 if model.standardised else len(request.alphas)),
+        cell_links=1,
         quantiles=auto.quantiles if model.standardised else None,
-        relearns=model.experts > 0,  # A model without experts reports each row, which must happen once.
         reads=(*READS, "series_key"),  # No rivals: the model was trained on the forecast's own errors.
         with_ensembles=None,
         identity=model.checksum,

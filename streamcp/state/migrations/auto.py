@@ -16,6 +16,9 @@ from streamcp.state.migrations.version_1 import SavedSeries
 
 _HALF = 16
 _EXACT_WINDOW = 1000
+_GROWN_SCORES, _GROWN_BLOCKS = 100, 5000.0
+_SCALE_CHANGES = {0: 0.15, 3: 0.1, 4: -0.15, 14: -0.2, 17: -0.1, 29: -0.15, 31: 0.5}
+"""By feature: the log scale's prior coefficient in version 1, less that in 2. What was learned adds to it."""
 _SIDES = np.repeat([-1.0, 1.0], _HALF)
 
 
@@ -28,6 +31,9 @@ def upgrade(series: SavedSeries, settings: Settings) -> None:
     start = new.write("Series", head, negatives=head["negative"], usual_unanswered=backlog)[0]
     shared.words = np.concatenate([start, shared.words[old["CLOCK"] :]])
     shared.children += [None] * (new["MODEL_LINKS"] - old["MODEL_LINKS"])
+    if pair := shared.children[old["REGRESSIONS"]]:
+        coefficients = pair.words[old["SCALE_REGRESSION"] + old["COEFFICIENTS"] :].view(np.float32)
+        coefficients[list(_SCALE_CHANGES)] += list(_SCALE_CHANGES.values())
     for group in filter(None, shared.child(old["GROUPS"]).children):
         _upgrade_group(group, settings, wait, 1 + head["extra_forecasts"][0])
 
@@ -74,7 +80,8 @@ def _upgrade_group(group: Node, settings: Settings, wait: float, forecasts_per_t
     scores, kept = upgrade_histogram(links[old["SCORES"]], settings.window)
     exact, exact_kept = upgrade_histogram(links[old["EXACT_SCORES"]], min(settings.window, _EXACT_WINDOW))
     counts = {"outcomes": max(kept, exact_kept), "offered": kept, "kept": kept, "exact_kept": exact_kept}
-    blocks = head["count"] / forecasts_per_time / wait
+    # Version 1 leaned on no prior, so a window that is past its warm-up goes on without one.
+    blocks = _GROWN_BLOCKS if kept >= _GROWN_SCORES else head["count"] / forecasts_per_time / wait
     state = new.write("Calibration", head, **counts, unread=-1, wait=wait, blocks=blocks, hedge=1.0)[0]
     shares = group.words[None, old.width("Group") :][:, :tail_count] / np.repeat(settings.alphas, 2) * 2
     drifts = -_SIDES * np.minimum(_on_grid(shares, settings) * np.r_[_tails(), _tails()[::-1]], 0.5)

@@ -5,6 +5,7 @@ import numpy as np
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.auto import change_own_words
 from streamcp.state.migrations.frozen import frozen
+from streamcp.state.migrations.trees import Node
 from streamcp.state.migrations.version_1 import SavedSeries
 
 
@@ -16,10 +17,8 @@ def upgrade(series: SavedSeries, settings: Settings) -> None:
         extension = group.child(auto["EXTENSION"])
         start = new.write("Extension", old.read("Extension", extension.words))[0]
         extension.words = np.concatenate([start, extension.words[old.width("Extension") :]])
-    # Only a model of raw residuals still has ACI levels of its own.
-    cell_words = settings.plan().cell_words
     for cell in series.cell_nodes:
-        cell.words = cell.words[:cell_words]
+        cell.words, cell.children = cell.words[: auto["CELL_WORDS"]], [Node(cell.words[auto["CELL_WORDS"] :])]
     # The memo ends in a ticket. A forecast that was not stored kept that of the last one in its place.
     is_modelled = auto.read("Prediction", series.memos)["kind"] == auto["MODELLED"]
-    series.memos[~is_modelled & (cell_words == auto["CELL_WORDS"]), -1] = 0.0
+    series.memos[~is_modelled, -1] = 0.0

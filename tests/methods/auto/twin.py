@@ -447,7 +447,7 @@ class Twin:
         tails, state.unread = TAILS - sides * self.drifts, 0
         if not count:
             return
-        usual, rank = np.log(PROBABILITIES / (1 - PROBABILITIES)) / np.log(4), ranks(count, tails)
+        usual, rank = sides * np.log(1 / tails - 1) / np.log(4), ranks(count, tails)
         knots = binned(self.scores[-self.window :])[
             np.where(sides > 0, -np.maximum(rank, 1), np.maximum(rank, 1) - 1)
         ]
@@ -525,9 +525,11 @@ class Twin:
     def _steer(self, made, score, worth):
         state, group = self.state, self.model.group
         short = PROBABILITIES - (score < made.knots)
+        central = T.CENTER_STEP / (1 + state.wait / T.CENTER_WAIT) * min(state.outcomes / T.CENTER_AFTER, 1)
+        steps = self.step + 2 * TAILS * central
         inward = TAILS * (1 - T.LEAST_RATE + (1 - 2 * TAILS) * T.MOST_INWARD)
         self.drifts = SIDES * np.clip(
-            SIDES * (self.drifts + self.step * short), -inward, TAILS * (1 - T.LEAST_RATE)
+            SIDES * (self.drifts + steps * short), -inward, TAILS * (1 - T.LEAST_RATE)
         )
         change = short / np.sqrt(np.maximum(TAILS, 0.005))
         step = T.SPREAD_STEP * worth / (1 + state.blocks / T.SPREAD_BLOCKS)
