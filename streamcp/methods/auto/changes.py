@@ -1,7 +1,8 @@
 """Notices when the forecast's errors change size for good, as when another model is swapped in.
 
 What was learned about the old errors would take months to fade, so most of it is dropped. The shape of the
-scores and the seasonal profiles of the actuals stay, since they seldom depend on who forecasts.
+scores and the seasonal profiles of the actuals stay, since they seldom depend on who forecasts. If the
+forecasts have changed size too, the unit has, and the profiles go as well.
 """
 
 import math
@@ -31,6 +32,7 @@ from streamcp.methods.auto.layout import (
     clock_of,
     forget_residuals,
     group_node,
+    start_history,
 )
 from streamcp.methods.auto.regressions import open_regressions
 from streamcp.methods.base.interface import Call, note
@@ -51,6 +53,7 @@ def watch_size(call: Call, error: float, shift: float, share: float) -> None:
     limit = tuning.CHANGE_CLIP * max(group.usual_size, group.new_size) if group.usual_size > 0 else math.inf
     size = min(abs(error + shift), limit)
     group.watched += 1
+    group.new_level += (abs(call.forecast) - group.new_level) / min(span / tuning.CHANGE_DAYS, group.watched)
     group.new_error += (min(abs(error), limit) - group.new_error) / min(span, group.watched)
     group.new_size += (size - group.new_size) / min(span, group.watched)
     if group.watched <= span:
@@ -83,7 +86,12 @@ def _start_again(call: Call, span: float) -> None:
     pair = child(call.shared, REGRESSIONS)
     if ints(child(call.shared, GROUPS))[0] > 1 or not exists(pair):
         return
-    if group.new_error > tuning.CHANGE_USELESS * group.new_size:
+    history = History(child(call.shared, HISTORY))
+    level = max(abs(history.level), history.level_spread)
+    is_new_unit = max(level, group.new_level) > tuning.CHANGE_LEVEL * min(level, group.new_level)
+    if is_new_unit:
+        start_history(call.shared, HISTORY, clock_of(call))
+    if is_new_unit or group.new_error > tuning.CHANGE_USELESS * group.new_size:
         release(call.shared, REGRESSIONS)
         open_regressions(call)
         forget_residuals(History(child(call.shared, HISTORY)))

@@ -138,6 +138,7 @@ class Group(Struct):
     new_size: float  # Of the raw residuals, over the last few days...
     usual_size: float  # ...and weeks.
     new_error: float  # Of the model's errors, over the last few days.
+    new_level: float  # The forecasts' size, over the last day or so.
     watched: int
     changed_at: int  # The series' count of times when those two last parted.
     small_run: int

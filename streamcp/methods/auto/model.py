@@ -305,7 +305,7 @@ def update_model(call: Call) -> None:
         size = prediction.scale if prediction.kind == MODELLED else unit_of(group, lead)
         if size > 0:
             note_correlation(group, lead, error / size, series.times, share_of_time(call))
-    unit = unit_of(group, lead)
+    unit, history = unit_of(group, lead), child(shared, HISTORY)  # A change may have replaced it.
     if is_new_time and exists(history) and not series.stuck and unit > 0:
         remember(History(history), moment, call.forecast, call.actual, unit, shift)
     if prediction.kind == COLD or prediction.scale == 0:

@@ -167,6 +167,7 @@ CHANGE_RATIO = 2.1  # The ratio between them that is a change.
 CHANGE_COUNT = 0.05  # After one, the group's averages count as this share of a span...
 CHANGE_LEAD_COUNT = 3  # ...a lead's as this many outcomes...
 CHANGE_BLOCKS = 30.0  # ...and the calibration as at most this many blocks.
+CHANGE_LEVEL = 3.0  # If the forecasts have moved by this factor too, the history starts afresh.
 CHANGE_USELESS = 0.9  # The regressions start afresh if their errors are over this share of the raw ones.
 CHANGE_PRIOR = 0.002  # Otherwise the location keeps its coefficients, with this variance.
 

@@ -17,6 +17,7 @@ from streamcp.state.migrations.version_1 import SavedSeries
 _HALF = 16
 _EXACT_WINDOW = 1000
 _GROWN_SCORES, _GROWN_BLOCKS = 100, 5000.0
+_SOONER = 20
 _SCALE_CHANGES = {0: 0.15, 3: 0.1, 4: -0.15, 14: -0.2, 17: -0.1, 29: -0.15, 31: 0.5}
 """By feature: the log scale's prior coefficient in version 1, less that in 2. What was learned adds to it."""
 _SIDES = np.repeat([-1.0, 1.0], _HALF)
@@ -26,10 +27,13 @@ def upgrade(series: SavedSeries, settings: Settings) -> None:
     old, new, shared = frozen("auto", 1), frozen("auto", 2), series.shared
     assert shared is not None
     head = old.read("Series", shared.words)
-    wait = 1 + old.read("Volatility", shared.words[old["VOLATILITY"] :])["gap"][0]
+    volatility = old.read("Volatility", shared.words[old["VOLATILITY"] :])
+    wait = 1 + volatility["gap"][0]
     backlog = series.cells["backlog"].sum()
     start = new.write("Series", head, negatives=head["negative"], usual_unanswered=backlog)[0]
-    shared.words = np.concatenate([start, shared.words[old["CLOCK"] :]])
+    # The regressions mature sooner now. The scores in the window were made at the maturity that they had.
+    ending = new.write("Volatility", volatility, count=np.ceil(volatility["count"] / _SOONER))[0]
+    shared.words = np.concatenate([start, shared.words[old["CLOCK"] : old["VOLATILITY"]], ending])
     shared.children += [None] * (new["MODEL_LINKS"] - old["MODEL_LINKS"])
     if pair := shared.children[old["REGRESSIONS"]]:
         coefficients = pair.words[old["SCALE_REGRESSION"] + old["COEFFICIENTS"] :].view(np.float32)

@@ -95,3 +95,11 @@ def test_bounds_stay_finite_whatever_the_values(method):
         rows = table(values[0], values[1], actual=values[0], x_any=values[2])
         sent = run(day_ahead(rows) if random.random() < 0.5 else rows, method)
         assert np.isfinite(sent.upper[80:] - sent.lower[80:]).all()
+
+
+@pytest.mark.parametrize("factor", [10, 0.1])
+def test_it_follows_a_tenfold_change_of_unit(factor):
+    errors, forecast, later = 5 * persistent_noise(3000), 10 * daily_wave(3000), slice(END + 7 * 24, None)
+    unit = np.where(np.arange(3000) < END, 1, factor)
+    changed, always = (run(day_ahead(table(errors * by, forecast * by))) for by in (unit, factor))
+    assert changed.winkler(later) < 1.4 * always.winkler(later)

@@ -1,7 +1,7 @@
 """`auto` in plain NumPy: slow, with dictionaries for rings and sorting for windows. It shares only constants.
 
-It covers an hourly, dated series with one forecast a time, and leaves out groups, `x`, point masses, and
-outcomes that are revised or overdue. To try an idea, edit it or `tuning.py` and run
+It covers an hourly, dated series with one forecast a time, and leaves out groups, `x`, point masses, new
+units, and outcomes that are revised or overdue. To try an idea, edit it or `tuning.py` and run
 
     python -m tests.methods.auto.twin FILE.parquet      with `time`, `issued`, `forecast` and `actual`
 """
