@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 from scoring import ALPHAS, known_counts
 
-PARTS = 10
+PARTS = 5
 """A series is cut into this many, and each from the second on is predicted by models of all before it."""
 ROUNDS = 100
 SETTINGS = {"objective": "quantile", "learning_rate": 0.08, "num_leaves": 15, "num_threads": 1, "verbose": -1}
