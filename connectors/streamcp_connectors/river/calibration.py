@@ -23,7 +23,6 @@ _RATE = 0.02
 _SOME_LATE, _MOSTLY_LATE = 0.1, 0.5
 _FEW_PROMPT, _MOST_PROMPT = 50, 1000
 _DOUBTFUL = 0.25
-_SURPLUS = 0.3
 _PATIENCE, _SOME_LOST = 300, 10
 
 
@@ -73,6 +72,8 @@ class SeriesCalibration:
         if question != self._asked or form in self._asked_forms:
             self._asked, self._asked_forms = question, set()
             self._asked_ticket = self._new_ticket(question[0], id, forecast_for)
+        else:
+            self._asked_ticket.is_shared = True
         self._asked_forms.add(form)
         if forecast is None:
             return None
@@ -100,9 +101,7 @@ class SeriesCalibration:
         ticket, overdue = self.pairing.ask(features, id), max(unanswered, labels, self._last_wait)
         if ticket.number == number:
             ticket.lessons, ticket.overdue = self.lessons, overdue
-        wait = overdue if overdue > self._usual_overdue else 0
-        if self.pairing.surplus > _SURPLUS and self.pairing.delay > 2:
-            wait = max(wait, self.pairing.delay)  # The pairs may be repetitions, and the real ones not found.
+        wait = max(overdue if overdue > self._usual_overdue else 0, self.pairing.hidden_wait)
         if wait and self._rests_on_prompt_scores():
             self.movement = self._movement.since(self.lessons - wait, forecast_for)
         elif self.movement:
@@ -131,9 +130,12 @@ class SeriesCalibration:
             self._observe(corrected, actual)
         elif ticket := self.pairing.answer(sketch(x), id, self._observe):
             self._settle(ticket, actual)
-        elif self.lateness < _SOME_LATE and actual is not None and (forecast := rehearse(x)) is not None:
-            self._score(forecast, actual)
-            self.prompt_scores = min(self.prompt_scores + 1, _MOST_PROMPT)
+        else:
+            if self.pairing.is_lost:
+                self.lateness = 0.0  # The latest guesses were too young, and no better ones are coming.
+            if self.lateness < _SOME_LATE and actual is not None and (forecast := rehearse(x)) is not None:
+                self._score(forecast, actual)
+                self.prompt_scores = min(self.prompt_scores + 1, _MOST_PROMPT)
         self.lessons += 1
 
     def learned(self, x: object, forecast_for: Forecaster) -> None:

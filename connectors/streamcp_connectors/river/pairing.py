@@ -17,7 +17,8 @@ _ROUND = 32  # A prediction is overtaken once this many labels in a row went to 
 _MOST_SKIPPED = 16
 _LEAST_TRUST, _TRUSTED, _MOST_TRUST = -2, 3, 32
 _FIRST_IN_STEP, _BACK_IN_STEP = 8, 150  # Labels, after training and after a stray one while serving.
-_SHORTFALL = -0.3
+_SHORTFALL, _SURPLUS = -0.3, 0.3
+_CROWDED = 10
 _RATE, _SLOW_RATE = 0.1, 0.02
 _NEAR, _BARELY_CHANGED = 0.25, 0.05
 
@@ -38,6 +39,7 @@ class Ticket:
     number: int
     features: Sketch
     id: Hashable
+    is_shared: bool = False  # By calls that asked for different forms of answer.
     # The rest is the calibration's.
     lessons: int = 0
     overdue: int = 0
@@ -68,6 +70,10 @@ class Pairing:
         self.surplus = 0.0
         """The recent number of predictions for each label without an id, less 1."""
         self.presumed_lost = 0
+        self.hidden_wait = 0
+        """How long the latest label may have waited, if its pair is but a repetition of its prediction."""
+        self.is_lost = False
+        """Whether the latest label could only be paired by an order that no longer holds."""
         self._limit, self._counts = limit, counts
         self._by_id: dict[Hashable, Ticket] = {}
         self._by_features: dict[Sketch, _Twins] = {}
@@ -75,6 +81,7 @@ class Pairing:
         self._guessed: OrderedDict[Sketch, Ticket] = OrderedDict()  # Their own labels may yet come.
         self._unmatched: OrderedDict[Sketch, None] = OrderedDict()
         self._taken = self._issued_at_label = self._longest_pause = 0
+        self._crowded = 0  # Guesses in a row that came after several predictions each.
         self._last, self._first_in_line = -1, 0
         self._round: list[tuple[int, int]] = []  # The number and age of each prediction lately taken.
         self._trust = 0  # That features reach `learn_one` as they reached `predict_one`.
@@ -127,7 +134,7 @@ class Pairing:
             is_exact = False
         else:
             self._trust = max(self._trust - (pause > 0), 0)
-            if may_guess or self.surplus < _SHORTFALL:
+            if may_guess or self.surplus < _SHORTFALL or features in self._unmatched:
                 self._out_of_step = _BACK_IN_STEP if self._taken else _FIRST_IN_STEP
             _remember(self._unmatched, features, None)
             self._counts.unmatched += 1
@@ -138,9 +145,15 @@ class Pairing:
         # Order says nothing while labels also come without predictions. Nor may it point at the newest
         # prediction unaided: calls that take turns need not be about one event.
         is_unaided = ticket.number == self.issued - 1 and not (is_borne_out and self.doubt < 0.5)
-        is_credible = is_exact or not (self._out_of_step or is_unaided)
+        self.is_lost = self._out_of_step > 0 and not is_exact
         self._out_of_step = max(self._out_of_step - (pause > 0), 0)
-        if not is_credible:
+        if is_exact or pause > 1 or not ticket.is_shared:
+            self._crowded = 0 if is_exact or pause < 2 else self._crowded + 1
+        if self._crowded > _CROWDED:
+            self.hidden_wait = max(self.delay, self._longest_pause)
+        else:
+            self.hidden_wait = self.delay if self.surplus > _SURPLUS and self.delay > 2 else 0
+        if self.is_lost or (is_unaided and not by_id):
             give_up(ticket)
             self._counts.unmatched += 1
             return None
@@ -195,7 +208,8 @@ class Pairing:
         first, newest = self._last + 1, self.waiting.get(self.issued - 1)
         is_repeat = newest is not None and self._is_near(features, newest)
         self._repeating += _RATE * (is_repeat - self._repeating)
-        if newest and is_repeat and self._repeating > 0.7 and self.issued - first > self.delay > 2:
+        has_older = self.issued - first > (1 if self._crowded > _CROWDED else self.delay)
+        if newest and is_repeat and self._repeating > 0.7 and has_older and self.delay > 2:
             self._remove(newest)  # It was made for this label, and repeats an earlier one.
             self.issued = self._issued_at_label = newest.number
             give_up(newest)
@@ -205,11 +219,15 @@ class Pairing:
             while self._first_in_line < self.issued and self._first_in_line not in self.waiting:
                 self._first_in_line += 1
             ticket = self.waiting.get(self._first_in_line)
-        is_lossy = self.issued - self._taken > 2 * self.delay + _MOST_SKIPPED
-        if ticket and is_lossy and not self._is_near(features, ticket):  # `delay` may count lost labels.
+        if ticket is None or self._is_near(features, ticket):
+            return ticket
+        if self.issued - self._taken > 2 * self.delay + _MOST_SKIPPED:  # `delay` may count lost labels.
             early = self._nearest(features, max(first, due), due + 2)
-            return early if early and self._is_near(features, early) else ticket
-        return ticket
+            if early and self._is_near(features, early):
+                return early
+        # Unaided by the features, allow for the longest wait yet, and for repetitions during it.
+        longest = max(self.delay, self._longest_pause) * (2 if self._crowded > _CROWDED else 1)
+        return self._nearest(features, first, self.issued - longest + 1) or self.waiting.get(first, ticket)
 
     def _is_near(self, features: Sketch, ticket: Ticket) -> bool:
         return distance(ticket.features, features) < _NEAR * self._spacing
