@@ -23,7 +23,7 @@ from streamcp.fleet.retirement import Retirement
 from streamcp.fleet.seeding import seed_window
 from streamcp.fleet.single_calls import SingleCalls
 from streamcp.ledger.labels import label_text
-from streamcp.ledger.layout import HAS_FORECAST, HAS_OUTCOME
+from streamcp.ledger.layout import HAS_CONTEXT, HAS_FORECAST, HAS_OUTCOME
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import Span
 from streamcp.state.files import replace_file
@@ -107,8 +107,13 @@ class Engine:
         `fields` are the event's other fields, such as `horizon`, `x` or `threshold`. With `explain`, a
         retrieval method also names its `neighbors`.
         """
-        if self._predicts_quickly and issued is None and not (fields or explain):
-            answer = self._calls.quickly(series, time, forecast, HAS_FORECAST)
+        if self._predicts_quickly and issued is None and not explain:
+            if not fields:
+                answer = self._calls.quickly(series, time, forecast, HAS_FORECAST, b"")
+            elif len(fields) == 1 and (context := self._fleet.encoder.plain_context(fields.get("x"))):
+                answer = self._calls.quickly(series, time, forecast, HAS_FORECAST | HAS_CONTEXT, context)
+            else:
+                answer = None
             if answer:
                 return Interval(self._levels, answer)
         with self._turns:
@@ -116,7 +121,7 @@ class Engine:
 
     def observe(self, actual: Any, *, series: object = None, time: object = None) -> list[Record] | None:
         """Take one outcome. An engine that monitors returns a record for each forecast that it settles."""
-        if self._observes_quickly and self._calls.quickly(series, time, actual, HAS_OUTCOME) is not None:
+        if self._observes_quickly and self._calls.quickly(series, time, actual, HAS_OUTCOME, b"") is not None:
             return None
         if is_list(time):
             batch = self.feed([{"series": series, "time": time, "actual": actual}], names={})
@@ -260,6 +265,10 @@ class Engine:
     def retire_only_on_request(self) -> None:
         """Stop retiring series as events pass, for a caller that must know which ones go."""
         self._fleet.retires = False
+
+    def expect_gaps(self) -> None:
+        """Stop warning that outcomes have paused, for a caller to whom that is normal. It is not saved."""
+        self._fleet.warns_of_gaps = False
 
     @property
     def retirement(self) -> dict[str, Any]:

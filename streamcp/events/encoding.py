@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from streamcp.events.fields import (
     MAX_PROBABILITY_SUM,
     MAX_VALUE,
     MIXED_CLOCKS,
+    are_plain,
     clock_objection,
     entry_keys,
     is_null,
@@ -217,6 +219,20 @@ class Encoder:
             f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, len(items) // 2, *items
         )
 
+    def plain_context(self, x: object) -> bytes | None:
+        """A quick `encode_context` for numeric features alone, unless `always_context`. Otherwise, None."""
+        if type(x) is not dict or "x" not in self._entry_fields or not are_plain(values := (*x.values(),)):
+            return None
+        try:
+            constants, arrange, pack = _context_layout(self._bare_context, tuple(x))
+        except EventError:
+            return None
+        return pack(*arrange(constants + values))
+
+    @cached_property
+    def _bare_context(self) -> bytes:
+        return self.encode_context(None, {}, HAS_FORECAST, _NAN, _NAN)
+
     def require_sets(self) -> None:
         if not self._methods.has_sets:
             if not self._settings.answers_sets:
@@ -248,6 +264,20 @@ def _read_entries(field: str, entries: Any) -> list[float]:
             is_switch = field == "x" and isinstance(value, bool | np.bool_)
             items += key, read_number(shown, float(value) if is_switch else value, allowed)
     return items
+
+
+@lru_cache(maxsize=128)
+def _context_layout(
+    bare: bytes, names: tuple[Any, ...]
+) -> tuple[tuple[float, ...], Callable[[tuple[float, ...]], Any], Callable[..., bytes]]:
+    """The words that these features' contexts share, what puts those and the values in order, and packing."""
+    keyed = _keyed_names("x", names)
+    constants = (*np.frombuffer(bare)[:-1].tolist(), len(names), *(key for _, _, key in keyed))
+    places = {name: place for place, name in enumerate(names, start=len(constants))}
+    order = list(range(CONTEXT_WORDS))
+    for key_place, (name, _, _) in enumerate(keyed, start=CONTEXT_WORDS):
+        order += key_place, places[name]
+    return constants, itemgetter(*order), struct.Struct(f"{len(order)}d").pack
 
 
 @lru_cache(maxsize=128)

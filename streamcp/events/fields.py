@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -64,6 +64,7 @@ CONTEXT_FIELDS = frozenset(("horizon", "group", *CONTEXT_NUMBERS, *ENTRIES))
 FIELDS = ("series", "time", "issued", "horizon", "group", *NUMBERS, *ENTRIES)
 
 MIXED_CLOCKS = "time and issued must both be dates or both be plain numbers"
+_PLAIN_TYPES = frozenset((float, int, bool, np.float64))
 _QUOTED_NUMBER = re.compile(r" *[+-]?\d+(\.\d+)?([eE][+-]?\d\d?)? *", re.ASCII)
 
 
@@ -82,6 +83,14 @@ def read_number(name: str, value: Any, allowed: Range = ANY_NUMBER) -> float:
     if not allowed.lowest <= number <= allowed.highest:
         raise EventError(allowed.objection(name, number))
     return number
+
+
+def are_plain(values: Collection[Any]) -> bool:
+    """A quick test that all are ordinary numbers, and in range. False says nothing."""
+    try:
+        return _PLAIN_TYPES.issuperset(map(type, values)) and math.hypot(*values) <= MAX_VALUE / 2
+    except OverflowError:
+        return False
 
 
 def is_quoted_number(value: object) -> bool:

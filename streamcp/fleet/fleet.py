@@ -47,6 +47,7 @@ class Fleet:
         """Of the unread fields that are named like a series, in events that have none."""
         self.retirement = Retirement()
         self.retires = settings.retire_after is not None  # Whether as events pass.
+        self.warns_of_gaps = True
         self.bookmark: dict[str, Any] = {}
         # Refusals and the counts of retired series. All other counts live in their series.
         self.tally = np.zeros(REFUSED + 1 + len(settings.levels), np.int64)
@@ -57,7 +58,7 @@ class Fleet:
         return Runner(self.settings, self.methods, self.store)
 
     def give_warnings(self, runner: Runner) -> None:
-        give_warnings(self.settings, self.store, runner)
+        give_warnings(self.settings, self.store, runner, self.warns_of_gaps)
 
     def counts(self) -> Counts:
         heads, levels = self.store.heads(), self.settings.levels

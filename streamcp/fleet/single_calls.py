@@ -20,7 +20,8 @@ from streamcp.settings.spans import MAX_TICK
 
 Answer = tuple[float, ...]
 _LOWEST = -MAX_VALUE
-_pack_event_into = struct.Struct(f"{EVENT_WORDS}d").pack_into
+_EVENT = struct.Struct(f"{EVENT_WORDS}d")
+_pack_event_into = _EVENT.pack_into
 
 
 class SingleCalls:
@@ -33,13 +34,15 @@ class SingleCalls:
         self._answer: Callable[[], Answer] = partial(unpack, self._answers[0, :-1].data)
         self._reserve(256)
 
-    def quickly(self, series: Any, time: Any, number: Any, flags: int) -> Answer | None:
+    def quickly(self, series: Any, time: Any, number: Any, flags: int, context: bytes) -> Answer | None:
         """Take a turn and apply a plain forecast or actual of a known series. Otherwise, return None.
 
         Each Python call on this way adds a tenth to its time, so it makes none that it can avoid.
         """
         if not (
-            (isinstance(number, float) or type(number) is int) and number >= _LOWEST and number <= MAX_VALUE
+            (type(number) is float or type(number) is int or isinstance(number, float))
+            and number >= _LOWEST
+            and number <= MAX_VALUE
         ):
             return None
         if time is None:
@@ -62,6 +65,8 @@ class SingleCalls:
             return None
         try:
             turns.busy = True
+            if context:
+                self._put(_EVENT.size, context)
             if is_outcome := flags & HAS_OUTCOME:
                 _pack_event_into(self._inbox, 0, self._indices[series], flags, time, nan, nan, number)
             else:
@@ -119,9 +124,7 @@ class SingleCalls:
         except EventError:
             self._fleet.tally[REFUSED] += 1
             raise
-        if len(packed) > len(self._inbox):
-            self._reserve(len(packed))
-        self._inbox[: len(packed)] = packed
+        self._put(0, packed)
         if (troubled := self._apply()) or self._fleet.retires:
             self._follow_up(series, troubled)
 
@@ -139,6 +142,12 @@ class SingleCalls:
                 for listed in (MEMBERS, SETTLEMENTS):  # Or the next call would get them.
                     self._runner.take(listed, 1)
                 raise
+
+    def _put(self, start: int, packed: bytes) -> None:
+        stop = start + len(packed)
+        if stop > len(self._inbox):
+            self._reserve(stop)
+        self._inbox[start:stop] = packed
 
     def _reserve(self, size: int) -> None:
         events = np.zeros(size // 8)

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 from river import conf
 
-from streamcp.events import MAX_VALUE, Interval
+from streamcp.events import Interval, are_plain
 from streamcp.methods import MAX_COVARIATES
 from streamcp_connectors.river.movement import Forecast
 from streamcp_connectors.river.sketch import as_number
@@ -23,10 +23,7 @@ def point_forecast(prediction: object, x: object) -> Forecast | None:
         return None
     if not (type(x) is dict or isinstance(x, Mapping)) or not 0 < len(x) <= MAX_COVARIATES:
         return {"forecast": forecast}
-    numbers = [
-        value if type(value) is float and -MAX_VALUE <= value <= MAX_VALUE else as_number(value)
-        for value in x.values()
-    ]
+    numbers = x.values() if are_plain(x.values()) else map(as_number, x.values())
     return {"forecast": forecast, "x": dict(zip(_names(*x), numbers, strict=True))}
 
 

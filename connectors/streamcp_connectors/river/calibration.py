@@ -56,7 +56,7 @@ class SeriesCalibration:
         self._usual_overdue = 0.0
         self._asked: tuple[Sketch, Hashable, int] | None = None
         self._asked_ticket = Ticket(-1, BLANK, None)
-        self._asked_forms: set[str] = set()
+        self._asked_forms: tuple[str, ...] = ()
         self._has_warned = False
 
     @property
@@ -70,11 +70,11 @@ class SeriesCalibration:
         """`form` names what the caller wants back. Asking at once for another form is the same question."""
         question = (sketch(x), id, self.lessons)
         if question != self._asked or form in self._asked_forms:
-            self._asked, self._asked_forms = question, set()
+            self._asked, self._asked_forms = question, (form,)
             self._asked_ticket = self._new_ticket(question[0], id, forecast_for)
         else:
             self._asked_ticket.is_shared = True
-        self._asked_forms.add(form)
+            self._asked_forms += (form,)
         if forecast is None:
             return None
         ticket = self._asked_ticket
@@ -101,8 +101,9 @@ class SeriesCalibration:
         ticket, overdue = self.pairing.ask(features, id), max(unanswered, labels, self._last_wait)
         if ticket.number == number:
             ticket.lessons, ticket.overdue = self.lessons, overdue
-        wait = max(overdue if overdue > self._usual_overdue else 0, self.pairing.hidden_wait)
-        if wait and self._rests_on_prompt_scores():
+        if self._rests_on_prompt_scores() and (
+            wait := max(overdue if overdue > self._usual_overdue else 0, self.pairing.hidden_wait)
+        ):
             self.movement = self._movement.since(self.lessons - wait, forecast_for)
         elif self.movement:
             self.movement = 0.0
@@ -143,19 +144,21 @@ class SeriesCalibration:
             self._movement.probe(x, self.lessons, forecast_for)
 
     def _settle(self, ticket: Ticket, actual: float | None) -> None:
-        is_late = ticket.lessons < self.lessons or ticket.number < self.pairing.issued - 1
+        is_late = ticket.lessons < self.lessons or (
+            ticket.number < self.pairing.issued - 1 and ticket.features != self._asked_ticket.features
+        )
         self.lateness += _RATE * (is_late - self.lateness)
         self._last_wait = self.lessons - ticket.lessons
         if ticket.number > self._answered:
             self._answered, self._lessons_when_answered = ticket.number, self.lessons
         if is_late:
-            self.prompt_scores = max(self.prompt_scores - 1, 0)
+            self.prompt_scores -= self.prompt_scores > 0
         elif self.lateness >= _SOME_LATE and self.pairing.is_asked_again:
             actual = None  # It was likely made for the label, as River's model selectors do.
         else:
             self.prompt_scores = min(self.prompt_scores + 1, _MOST_PROMPT)
             usual = self._usual_overdue
-            self._usual_overdue = max(min(ticket.overdue, usual + 2), (1 - _RATE) * usual)
+            self._usual_overdue = max(min(self._asked_ticket.overdue, usual + 2), (1 - _RATE) * usual)
         self._observe(ticket, actual)
         if self.lateness >= _MOSTLY_LATE and self.prompt_scores > _FEW_PROMPT:
             self._start_afresh()
@@ -188,6 +191,11 @@ class Calibration:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.counts = engine, PairingCounts()
         self.series: dict[str, SeriesCalibration] = {}
+        engine.expect_gaps()  # Predicting a holdout is no fault.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.engine.expect_gaps()
 
     def of(self, series: object) -> SeriesCalibration:
         name = "" if series is None else label_text("series", series)

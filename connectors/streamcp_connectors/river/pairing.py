@@ -81,7 +81,7 @@ class Pairing:
         self._guessed: OrderedDict[Sketch, Ticket] = OrderedDict()  # Their own labels may yet come.
         self._unmatched: OrderedDict[Sketch, None] = OrderedDict()
         self._taken = self._issued_at_label = self._longest_pause = 0
-        self._crowded = 0  # Guesses in a row that came after several predictions each.
+        self._crowded = 0  # Labels in a row, without ids, that came after several predictions each.
         self._last, self._first_in_line = -1, 0
         self._round: list[tuple[int, int]] = []  # The number and age of each prediction lately taken.
         self._trust = 0  # That features reach `learn_one` as they reached `predict_one`.
@@ -144,11 +144,15 @@ class Pairing:
         self._take(ticket, give_up)
         # Order says nothing while labels also come without predictions. Nor may it point at the newest
         # prediction unaided: calls that take turns need not be about one event.
-        is_unaided = ticket.number == self.issued - 1 and not (is_borne_out and self.doubt < 0.5)
+        is_newest = ticket.number == self.issued - 1
+        is_unaided = is_newest and not (is_borne_out and self.doubt < 0.5)
         self.is_lost = self._out_of_step > 0 and not is_exact
-        self._out_of_step = max(self._out_of_step - (pause > 0), 0)
-        if is_exact or pause > 1 or not ticket.is_shared:
-            self._crowded = 0 if is_exact or pause < 2 else self._crowded + 1
+        if self._out_of_step and pause > 0:
+            self._out_of_step -= 1
+        if pause > 1 and not by_id and (is_newest or not is_exact):
+            self._crowded += 1
+        elif not ticket.is_shared:
+            self._crowded = 0
         if self._crowded > _CROWDED:
             self.hidden_wait = max(self.delay, self._longest_pause)
         else:
@@ -205,35 +209,43 @@ class Pairing:
 
     def _next_in_order(self, features: Sketch, give_up: Callable[[Ticket], None]) -> Ticket | None:
         """Where more predictions wait than `delay` explains, the features say which to pass over."""
-        first, newest = self._last + 1, self.waiting.get(self.issued - 1)
-        is_repeat = newest is not None and self._is_near(features, newest)
-        self._repeating += _RATE * (is_repeat - self._repeating)
-        has_older = self.issued - first > (1 if self._crowded > _CROWDED else self.delay)
-        if newest and is_repeat and self._repeating > 0.7 and has_older and self.delay > 2:
-            self._remove(newest)  # It was made for this label, and repeats an earlier one.
-            self.issued = self._issued_at_label = newest.number
-            give_up(newest)
+        first, is_crowded = self._last + 1, self._crowded > _CROWDED
+        if self.delay > 2 and self.issued - first > (1 if is_crowded else self.delay):
+            self._drop_repetition(features, give_up)
         due = self.issued - self.delay + 1
         ticket = self._nearest(features, first, due)
         if ticket is None:
             while self._first_in_line < self.issued and self._first_in_line not in self.waiting:
                 self._first_in_line += 1
             ticket = self.waiting.get(self._first_in_line)
-        if ticket is None or self._is_near(features, ticket):
+        is_lossy = self.issued - self._taken > 2 * self.delay + _MOST_SKIPPED
+        if ticket is None or (ticket.number == first and not is_lossy) or self._is_near(features, ticket):
             return ticket
-        if self.issued - self._taken > 2 * self.delay + _MOST_SKIPPED:  # `delay` may count lost labels.
+        if is_lossy:  # `delay` may count lost labels.
             early = self._nearest(features, max(first, due), due + 2)
             if early and self._is_near(features, early):
                 return early
         # Unaided by the features, allow for the longest wait yet, and for repetitions during it.
-        longest = max(self.delay, self._longest_pause) * (2 if self._crowded > _CROWDED else 1)
+        longest = max(self.delay, self._longest_pause) * (2 if is_crowded else 1)
         return self._nearest(features, first, self.issued - longest + 1) or self.waiting.get(first, ticket)
+
+    def _drop_repetition(self, features: Sketch, give_up: Callable[[Ticket], None]) -> None:
+        """If labels keep looking like the newest prediction while older ones wait, it was made for them."""
+        newest = self.waiting.get(self.issued - 1)
+        is_repeat = newest is not None and self._is_near(features, newest)
+        self._repeating += _RATE * (is_repeat - self._repeating)
+        if newest and is_repeat and self._repeating > 0.7:
+            self._remove(newest)
+            self.issued = self._issued_at_label = newest.number
+            give_up(newest)
 
     def _is_near(self, features: Sketch, ticket: Ticket) -> bool:
         return distance(ticket.features, features) < _NEAR * self._spacing
 
     def _nearest(self, features: Sketch, start: int, stop: int) -> Ticket | None:
         """The oldest of those that are about the nearest, since a later one may be its repetition."""
+        if stop == start + 1:
+            return self.waiting.get(start)
         numbers = range(start, min(stop, start + _MOST_SKIPPED))
         tickets = [self.waiting[number] for number in numbers if number in self.waiting]
         if len(tickets) < 2:
@@ -257,7 +269,8 @@ class Pairing:
             self._taken += 1
         if ticket.id is not None:
             self.remember(ticket)
-        self._last = max(self._last, ticket.number)
+        if ticket.number > self._last:
+            self._last = ticket.number
         self._round.append((ticket.number, self.issued - ticket.number))
         if len(self._round) == _ROUND:
             self._end_round(give_up)

@@ -13,13 +13,16 @@ from streamcp.events import MAX_VALUE
 WIDTH = 24
 Sketch = bytes
 BLANK = bytes(8 * WIDTH)
+_LOWEST = -MAX_VALUE
 _FORMAT = struct.Struct(f"{WIDTH}d")
 _pack, _unpack = _FORMAT.pack, _FORMAT.unpack
 
 
 def as_number(value: Any) -> float | None:
     """The value as a float that the engine accepts, or None."""
-    if type(value) is not float and not isinstance(value, Real):
+    if type(value) is float:
+        return value if _LOWEST <= value <= MAX_VALUE else None
+    if type(value) is not int and not isinstance(value, Real):
         return None
     try:
         number = float(value)
@@ -51,7 +54,7 @@ def sketch(x: object) -> Sketch:
     values, sums = [*features.values()], [0.0] * WIDTH
     for place, weight, position in _places(*features):
         value = values[position]
-        if type(value) is not float or not abs(value) <= MAX_VALUE:
+        if type(value) is not float or not (value >= _LOWEST and value <= MAX_VALUE):
             number = as_number(value)
             value = _digest(value) / 2**32 if number is None else number
         sums[place] += weight * value

@@ -55,7 +55,7 @@ def play(
         if signal:
             extra["signal"] = signal * rng.normal()
         y = level + extra.get("signal", 0.0)
-        due.setdefault(ARRIVALS[arrivals](rng, t), []).append((x, y, extra))
+        due.setdefault(ARRIVALS.get(arrivals, arrivals)(rng, t), []).append((x, y, extra))
         if rng.random() >= asked:
             continue
         if ask:

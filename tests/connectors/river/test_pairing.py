@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from river import feature_extraction, linear_model, metrics, model_selection, preprocessing, stats
+from river import compose, feature_extraction, linear_model, metrics, model_selection, preprocessing, stats
 
 from streamcp import EventError, ExpiryWarning
 from streamcp_connectors.river import (
@@ -24,7 +24,7 @@ SCALERS = {
     "adaptive": preprocessing.AdaptiveStandardScaler,
 }
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::streamcp_connectors.river.PairingWarning", "ignore::streamcp.errors.FeedWarning"
+    "ignore::streamcp_connectors.river.PairingWarning", "error::streamcp.errors.FeedWarning"
 )
 
 
@@ -113,10 +113,18 @@ def trained(model, steps, predicts=False):
     return model
 
 
-class Logged(ConformalRegressor):
+class AsksAgain:
     def learn_one(self, x, y, **kwargs):
         self.predict_one(x, **kwargs)
         super().learn_one(x, y, **kwargs)
+
+
+class Logged(AsksAgain, ConformalRegressor):
+    pass
+
+
+class LoggedPipeline(AsksAgain, compose.Pipeline):
+    pass
 
 
 @pytest.mark.parametrize("prompt_pairs", [1, 300])
@@ -126,6 +134,49 @@ def test_asking_again_just_before_the_label_does_not_hide_the_delay(ids, scaled,
     coverage, width = play(model, "unique", "late", ids=ids, steps=2500)
     assert coverage > 0.87
     assert width < (60 if scaled else 18)
+
+
+def after(steps):
+    return lambda rng, t: t + steps
+
+
+@pytest.mark.parametrize(
+    ("features", "delay", "prompt_pairs"),
+    [("unique", 3, 1), ("few", 3, 1), ("walk", 5, 1), ("trend", 5, 1), ("trend", 12, 300)],
+)
+@pytest.mark.parametrize("inside", [False, True])
+def test_asking_again_behind_a_scaler_does_not_hide_a_short_delay(inside, features, delay, prompt_pairs):
+    scaler = preprocessing.StandardScaler()
+    model = scaler | Logged(LastValue(), method="split") if inside else LoggedPipeline(scaler, wrapper())
+
+    def arrivals(rng, t):
+        return t + (1 if t < prompt_pairs else delay)
+
+    assert play(model, features, arrivals, skip=prompt_pairs + 100)[0] > 0.87
+
+
+def test_always_asking_again_does_not_pass_prompt_labels_off_as_late():
+    model = trained(Logged(LastValue(), method="split"), 800, predicts=True)
+    assert play(model, "unique", "late", steps=1000, skip=150)[0] > 0.86
+
+
+@pytest.mark.parametrize("scaler", ["standard", "min-max"])
+def test_a_short_delay_that_follows_prompt_labels_is_found_by_order(scaler):
+    def arrivals(rng, t):
+        return t + (1 if t < 500 else 4)
+
+    coverage, width = play(SCALERS[scaler]() | wrapper(), "trend", arrivals, skip=600)
+    assert coverage > 0.87
+    assert width < 10
+
+
+@pytest.mark.parametrize(
+    ("features", "scaled", "delay", "asked"),
+    [("none", False, 24, 0.9), ("hour", True, 24, 0.9), ("few", False, 50, 0.5), ("trend", True, 50, 0.5)],
+)
+def test_labels_that_outnumber_alike_predictions_err_wide(features, scaled, delay, asked):
+    coverage, _ = play(scaled_if(scaled, wrapper()), features, after(delay), asked=asked, seed=1)
+    assert coverage > 0.87
 
 
 def test_a_model_selector_serves_intervals_that_cover():
@@ -222,16 +273,18 @@ def test_what_features_and_order_cannot_settle_errs_wide(method, features, scale
     assert play(model, features, arrivals, asked=asked, steps=2000, signal=3)[0] > 0.87
 
 
-@pytest.mark.parametrize("scaled", [False, True])
-def test_calls_that_take_turns_need_not_be_about_one_event(scaled):
+@pytest.mark.parametrize(("features", "scaled"), [("unique", False), ("unique", True), ("few", False)])
+def test_calls_that_take_turns_need_not_be_about_one_event(features, scaled):
     model, rng = scaled_if(scaled, wrapper()), np.random.default_rng(0)
-    rows = [(FEATURES["unique"](rng, 0, y), y) for y in rng.normal(size=1500).cumsum()]
+    rows = [(FEATURES[features](rng, 0, y), y) for y in rng.normal(size=1500).cumsum()]
+    for row in rows[:200] if features == "few" else ():
+        model.learn_one(*row)
     intervals = []
     for (x, _), earlier in zip(rows[24:], rows, strict=False):
         intervals.append(model.predict_one(x, with_interval=True))
         model.learn_one(*earlier)
     assert np.mean([y in interval for (_, y), interval in zip(rows[24:], intervals, strict=True)]) > 0.87
-    assert scaled or intervals[-1].width < 20
+    assert scaled or features == "few" or intervals[-1].width < 20
 
 
 @pytest.mark.parametrize(
@@ -278,6 +331,14 @@ def test_predicting_a_holdout_now_and_then_leaves_the_calibration_alone(feature_
         for _ in range(100 if step % 200 == 199 else 0):
             interval = model.predict_one(dict(enumerate(rng.normal(size=feature_count))), with_interval=True)
     assert 0.9 < interval.width / (2 * 1.645) < 1.25
+
+
+def test_a_holdout_is_no_broken_feed_even_after_pickling():
+    model = trained(wrapper(), 100)
+    for served in (model, pickle.loads(pickle.dumps(model))):
+        with warnings.catch_warnings(action="error"):
+            for row in range(500):
+                served.predict_one({"a": row})
 
 
 @pytest.mark.parametrize("ids", [False, True])
