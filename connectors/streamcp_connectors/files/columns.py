@@ -82,8 +82,14 @@ def recognise(
     search.roles = dict.fromkeys(unwanted, ())
     for role in wanted:
         search.take_named(role, choices.named(role))
+    # A header that earlier files had in one role may now be named in the other, as in a file of actuals.
+    claimed = {
+        h
+        for name in (choices.named(without) if without else ())
+        for h in names.matching(name, cells.columns, others)
+    }
     for role in wanted:
-        search.take_usual(role, choices.habits.columns.get(role, ()))
+        search.take_usual(role, choices.habits.columns.get(role, ()), claimed)
     settled = set(search.roles)
     search.take_prefixed()
     for role in ("issued", "time", "series", "horizon", "group", "threshold"):
@@ -150,9 +156,9 @@ class _Search:
             self.unfound.append(problem)
         return found
 
-    def take_usual(self, role: str, earlier: Iterable[list[str]]) -> None:
+    def take_usual(self, role: str, earlier: Iterable[list[str]], claimed: Collection[str]) -> None:
         """The columns that played the role in earlier files. Of optional inputs, any may be absent."""
-        free = {names.fold(header): header for header in self.free}
+        free = {names.fold(header): header for header in self.free if header not in claimed}
         for headers in earlier:
             found = tuple(free[name] for name in map(names.fold, headers) if name in free)
             if role not in self.roles and found and (len(found) == len(headers) or role in PREFIXES):
@@ -212,7 +218,9 @@ class _Search:
         if len(time := self.roles.get("time", ())) == 1:
             self._complete_time(time[0], dated)
         if "issued" not in self.roles and self.roles.get("time"):
-            found = [h for h in dated if h in self.free and names.strength("issued", h)]
+            if is_numeric(self.cells[self.roles["time"][0]]):  # Dates may be a spreadsheet's day numbers.
+                dated += [h for h in self.free if "date" in names.words(h) and is_numeric(self.cells[h])]
+            found = [h for h in self.free if h in dated and names.strength("issued", h)]
             self._settle("issued", list(filter(names.is_utc, found)) or found)
 
     def _complete_time(self, time: str, dated: list[str]) -> None:
@@ -303,10 +311,8 @@ class _Search:
         if counts and not varying and time and 2 * self.cells.n_unique(time) <= self.cells.height:
             # One day's file may have a single row for each series.
             varying = [h for h, count in counts.items() if count > 1 and SERIES_WORDS & set(names.words(h))]
-        if (
-            len(varying) > 1
-            and self.cells.n_unique(varying) == counts[finest := max(varying, key=counts.__getitem__)]
-        ):
+        finest = min(varying, key=lambda header: (-counts[header], len(header), header), default="")
+        if len(varying) > 1 and self.cells.n_unique(varying) == counts[finest]:
             varying = [finest]  # the others only describe it, as a region does a station
         if len(varying) > 1:
             raise _ambiguous("series", varying, varying)

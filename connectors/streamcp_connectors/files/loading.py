@@ -88,21 +88,10 @@ class Loaded:
         return BadRow(self.sheets[file].name, self.sheets[file].unit, position, cause)
 
 
-def load(
-    paths: Iterable[str | Path],
-    choices: Choices | None = None,
-    *,
-    timezone: str | None = None,
-    time_unit: str | None = None,
-    inputs: Collection[str] = (),
-    assume_day_ahead: bool = True,
-    partial: bool = False,
-) -> Loaded:
+def load(paths: Iterable[str | Path], choices: Choices | None = None, **options: Any) -> Loaded:
     """Read files, or "-" for standard input. Raises TableError where they have no one definite reading.
 
-    `inputs` names the optional columns to look for, among "scale", "lower", "upper" and "weight". With
-    `assume_day_ahead`, forecasts count as issued as far ahead as their header says. If `partial`, the files
-    may have only forecasts or only actuals.
+    `options` are those of `load_sheets`, such as `timezone`.
     """
     choices = choices or Choices()
     if rule := _given_rule(choices):
@@ -114,15 +103,7 @@ def load(
 
     def read(choices: Choices) -> Loaded:
         sheets, choices = reshape([_read(source, choices) for source in sources], choices)
-        return load_sheets(
-            sheets,
-            choices,
-            timezone=timezone,
-            time_unit=time_unit,
-            inputs=inputs,
-            assume_day_ahead=assume_day_ahead,
-            partial=partial,
-        )
+        return load_sheets(sheets, choices, **options)
 
     try:
         loaded = read(choices)
@@ -174,7 +155,12 @@ def load_sheets(
     assume_day_ahead: bool = True,
     partial: bool = False,
 ) -> Loaded:
-    """`load`, for cells that have been read."""
+    """`load`, for cells that have been read.
+
+    `inputs` names the optional columns to look for, among "scale", "lower", "upper" and "weight". With
+    `assume_day_ahead`, forecasts count as issued as far ahead as their header says. If `partial`, the files
+    may have only forecasts or only actuals.
+    """
     choices = with_usual_pair(sheets, choices)
     rule, habits = _given_rule(choices), choices.habits
     groups = group_alike(sheets, apart=is_pair(sheets, choices))

@@ -1,5 +1,6 @@
 """Parquet files and folders as one run of rows under one schema, any range of which can be read."""
 
+import json
 import os
 import re
 from bisect import bisect_left, bisect_right
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from importlib.util import find_spec
 from itertools import accumulate, groupby
 from pathlib import Path
 from urllib.parse import unquote
@@ -167,7 +169,7 @@ def _true_type(part: Content, name: str, kind: pl.DataType) -> pl.DataType | Non
 def _scan(parts: list[Content], layout: Layout) -> pl.LazyFrame:
     """Files of one layout, with their columns in types that every later step can take."""
     scan, columns = _open(parts), []
-    for place, (_, kind) in enumerate(layout):
+    for place, (name, kind) in enumerate(layout):
         column = pl.nth(place)
         if kind == pl.Binary:
             columns.append(column.map_batches(_as_text, pl.String, is_elementwise=True))
@@ -175,9 +177,23 @@ def _scan(parts: list[Content], layout: Layout) -> pl.LazyFrame:
             offset = datetime.strptime(str(kind.time_zone), "%z").utcoffset()
             clock = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None) + offset
             columns.append(clock.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{kind.time_zone}"))
+        elif isinstance(kind, pl.Extension) and kind.ext_name() == "pandas.period":
+            if not find_spec("pandas"):
+                raise TableError(
+                    f"the column {quoted(name)} holds pandas' periods; install pandas to read it"
+                )
+            starts = partial(_period_starts, json.loads(kind.ext_metadata() or "")["freq"])
+            columns.append(column.ext.storage().map_batches(starts, pl.Datetime("us"), is_elementwise=True))
         elif kind is None:
             columns.append(column.dt.cast_time_unit("us").dt.replace_time_zone("UTC"))
     return scan.with_columns(columns) if columns else scan
+
+
+def _period_starts(frequency: str, ordinals: pl.Series) -> pl.Series:
+    import pandas as pd
+
+    periods = pd.PeriodIndex.from_ordinals(ordinals.fill_null(pd.NaT.value).to_numpy(), freq=frequency)
+    return pl.Series(periods.start_time.to_numpy("datetime64[us]"))
 
 
 def _as_text(column: pl.Series) -> pl.Series:

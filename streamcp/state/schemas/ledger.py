@@ -183,7 +183,9 @@ def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
     seen, previous, pending, queued = ensure(checks.scratch, 0, series.entry_count, 0), -math.inf, 0, 0
     for place in range(series.slot_count):
         slot = slot_at(node, place)
-        require(previous < slot.time and _is_time(slot.time) and slot.actual != math.inf, "the order of times")
+        require(
+            previous < slot.time and _is_time(slot.time) and slot.actual != math.inf, "the order of times"
+        )
         require(slot.age >= 0, "a revision's age")
         previous, index = slot.time, slot.last
         waiting = int(slot.last == NONE and math.isfinite(slot.actual))

@@ -405,3 +405,11 @@ def test_hours_by_their_start_meet_hours_by_their_end_together_or_apart(command,
     assert rows["actual"].to_list() == rows["forecast"].to_list() == list(range(1, 25))
     update("f.csv", "--method", "split")
     assert "24 actuals settled 24 forecasts" in update("a.csv")[2]
+
+
+def test_one_header_may_hold_forecasts_one_morning_and_actuals_the_next(update):
+    update("f.csv", "--method", "split", "--forecast", "Wind", f_csv="time,Wind\n1,5\n")
+    assert "settled 1 forecast" in update("a.csv", "--actual", "Wind", a_csv="time,Wind\n1,6\n")[2]
+    assert "say which these are" in update("f.csv", f_csv="time,Wind\n2,5\n")[2]
+    assert table(update("f.csv", "--forecast", "Wind")[1])["n"].to_list() == [1]
+    assert "settled 1 forecast" in update("a.csv", "--actual", "Wind", a_csv="time,Wind\n2,6\n")[2]

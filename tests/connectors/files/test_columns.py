@@ -179,3 +179,14 @@ def test_a_header_is_never_a_pattern(read):
 def test_one_row_for_each_series_at_one_time(read):
     loaded = read("id,meter_id,time,forecast,actual\n1,a,7,1,2\n2,b,7,3,4\n")
     assert loaded.frame["series"].to_list() == ["a", "b"]
+
+
+def test_the_order_of_a_name_and_its_description_does_not_choose_the_series(read):
+    for header, cells in (("zone,zone_name", "{0},{0} Inc"), ("zone_name,zone", "{0} Inc,{0}")):
+        rows = "".join(f"{cells.format(zone)},{time},1,2\n" for zone in "AB" for time in (1, 2))
+        assert read(f"{header},time,forecast,actual\n{rows}").frame["series"].to_list() == list("AABB")
+
+
+def test_issue_dates_may_be_a_spreadsheets_day_numbers(read):
+    frame = read("reference_date,target_end_date,forecast,actual\n45352,45359,1,2\n").frame
+    assert frame.select(pl.col("time", "issued").dt.to_string("%F")).rows() == [("2024-03-08", "2024-03-01")]

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from uuid import UUID
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -186,3 +187,10 @@ def test_a_file_of_which_nearly_all_is_refused_names_its_first_bad_row(tmp_path)
     ).write_parquet(tmp_path / "a")
     with pytest.raises(TableError, match=r"196 of 200 rows were refused: .*a row 5: forecast must lie"):
         bounds(tmp_path / "a")
+
+
+@pytest.mark.parametrize("frequency", ["M", "Q-MAR", "W", "h"])
+def test_the_periods_of_a_pandas_index_are_times(tmp_path, frequency):
+    periods = pd.period_range("2024-01-01", periods=3, freq=frequency)[[2, 0, 1]]
+    pd.DataFrame({"forecast": 1.0, "actual": 2.0}, periods).to_parquet(tmp_path / "a.parquet")
+    assert load([tmp_path / "a.parquet"]).frame["time"].to_list() == list(periods.start_time)

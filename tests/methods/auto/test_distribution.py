@@ -8,7 +8,6 @@ import pytest
 
 from streamcp import Engine
 from tests.methods.simulated import (
-    LEVELS,
     NORMAL_WIDTH,
     START,
     daily_wave,
