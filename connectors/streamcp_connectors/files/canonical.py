@@ -38,7 +38,9 @@ class Part:
 
 
 def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, timezone: str | None) -> Part:
-    sheet = _filled_down(sheet, columns)
+    keys = [sheet.cells[header] for role in IDENTITY for header in columns[role]]
+    if any(2 * key.null_count() < len(key) for key in keys):
+        sheet = sheet.filled_down(keys)
     cells = sheet.cells
     forecasts = _forecast_names(columns["forecast"])
     numeric = dict(zip(forecasts, columns["forecast"], strict=True))
@@ -125,17 +127,6 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
             slot_minutes=times.slot_minutes,
         ),
     )
-
-
-def _filled_down(sheet: Sheet, columns: Columns) -> Sheet:
-    """A date or a name that is written once for a block of rows, as merged cells are saved."""
-    keys = [sheet.cells[header] for role in IDENTITY for header in columns[role]]
-    if sheet.verbatim or all(2 * key.null_count() >= len(key) for key in keys):
-        return sheet
-    blocks = [key for key in keys if 2 * key.null_count() >= len(key) and key[0] is not None]
-    # Where a name stands in consecutive rows, an empty cell means that there is none.
-    blocks = [key for key in blocks if not (key == key.shift()).any()]
-    return replace(sheet, cells=sheet.cells.with_columns(key.forward_fill() for key in blocks))
 
 
 def has_leads(frame: pl.DataFrame) -> bool:

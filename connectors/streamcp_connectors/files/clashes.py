@@ -12,7 +12,7 @@ from streamcp_connectors.files import names
 from streamcp_connectors.files.canonical import FILE, POSITION, Part
 from streamcp_connectors.files.columns import IDENTITY, is_label
 from streamcp_connectors.files.dates import looks_like_dates
-from streamcp_connectors.files.sheet import DoubtError, Sheet
+from streamcp_connectors.files.sheet import DoubtError, Sheet, quoted
 from streamcp_connectors.files.slots import slot_minutes
 from streamcp_connectors.files.times import is_zoned, to_utc
 
@@ -93,6 +93,8 @@ def _column_hint(part: Part) -> tuple[str, dict[str, Any]]:
         is_row_number = 2 * column.n_unique() > cells.height and not names.strength("series", column.name)
         is_slot = len(columns["time"]) == 1 and slot_minutes(column)
         if (is_slot or not is_row_number) and cells.n_unique([*keys, column.name]) >= wanted:
+            if not part.forecasts and looks_like_dates(column):
+                return f"; keep only the rows with the latest {quoted(column.name)}", {}
             if looks_like_dates(column):
                 flag = f"--issued {shlex.quote(column.name)}"
                 return f"; if they are different forecast runs, give {flag}", {"issued": column.name}

@@ -100,7 +100,13 @@ def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], partial: bool) ->
         notes.append(f"{matched:,} of {frame.height:,} forecasts found their actual in another file.")
     else:
         one, other = (_example(side, keys, sheets) for side in (left, right))
-        raise TableError(f"no forecast has an actual for the same series and time: {one}, and {other}")
+        is_unmet = "series" in keys and left.join(right, on="series", how="semi").is_empty()
+        remedy = (
+            "; name each file's own column with --series, and keep one model and target in a file" * is_unmet
+        )
+        raise TableError(
+            f"no forecast has an actual for the same series and time: {one}, and {other}{remedy}"
+        )
     return replace(
         forecasts,
         frame=in_order(frame, forecasts.forecasts),

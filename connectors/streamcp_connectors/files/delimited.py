@@ -65,7 +65,9 @@ def _lines(text: bytes) -> Iterator[str]:
 
 def _sniff(name: str, top: list[str], choices: Choices) -> str:
     """The header's separator. The rows below it would mislead the sniffer with their decimal commas."""
-    pieces = [re.split(f"[{SEPARATORS}]", line.replace('"', ""), maxsplit=MAX_COLUMNS) for line in top]
+    # Between semicolons or tabs, commas are parts of dates and numbers.
+    marks = next((mark for mark in "\t;" if 2 * sum(mark in line for line in top) > len(top) + 1), SEPARATORS)
+    pieces = [re.split(f"[{marks}]", line.replace('"', ""), maxsplit=MAX_COLUMNS) for line in top]
     index = layout.find_header(name, pieces, choices.headers)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)

@@ -50,7 +50,7 @@ def find_header(name: str, rows: Sequence[Sequence[str | None]], wanted: Sequenc
 
 def slot_columns(headers: Sequence[str]) -> tuple[str, dict[str, str]]:
     """If there is a column for each slot of the day: a header for the slots, and each column's label."""
-    clocks = {header: found[1] for header in headers if (found := CLOCK.fullmatch(header))}
+    clocks = {header: found[1] for header in headers if (found := CLOCK.fullmatch(_as_clock(header)))}
     if len(clocks) >= 23:
         last = [*clocks][-1]
         return "Time", clocks | ({last: "24:00"} if not clocks[last].strip("0:") else {})
@@ -63,6 +63,13 @@ def slot_columns(headers: Sequence[str]) -> tuple[str, dict[str, str]]:
         header: found["label"] + ("x" if found["repeat"] else found["mark"])
         for header, found in slots.items()
     }
+
+
+def _as_clock(header: str) -> str:
+    """Hours such as 1 PM and 13-14 as 13:00 and 13:00 - 14:00."""
+    if found := re.fullmatch(r"(\d\d?)(:\d\d)? ?([ap])\.?m\.?", header.lower()):
+        return f"{int(found[1]) % 12 + 12 * (found[3] == 'p'):02}{found[2] or ':00'}"
+    return re.sub(r"^(\d\d?) ?[-–] ?(\d\d?)$", r"\1:00 - \2:00", header)
 
 
 def column_names(header: Sequence[str | None]) -> list[str]:

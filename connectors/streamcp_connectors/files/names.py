@@ -55,7 +55,8 @@ COMPOUND = re.compile(
 NUMBER_WORDS = dict(zip(["one", "two", "three", "four", "five", "six", "seven"], "1234567", strict=True))
 AHEAD = re.compile(
     rf"(?:\b(?P<count>[1-9]\d?|{'|'.join(NUMBER_WORDS)})[ -]?|\b)"
-    r"(?P<unit>day|d|week|wk|month|year|hour|h)s?[ -]?ahead|\b[dj]-(?P<days>[1-9])\b|\bda\b"
+    r"(?P<unit>day|d|week|wk|month|year|hour|h)s?[ -]?ahead"
+    r"|(?:\b[dj][-+]|\b(?=\dda\b))(?P<days>[1-9])(?:da)?\b|\bda\b"
 )
 DAYS_IN = {"day": 1, "d": 1, "week": 7, "wk": 7, "month": 31, "year": 366}
 UNITS = re.compile(r"\[[^\]]*\]|\([^)]*\)")

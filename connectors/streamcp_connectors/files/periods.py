@@ -12,7 +12,7 @@ CALENDAR = ("year", "month", "day", "hour", "minute")
 
 def calendar_columns(headers: Iterable[str]) -> tuple[str, ...]:
     """A year, a month and whichever finer parts follow without a gap."""
-    named = {names.joined(header): header for header in headers}
+    named = {"hour" if names.is_hour(header) else names.joined(header): header for header in headers}
     found = tuple(named[part] for part in takewhile(named.__contains__, CALENDAR))
     return found if len(found) > 1 else ()
 

@@ -33,7 +33,7 @@ class WideLayout:
 
 def reshape(sheets: list[Sheet], choices: Choices) -> tuple[list[Sheet], Choices]:
     """The sheets, and the choices with whatever their layouts have settled."""
-    sheets = [_spread_kinds(_spread_quantiles(_gather_slots(sheet)), choices) for sheet in sheets]
+    sheets = [_turned(sheet, choices) for sheet in sheets]
     wide = WideLayout(**choices.habits.wide) if choices.habits.wide else None
     if wide is None:
         wide, choices = _find_wide(sheets, choices)
@@ -41,6 +41,13 @@ def reshape(sheets: list[Sheet], choices: Choices) -> tuple[list[Sheet], Choices
         return sheets, choices
     choices = replace(choices, habits=choices.habits.then(Habits(wide=asdict(wide))))
     return [_gather(sheet, wide.series, wide.column, wide.role) for sheet in sheets], choices
+
+
+def _turned(sheet: Sheet, choices: Choices) -> Sheet:
+    gappy = [column for column in sheet.cells if 2 * column.null_count() >= len(column)]
+    filled = sheet.filled_down([c for c in gappy if names.strength("series", c.name) or looks_like_dates(c)])
+    turned = _spread_kinds(_spread_quantiles(_gather_slots(filled)), choices)
+    return sheet if turned is filled else turned
 
 
 def _gather_slots(sheet: Sheet) -> Sheet:
@@ -91,10 +98,12 @@ def _spread_kinds(sheet: Sheet, choices: Choices) -> Sheet:
     _, column, kinds = max(found, key=lambda candidate: candidate[0])
     first = {names.spelling(kind): kind for kind in reversed(kinds)}
     spelled = {kind: first[names.spelling(kind)] for kind in kinds}
-    note = f"Read the values in {quoted(values[0])} of {sheet.name} by their kind in {quoted(column.name)}."
-    return _spread(
-        replace(sheet, notes=[*sheet.notes, note]), column.cast(pl.String).replace(spelled), values[0]
-    )
+    if values[0] != "value":
+        note = (
+            f"Read the values in {quoted(values[0])} of {sheet.name} by their kind in {quoted(column.name)}."
+        )
+        sheet = replace(sheet, notes=[*sheet.notes, note])
+    return _spread(sheet, column.cast(pl.String).replace(spelled), values[0])
 
 
 def _find_wide(sheets: Sequence[Sheet], choices: Choices) -> tuple[WideLayout | None, Choices]:

@@ -53,6 +53,13 @@ class Sheet:
         """Only what `where` needs, so that the cells can be freed."""
         return replace(self, cells=pl.DataFrame(), positions=pl.Series(), text=None)
 
+    def filled_down(self, keys: list[pl.Series]) -> "Sheet":
+        """A date or a name that is written once for a block of rows, as merged cells are saved."""
+        blocks = [key for key in keys if 2 * key.null_count() >= len(key) > 0 and key[0] is not None]
+        # Where a name stands in consecutive rows, an empty cell means that there is none.
+        filled = [key.forward_fill() for key in blocks if not (self.verbatim or (key == key.shift()).any())]
+        return replace(self, cells=self.cells.with_columns(filled)) if filled else self
+
     def refuse(self, position: int, cause: str) -> None:
         self.bad_rows.append(BadRow(self.name, self.unit, position, cause))
         check_bad_rows(len(self.bad_rows), self.bad_rows[0])

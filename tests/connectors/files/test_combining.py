@@ -113,3 +113,18 @@ def test_the_order_of_columns_does_not_depend_on_the_files(save):
     paths = [save("time,forecast\n1,5\n", "a.csv"), save("time,actual,forecast,series\n2,3,4,x\n", "b.csv")]
     for order in (paths, paths[::-1]):
         assert load(order, partial=True).frame.columns == ["series", "time", "forecast", "actual"]
+
+
+@pytest.mark.parametrize(
+    ("actuals", "remedy"),
+    [
+        ("zone,time,actual\nb,1,2\n", "name each file's own column with --series"),
+        (
+            "zone,time,actual,as_of\n" + "".join(f"a,{n // 2},{n},2024-01-0{n % 2 + 1}\n" for n in range(8)),
+            "latest 'as_of'",
+        ),
+    ],
+)
+def test_actuals_that_cannot_be_joined_get_a_remedy_that_applies(save, actuals, remedy):
+    with pytest.raises(TableError, match=remedy):
+        load([save("zone,time,forecast\na,1,2\n", "f.csv"), save(actuals, "a.csv")], Choices(time=("time",)))

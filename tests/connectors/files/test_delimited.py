@@ -193,3 +193,8 @@ def test_the_limit_on_bad_rows(read, monkeypatch, good, bad):
 def test_a_last_row_that_was_cut_off_is_no_footnote(read, cut):
     loaded = read(CLEAN.replace("NA", "North East") + cut)
     assert [row.position for row in loaded.bad_rows] == [5]
+
+
+def test_commas_in_dates_and_numbers_do_not_hide_a_header_between_semicolons(read):
+    rows = "".join(f"Oct {day}, 2024 1:00 AM;1,000,001.5;1,000,002.5\n" for day in (1, 2, 3))
+    assert read("Start date;forecast;actual\n" + rows).frame["actual"].to_list() == [1_000_002.5] * 3

@@ -19,6 +19,8 @@ def cells(values):
         [f"Hour {hour:02}" for hour in range(24)],
         list(range(1, 25)),
         [f"{hour:02}:00" for hour in range(24)],
+        [f"{hour:02}-{hour + 1:02}" for hour in range(24)],
+        [f"{hour % 12 or 12} {'AP'[hour // 12]}M" for hour in range(24)],
         [f"{hour:02}:00-{hour + 1:02}:00" for hour in range(24)],
     ],
 )
@@ -106,3 +108,14 @@ def test_of_several_columns_that_tell_the_kind_the_plainest_is_read(read):
 def test_true_and_false_are_no_kinds_of_value(read):
     with pytest.raises(TableError, match="Its columns of numbers are 'mw'"):
         read("time,mw,is_verified\n1,5,True\n2,6,False\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"), [("Date", "2024-05-01", ""), ("year,month,day", "2024,5,1", "2024,5,1")]
+)
+def test_hours_in_columns_take_their_day_from_its_parts_or_the_row_above(read, header, first, second):
+    loaded = read(
+        f"{header},Type,{cells(f'h{hour}' for hour in range(1, 25))}\n"
+        f"{first},Forecast,{cells(range(100, 124))}\n{second},Actual,{cells(range(200, 224))}\n"
+    )
+    assert loaded.frame.rows() == list(zip(DAY, range(100, 124), range(200, 224), strict=True))

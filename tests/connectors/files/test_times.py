@@ -228,6 +228,8 @@ def test_local_time_and_utc_are_not_a_range(read, header):
     ("header", "rule"),
     [
         ("Week-ahead forecast", "7 days before"),
+        ("7DA forecast", "7 days before"),
+        ("Forecast D+2", "2 days before"),
         ("TwoDayAheadForecast", "2 days before"),
         ("Prévision J-2", "2 days before"),
         ("forecast_3h_ahead", "3h before"),
