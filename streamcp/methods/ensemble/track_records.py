@@ -27,7 +27,7 @@ from streamcp.methods.ensemble.weights import CANDIDATE_WORDS, candidate_at
 
 LEAST_BLOCK, MOST_BLOCK = 12.0, 500.0
 # Memories, in blocks.
-MEMORY = 80.0
+MEMORY = 40.0
 HANDICAP_MEMORY = 30.0
 SIZE_MEMORY = 5.0
 HOURLY_MEMORY, LEAST_HOURLY_MEMORY = 1.0, 30.0  # The second is in outcomes.

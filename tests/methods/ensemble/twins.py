@@ -29,8 +29,8 @@ class RivalsTwin:
 
     def __init__(self):
         self.size, self.unit, self.handicap = Mean(5 * BLOCK), Mean(5 * BLOCK), Mean(30 * BLOCK)
-        self.carried, self.carrier = Mean(80 * BLOCK), Mean(80 * BLOCK)
-        self.gaps, self.squares, self.distances = (defaultdict(lambda: Mean(80 * BLOCK)) for _ in range(3))
+        self.carried, self.carrier = Mean(40 * BLOCK), Mean(40 * BLOCK)
+        self.gaps, self.squares, self.distances = (defaultdict(lambda: Mean(40 * BLOCK)) for _ in range(3))
         self.biases, self.latest = defaultdict(lambda: Mean(30, prior=2)), {}
 
     def weights(self, names):
@@ -39,7 +39,7 @@ class RivalsTwin:
             np.array([[getattr(means[one, other], field) for other in names] for one in names])
             for means, field in ((self.squares, "value"), (self.distances, "value"), (self.squares, "count"))
         )
-        blocks, best = np.minimum(count / BLOCK, 80), 0
+        blocks, best = np.minimum(count / BLOCK, 40), 0
         for one in range(len(names)):
             best = one if square[one, best] < square[best, one] else best
         ridge = square[best, 0] * (0.05 + 3 / (3 + blocks[:, 0])) + 0.5 * distance[:, 0] / blocks[:, 0]
