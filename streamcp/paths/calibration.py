@@ -48,8 +48,9 @@ def hedged_totals(totals: Floats, past: Floats, forecast: float, length: int) ->
     own, line = _spread(totals), length * _spread(means)
     if not (own < _MOST_RATIO * line and line < _MOST_RATIO * own and line_size < _MOST_RATIO * own_size):
         return totals
-    weight: float = _MOST_LINE_WEIGHT / (1 + (line_size / own_size) ** _LINE_POWER)
-    return (1 - weight) * totals + weight * length * means
+    weight = _MOST_LINE_WEIGHT / (1 + (line_size / own_size) ** _LINE_POWER)
+    hedged: Floats = (1 - weight) * totals + weight * length * means
+    return hedged
 
 
 def calibrated(replayed: Floats, evidence: int, alphas: list[float], rates: Floats) -> Floats:
