@@ -88,7 +88,7 @@ def _by_issue_rule(loaded: Loaded) -> Iterator[tuple[Any, tuple[str, ...]]]:
         tuple(name for name in loaded.forecasts if name not in loaded.other_rules) or ("forecast",),
     )
     for name, (_, issued) in loaded.other_rules.items():
-        yield loaded.frame.with_columns(issued), (name,)
+        yield loaded.table.with_columns(issued), (name,)
 
 
 def implied_settings(loaded: Loaded) -> dict[str, Any]:

@@ -60,6 +60,11 @@ class Loaded:
 
     @property
     def frame(self) -> pl.DataFrame:
+        """The table in the user's own columns."""
+        return self.table.drop(OFFSET, strict=False)
+
+    @property
+    def table(self) -> pl.DataFrame:
         """The data, for callers that cannot use a log."""
         if isinstance(self.data, list):
             raise TableError(
@@ -206,7 +211,7 @@ def load_sheets(
     if rule and has_forecasts:
         frame = with_issue_times(frame, rule, whole.zone, time_unit)
     if OFFSET in frame.columns and not frame[OFFSET].to_physical().cast(pl.Boolean).any():
-        frame = frame.drop(OFFSET)
+        frame = frame.drop(OFFSET)  # So that a morning in UTC has one digest, whatever its format.
     lasting = Habits(
         choices.lasting(),
         reach=reach,

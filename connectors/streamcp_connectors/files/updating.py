@@ -73,7 +73,7 @@ def update(engine: Engine, loaded: Loaded, sums: Sums) -> Morning:
 
 def _as_the_engine_has_it(engine: Engine, loaded: Loaded) -> pl.DataFrame:
     """With the engine's series and clock, and the same columns whether or not there are actuals."""
-    table, held = loaded.frame, engine.names
+    table, held = loaded.table, engine.names
     if "series" not in table.columns and held and "" not in held:
         if len(held) > 1:
             raise TableError(

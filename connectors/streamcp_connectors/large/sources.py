@@ -35,7 +35,7 @@ class TableSource:
         self.names = [sheet.name for sheet in loaded.sheets]
 
     def chunks(self, rows: int) -> list[Any]:
-        table = self.loaded.frame.with_row_index(ROW).cast({ROW: pl.Int64})
+        table = self.loaded.table.with_row_index(ROW).cast({ROW: pl.Int64})
         return list(table.iter_slices(rows))
 
     @staticmethod
@@ -112,7 +112,7 @@ class ParquetSource:
                 "way than other rows; store them as Parquet's own types, or give --day-first or --decimal"
             )
         unread = part.refused.filter(own).select(POSITION, "cause").rows()
-        return frame[[*self.loaded.frame.columns, ROW]], unread
+        return frame[[*self.loaded.table.columns, ROW]], unread
 
     def _convert(self, cells: pl.DataFrame, first_row: int) -> Part:
         positions = pl.int_range(first_row, first_row + cells.height, eager=True)

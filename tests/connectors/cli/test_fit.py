@@ -77,7 +77,7 @@ def test_a_bad_row_is_named_and_the_rest_is_trained_on(command):
         (hours(), ["--first", "0.25"], "too little history"),
         (hours(), ["--option", "out=2"], "not an option of fit"),
         (hours().with_columns(b=0), ["--forecast", "forecast", "--forecast", "b"], "name it with --forecast"),
-        (pl.concat([hours(), hours(1, seed=1)]), [], "load.csv line 2 and load.csv line 402"),
+        (pl.concat([hours(), hours(99, seed=1)]), [], "load.csv line 2 and load.csv line 402"),
     ],
 )
 def test_what_cannot_be_trained_says_why(command, rows, flags, message):

@@ -12,6 +12,7 @@ import pytest
 
 import streamcp
 from streamcp.state import lock_state
+from streamcp_connectors.files import load
 from streamcp_connectors.files.memory import Memory, unpacked
 
 HEADER = '"Time (CET/CEST)","Day-ahead Total Load Forecast [MW] - BZN|XX","Actual Total Load [MW] - BZN|XX"\n'
@@ -376,8 +377,10 @@ def test_files_and_events_do_not_mix_times_with_and_without_an_offset(command, f
     def event(offset):
         return {"time": f"2024-03-04T12:00{offset}", "forecast": 0}
 
+    Path("a.csv").write_text(rows(first))
+    assert load(["a.csv"]).frame.columns == ["time", "forecast", "actual"]
     for name in ("backtest", "update"):
-        out = command(name, "a.csv", "--method", "split", "--state", name, "--out", "-", a_csv=rows(first))[1]
+        out = command(name, "a.csv", "--method", "split", "--state", name, "--out", "-")[1]
         assert table(out).columns[:4] == ["time", "forecast", "actual", "lower_90"]
         batch = streamcp.Engine.load(name).feed([event(second), event(first)])
         assert [place for place, error in batch.refusals if "zone" in error.cause] == [0]
