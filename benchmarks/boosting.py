@@ -1,4 +1,4 @@
-"""The baseline that a forecaster would build: LightGBM quantile models of the residual, refitted as it goes."""
+"""A baseline: LightGBM quantile models of the residual, refitted as it goes."""
 
 import lightgbm
 import numpy as np

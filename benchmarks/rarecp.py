@@ -5,6 +5,7 @@ python benchmarks/rarecp.py STREAMS_DIR [--raw] [--seed N]
 
 import argparse
 import tempfile
+import warnings
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -20,6 +21,7 @@ def first_fifth(stream):
 
 
 def main(streams, model, **options):
+    warnings.filterwarnings("ignore", category=streamcp.FeedWarning)  # Some streams have long gaps.
     rows, ratios = [], []
     for path in sorted(streams.glob("*.parquet")):
         stream = pl.read_parquet(path)

@@ -116,6 +116,7 @@ def main() -> None:
     warnings.filterwarnings(
         "ignore", module="crepes"
     )  # A bin too small for its level is scored as unbounded.
+    warnings.filterwarnings("ignore", category=streamcp.FeedWarning)  # Some streams have long gaps.
     scores, streams = {}, {}
     for path in paths:
         scorer = Scorer(pl.read_parquet(path).select(pl.col("^(series|time|issued|forecast|actual|x_.*)$")))

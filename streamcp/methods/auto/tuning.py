@@ -2,6 +2,7 @@
 
 A rate is the weight of the newest value in an exponential average. The unit is the slow mean absolute error
 of a forecast's group and lead. A gap is the steps from the latest learned outcome to a forecast's time.
+The prior and the steps were chosen by coordinate search on public streams; docs/choosing.md lists them.
 To try another value without compiling, change it here and run the twin in `tests/methods/auto/twin.py`.
 """
 
@@ -150,7 +151,7 @@ MAX_REPEAT_FAILURES = 0.1  # ...and the share at which it is no longer taken for
 # Outcomes that stay away, and leads that have had none
 OVERDUE_RATIO = 3.0  # The model is set aside after this many usual runs of forecasts without an outcome...
 OVERDUE_MARGIN = 8.0  # ...plus this many forecasts.
-UNANSWERED_DECAY = 0.05  # The usual run is the longest, less this share for each run since.
+UNANSWERED_DECAY = 0.004  # The usual run is the longest, less this share for each run since.
 STALE_WIDENING = 0.2  # The share by which a stale series' distribution is widened.
 FAR_LEAD = 1.5  # A lead this many times the longest that has had an outcome is flagged as warming up.
 ZERO_RATE = 0.005  # The share of outcomes that are exactly zero.
@@ -187,7 +188,7 @@ RESIDUAL_PRIOR = 12.0  # The blocks that a logistic counts for among the residua
 YOUNG_WIDENING = 0.8  # The share by which the first distribution is widened...
 YOUNG_BLOCKS = 1.0  # ...and the blocks after which it is half that.
 UNMODELLED_WEIGHT = 0.3  # The model's weight before its regressions start.
-PROMPT_WEIGHT = 1.3  # Its weight when they do, if each outcome comes before the next forecast...
+PROMPT_WEIGHT = 1.3  # Its weight when they do, up to 1: if outcomes come at once...
 LATE_WEIGHT = 0.3  # ...and if they come very late.
 HEDGE_STEP = 0.14  # The weight's step.
 HEDGE_PRIOR = 0.02  # The sum of squared gradients that it starts with.
@@ -206,16 +207,16 @@ LEAST_RATE = 0.125  # The lowest share of its target that ACI takes a tail to. L
 MOST_INWARD = 1.2  # An outer tail may rise by this many targets more than it may fall.
 LEAD_TRACKER_STEP = 0.002  # In scales, over the root of the tail's probability.
 HOUR_TRACKER_STEP = 0.013  # The same for the hour of the day.
+YOUNG_HURRY = 2.0  # Both start larger by this many times themselves...
+YOUTH = 500.0  # ...and by half as much after this many times.
+MAX_PULL = 0.06  # An hour or lead that covers too often gives little of that back. In scales.
+MAX_PUSH = 20.0  # The most that one adds.
 OFFSET_BASE = 0.3  # The share of both offsets that is applied even if the model has no weight.
-LATE_DAYS = 3.0  # The wait at which their steps are halved, since late feedback overshoots.
+LATE_DAYS = 3.0  # The wait, in days, at which their steps are halved, since late feedback overshoots.
 LEAST_DAY = 4.0  # The fewest times that count as a day there.
 SPREAD_STEP = 0.03  # The step of a young series' widening, for each block...
 SPREAD_BLOCKS = 6.0  # ...the blocks after which it is half that...
 SPREAD_DECAY = 0.01  # ...and the widening's decay.
 MAX_SPREAD = 0.5  # Its limit.
-YOUNG_HURRY = 2.0  # Both start larger by this many times themselves...
-YOUTH = 500.0  # ...and by half as much after this many times.
-MAX_PULL = 0.06  # An hour or lead that covers too often gives little of that back. In scales.
-MAX_PUSH = 20.0  # The most that one adds.
 SLOPE_STEP = 0.07  # The quantile regression's step...
 SLOPE_DECAY = 0.0001  # ...and decay.

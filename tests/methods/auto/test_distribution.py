@@ -151,3 +151,13 @@ def test_intervals_for_mostly_zero_counts_include_zero(method, late, rate):
         sent = run(day_ahead(rows) if late else rows, method)
         assert np.mean(sent.lower[100:] > 0) < 0.002
         assert sent.coverage(slice(100, None)) > 0.89
+
+
+def test_a_daily_burst_of_forecasts_among_single_ones_is_not_taken_for_an_outage():
+    pairs = [(hour, lead) for hour in range(1200) for lead in range(1, 49 if hour % 24 == 10 else 2)]
+    origins, leads = np.array(pairs).T
+    actual, time = 1050 + noise(1300), hours(1300)
+    columns = {"time": time[origins + leads], "issued": time[origins], "actual": actual[origins + leads]}
+    sent, late = run(pl.DataFrame({**columns, "forecast": 1000.0})), (origins > 800) & (leads > 24)
+    assert set(sent.rows.filter(late)["status"]) == {"ok"}
+    assert sent.width(late) < 2 * NORMAL_WIDTH
