@@ -157,6 +157,8 @@ def _concerns(morning: "Morning", before: "Counts", after: "Counts", news: dict[
         for status, cause in causes.items()
         if status in counts
     ]
+    if "stale" in counts and {"issued", "horizon"}.isdisjoint(morning.intervals.columns):
+        concerns.append("if forecasts are always made this far ahead, backtest again with --issued-at")
     if morning.actuals and all(after[name] == before[name] for name in ("learned", "revised", "repeated")):
         concerns.append("no actual met a forecast for its series and time")
     concerns += [f"{what} {listed(names, 3)}" for what, names in news.items() if names]

@@ -416,3 +416,8 @@ def test_one_header_may_hold_forecasts_one_morning_and_actuals_the_next(update):
     assert "say which these are" in update("f.csv", f_csv="time,Wind\n2,5\n")[2]
     assert table(update("f.csv", "--forecast", "Wind")[1])["n"].to_list() == [1]
     assert "settled 1 forecast" in update("a.csv", "--actual", "Wind", a_csv="time,Wind\n2,6\n")[2]
+
+
+def test_a_day_ahead_morning_on_a_state_without_issue_times_names_the_remedy(started):
+    err = started("b.csv", b_csv="time,forecast\n" + "".join(f"{time},0\n" for time in range(10, 34)))[2]
+    assert "backtest again with --issued-at" in err
