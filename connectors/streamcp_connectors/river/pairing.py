@@ -213,13 +213,9 @@ class Pairing:
         if self.delay > 2 and self.issued - first > (1 if is_crowded else self.delay):
             self._drop_repetition(features, give_up)
         due = self.issued - self.delay + 1
-        ticket = self._nearest(features, first, due)
-        if ticket is None:
-            while self._first_in_line < self.issued and self._first_in_line not in self.waiting:
-                self._first_in_line += 1
-            ticket = self.waiting.get(self._first_in_line)
+        ticket = self._nearest(features, first, due) or self._oldest()
         is_lossy = self.issued - self._taken > 2 * self.delay + _MOST_SKIPPED
-        if ticket is None or (ticket.number == first and not is_lossy) or self._is_near(features, ticket):
+        if ticket is None or (ticket.number <= first and not is_lossy) or self._is_near(features, ticket):
             return ticket
         if is_lossy:  # `delay` may count lost labels.
             early = self._nearest(features, max(first, due), due + 2)
@@ -227,7 +223,13 @@ class Pairing:
                 return early
         # Unaided by the features, allow for the longest wait yet, and for repetitions during it.
         longest = max(self.delay, self._longest_pause) * (2 if is_crowded else 1)
-        return self._nearest(features, first, self.issued - longest + 1) or self.waiting.get(first, ticket)
+        return self._nearest(features, first, self.issued - longest + 1) or self._oldest()
+
+    def _oldest(self) -> Ticket | None:
+        """Of those that have not been overtaken."""
+        while self._first_in_line < self.issued and self._first_in_line not in self.waiting:
+            self._first_in_line += 1
+        return self.waiting.get(self._first_in_line)
 
     def _drop_repetition(self, features: Sketch, give_up: Callable[[Ticket], None]) -> None:
         """If labels keep looking like the newest prediction while older ones wait, it was made for them."""

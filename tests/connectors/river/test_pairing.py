@@ -88,6 +88,15 @@ def test_shuffled_labels_that_cannot_be_told_apart_still_cover(features):
     assert_as_good_as_ids(wrapper(), features, "shuffled", slack=0.03, wider=1.25)
 
 
+@pytest.mark.parametrize("features", ["unique", "trend"])
+def test_shuffled_labels_behind_a_scaler_never_run_out_of_predictions(features):
+    model = wrapper()
+    coverage, width = play(preprocessing.StandardScaler() | model, features, "shuffled", steps=6000)
+    assert coverage > 0.88
+    assert width < 22
+    assert model.pairing.unmatched == 0
+
+
 @pytest.mark.parametrize("arrivals", ["prompt", "late"])
 @pytest.mark.parametrize(
     ("features", "with_interval"), [("unique", False), ("unique", True), ("none", False)]
