@@ -1,6 +1,7 @@
 """The ledger, from version 1 to 2. What version 1 did not follow starts from the times that it kept."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -59,7 +60,7 @@ def _cells(series: SavedSeries) -> Words:
     errors = np.abs(np.append(series.slots["actual"], np.nan)[series.places] - entries["forecast"])
     known = np.isfinite(errors) & (errors > 0)
     seen, totals = (np.bincount(entries["cell"][known], part, len(cells)) for part in (None, errors[known]))
-    values = {"errors_seen": seen, "usual_error": totals / np.maximum(seen, 1), "horizon": np.nan}
+    values: dict[str, Any] = {"errors_seen": seen, "usual_error": totals / np.maximum(seen, 1), "horizon": np.nan}
     return frozen("ledger", 2).write("Cell", cells, forecasts_at_lesson=cells["forecasts"], **values)
 
 
