@@ -97,7 +97,10 @@ def print_coverage(scores: dict[str, dict[str, dict[str, float]]], method: str) 
     print(f"Coverage of {method}:\n")
     print_table(
         ["Stream", *(f"At {level}%" for level in LEVELS), "Worst hour at 90%", "Unbounded"],
-        [[stream, *(f"{row[method][name]:.1%}" for name in measures)] for stream, row in scores.items()],
+        [
+            [stream, *(f"{row[method][name]:.1%}".replace("nan%", "") for name in measures)]
+            for stream, row in scores.items()
+        ],
     )
 
 
