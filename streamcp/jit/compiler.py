@@ -1,8 +1,6 @@
 """How functions get compiled, cached on disk and called by address."""
 
 import hashlib
-import re
-import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -16,10 +14,9 @@ from streamcp.jit.pipeline import EntryCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ROOT = Path(__file__).parents[2]
-_OWN_IMPORT = re.compile(r"^from (streamcp[\w.]*) import", re.MULTILINE)
-
-
+COMPILED_FOLDERS = ("jit", "kernels", "methods", "monitor", "ledger", "paths", "state/schemas")
+"""Compiled code takes its kernels, structs and constants from these and from its own file."""
+_PACKAGE = Path(__file__).parents[1]
 _compiled = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
 
@@ -57,10 +54,8 @@ def inlined(function: Function) -> Function:
 
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and runs without the GIL."""
-    # Numba checks only the function's own file, so the cache's name also covers what that file imports.
-    sources = _with_imports(Path(cast(str, sys.modules[function.__module__].__file__)))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
-    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
+    # Numba checks only the function's own file, so the cache's name covers all that it could draw on.
+    function.__qualname__ = f"{function.__name__}_{_sources_digest()}"
     return cast(
         Function, _compiled(cache=True, nogil=True, forceinline=False, pipeline_class=EntryCompiler)(function)
     )
@@ -79,7 +74,9 @@ def integer_overload(function: Any, argument_count: int) -> Callable[..., int]:
 
 
 @cache
-def _with_imports(path: Path) -> frozenset[Path]:
-    modules = _OWN_IMPORT.findall(path.read_text(encoding="utf-8"))
-    files = [_ROOT.joinpath(*module.split(".")).with_suffix(".py") for module in modules]
-    return frozenset([path]).union(*(_with_imports(file) for file in files if file.exists()))
+def _sources_digest() -> str:
+    digest = hashlib.sha256()
+    for folder in COMPILED_FOLDERS:
+        for path in sorted((_PACKAGE / folder).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]

@@ -4,6 +4,8 @@ import builtins
 import gc
 import operator
 from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cache
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -29,6 +31,7 @@ _UNUSED_PASSES = {
     typed_passes.InlineOverloads,
     typed_passes.NopythonRewrites,
 }
+_PLAIN_TYPES = (types.Number, types.Boolean, types.CPointer, types.Record)
 _CLOSURE_PASSES = {untyped_passes.InlineClosureLikes, untyped_passes.MakeFunctionToJitFunction}
 
 
@@ -149,17 +152,31 @@ class _DirectBuiltins(FunctionPass):  # type: ignore[misc]
         return True
 
 
+def _remembering(resolve: Any) -> Any:
+    """Numba tries every overload of an operator each time that it meets it."""
+    remembered = cache(lambda function, arguments: resolve(function, arguments, {}))
+
+    def resolve_once(function: Any, arguments: Any, keywords: Any) -> Any:
+        if not keywords and all(isinstance(kind, _PLAIN_TYPES) for kind in arguments):
+            return remembered(function, tuple(arguments))
+        return resolve(function, arguments, keywords)
+
+    return resolve_once
+
+
 class EntryCompiler(Compiler):  # type: ignore[misc]
     library = _EntryLibrary
 
     def compile_extra(self, function: Any) -> Any:
-        was_collecting = gc.isenabled()
-        gc.disable()  # Compiling makes millions of objects that live to its end.
-        try:
+        with ExitStack() as undo:
+            if gc.isenabled():
+                gc.disable()  # Compiling makes millions of objects that live to its end.
+                undo.callback(gc.enable)
+            context = self.state.typingctx
+            if "resolve_function_type" not in vars(context):
+                context.resolve_function_type = _remembering(context.resolve_function_type)
+                undo.callback(delattr, context, "resolve_function_type")
             return super().compile_extra(function)
-        finally:
-            if was_collecting:
-                gc.enable()
 
     def define_pipelines(self) -> Any:
         state, [pipeline] = self.state, super().define_pipelines()
