@@ -107,9 +107,9 @@ def test_neighbours_are_past_times_like_this_one_and_asking_changes_nothing():
 
 
 def test_it_is_sharper_than_auto_where_the_errors_change_shape():
-    random, odd_hours = np.random.default_rng(0), np.arange(8000) % 12 < 6
-    spikes = 20 * (random.random(8000) < 0.12)
-    rows = table(np.where(odd_hours, spikes, -spikes) + 0.1 * noise(8000), np.full(8000, 100.0))
+    random = np.random.default_rng(0)
+    level, skewed = random.integers(0, 4, 8000), random.exponential(size=8000) - 1
+    rows = table(np.where(level % 2, skewed, -skewed), 1000.0 + 100 * level)
     later = slice(3000, None)
     assert run(rows, "retrieval").winkler(later) < 0.985 * run(rows).winkler(later)
 

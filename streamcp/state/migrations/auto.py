@@ -63,7 +63,7 @@ def change_own_words(series: SavedSeries, change: Callable[[Words], Words]) -> N
 
 
 def _tails() -> NDArray[np.float64]:
-    return np.array([frozen("auto", 2)[f"TAIL_{knot}_IN_10000"] for knot in range(_HALF)]) / 10_000
+    return np.array([frozen("auto", 2)[f"TAIL_{knot}_IN_10000"] / 10_000 for knot in range(_HALF)])
 
 
 def _on_grid(by_tail: NDArray[np.floating], settings: Settings) -> NDArray[np.float64]:
