@@ -60,7 +60,11 @@ def _cells(series: SavedSeries) -> Words:
     errors = np.abs(np.append(series.slots["actual"], np.nan)[series.places] - entries["forecast"])
     known = np.isfinite(errors) & (errors > 0)
     seen, totals = (np.bincount(entries["cell"][known], part, len(cells)) for part in (None, errors[known]))
-    values: dict[str, Any] = {"errors_seen": seen, "usual_error": totals / np.maximum(seen, 1), "horizon": np.nan}
+    values: dict[str, Any] = {
+        "errors_seen": seen,
+        "usual_error": totals / np.maximum(seen, 1),
+        "horizon": np.nan,
+    }
     return frozen("ledger", 2).write("Cell", cells, forecasts_at_lesson=cells["forecasts"], **values)
 
 
