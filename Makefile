@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test checked faults lint
+.PHONY: demo compiled test checked faults lint
 
 demo: .venv/.core
 	$(BIN)/streamcp demo
 
-test: .venv/.dev
+# Ahead of the tests, or each of their processes would compile the same code.
+compiled: .venv/.dev
+	$(BIN)/streamcp compile --method auto,aci,dtaci,pid,weighted,normalized,cqr,retrieval,rarecp
+
+test: compiled
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 # Again with every node guarded: see tests/checked.py.

@@ -87,7 +87,8 @@ def _link_kernels(module: Any, libraries: list[Any], linkage: Any) -> list[Any]:
 class _EntryLibrary(JITCodeLibrary):  # type: ignore[misc]
     def finalize(self) -> None:
         reached = list(_reached(self, set()))
-        self._linking_libraries = _link_kernels(self._final_module, reached, llvm.Linkage.internal)
+        # An internal kernel would keep its symbol, and stand in for the weak one of a later caller.
+        self._linking_libraries = _link_kernels(self._final_module, reached, llvm.Linkage.private)
         super().finalize()
 
 

@@ -77,7 +77,10 @@ def test_bad_lines_are_reported_by_number_and_lose_nothing_else(clean, tmp_path)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_live_pipe_is_answered_at_once_and_resumes_after_a_signal(clean, tmp_path, number):
+def test_a_live_pipe_is_answered_at_once_and_resumes_after_a_signal(clean, tmp_path, number, request):
+    # The command would inherit a signal that is ignored here, as SIGHUP is under nohup.
+    inherited = signal.signal(number, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(number, inherited))
     with start("--state", tmp_path / "state") as process:
         first = "".join(send(process, EVENTS[:30]))
         process.send_signal(number)

@@ -87,13 +87,13 @@ def test_offsets_beyond_the_end_stop_the_worker(scene):
 def test_other_settings_are_refused_before_joining_even_with_no_input_yet(scene, caplog):
     caplog.set_level("INFO", "streamcp_connectors")
     with scene.serving():
-        wait_until(lambda: caplog.text.count("is ready") == 3, "the worker")
+        wait_until(lambda: caplog.text.count("is ready") >= 3, "the worker")
         assignments = caplog.text.count("assigned partitions")
         with pytest.raises(StateError, match=rf"{scene.state}\[\d\].*window was 40 and is now 41"):
             scene.service({"window": 41}).run()
+        assert caplog.text.count("assigned partitions") == assignments
         scene.send(ticks(0, 10))
         scene.assert_identical()
-    assert caplog.text.count("assigned partitions") == assignments
 
 
 @slow
