@@ -54,7 +54,6 @@ from streamcp.methods.retrieval.memory import KEYS, Memory, case_at, keep_case, 
 from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS, Reliance, distribute_near, learn_reliance
 
 _MISSES_AMONG_NEIGHBOURS = 10
-_USUAL_ALPHAS = (0.05,)
 _ROUNDING = 1e-12
 _MEMORY = 0
 _UNTHINNED = 0.2  # Of the window.
@@ -317,10 +316,9 @@ def _trained_spans(model: Model) -> dict[str, tuple[float, float]]:
 
 def serving_plan(request: Request, model: Model) -> Plan:
     auto = AUTO.plan(replace(request, options=AUTO.options))
-    # A distribution's k does not depend on the levels, so that they can change.
-    k = neighbours_for(
-        _USUAL_ALPHAS if model.standardised else request.alphas, model.neighbours, request.window
-    )
+    k = neighbours_for(request.alphas, model.neighbours, request.window)
+    if model.standardised:  # A distribution is served with the k that was trained, so that levels can change.
+        k = min(model.neighbours, request.window)
     return replace(
         auto,
         issue=issue,
