@@ -82,7 +82,7 @@ def test_a_revision_replaces_the_residual_and_takes_back_the_miss(tmp_path):
 
 
 def test_auto_answers_until_the_memory_holds_k_rows(tmp_path):
-    ours = streamcp.Engine("rarecp", 95, model=untrained_model(tmp_path)).process(noise(300))
+    ours = streamcp.Engine("rarecp", 95, model=untrained_model(tmp_path, neighbours=200)).process(noise(300))
     auto = streamcp.Engine("auto", 95).process(noise(300))
     assert ours[:200].equals(auto[:200])
     assert ours["upper_95"][-1] != auto["upper_95"][-1]
