@@ -57,6 +57,8 @@ def slot_starts(
     table = table.with_columns(lasts=placed(day + DAY, HOUR) - pl.col("midnight"))
     counted = pl.col("midnight") + elapsed
     odd = table.filter(pl.col("lasts") != DAY, pl.col("number").is_not_null())
+    if odd.is_empty():
+        return table.select(counted).to_series()
 
     own_day, label, row = ("lane", "day"), pl.col("number"), pl.col("row").cast(pl.Int64)
     # A 25 that stands between 2 and 3 is the repeated hour.

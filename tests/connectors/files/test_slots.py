@@ -101,3 +101,10 @@ def test_stamps_of_each_hours_end(read, day, midnight, labels):
         f"{day} {label},{n},0\n" for n, label in enumerate(labels)
     )
     assert starts(read(content, timezone=CHICAGO)) == hours(midnight, len(labels) + 1)[1:]
+
+
+@pytest.mark.parametrize(("header", "count", "minutes"), [("Hour", 24, 60), ("Period", 48, 30)])
+def test_an_ordinary_day_in_a_zone(read, header, count, minutes):
+    loaded = read(table("2025-06-10", range(1, count + 1), header), timezone=CHICAGO)
+    midnight = datetime(2025, 6, 10, 5, tzinfo=UTC)
+    assert starts(loaded) == [midnight + timedelta(minutes=minutes * n) for n in range(count)]
