@@ -10,7 +10,7 @@ from streamcp.fleet.fleet import Fleet
 from streamcp.methods.base.interface import STALE, STATUSES
 from streamcp.tables.moments import as_datetimes
 
-_WORST_FIRST = pl.Enum(["stale", "warming_up", "unbounded", "empty", "late", "ok"])
+_WORST_FIRST = pl.Enum(["stale", "fallback", "warming_up", "unbounded", "empty", "late", "ok"])
 
 
 def status_table(fleet: Fleet, now: object) -> pl.DataFrame:

@@ -217,7 +217,7 @@ class Encoder:
         head = keys.labels, lead if by_lead else -math.inf, keys.group, keys.horizon, offset
         series_key = text_key(label_text("series", series)) if "series_key" in plan.reads else _NAN
         return struct.pack(
-            f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, len(items) // 2, *items
+            f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, _NAN, 0, len(items) // 2, *items
         )
 
     def plain_context(self, x: object) -> bytes | None:

@@ -41,6 +41,7 @@ NO_CONTEXT = dict.fromkeys(Context.DTYPE.names or (), math.nan) | {
     "lead": -math.inf,
     "group": 0.0,
     "utc_offset": 0.0,
+    "holiday": 0.0,
     "item_count": 0.0,
 }
 
@@ -85,8 +86,7 @@ class Methods:
 
     def _bind(self, kind: int, plan: Plan) -> None:
         self._parameters.append(np.array(plan.parameters, dtype=np.float64))
-        operations = ("issue", "learn", "revise", *(["score"] if self._settings.monitor else []))
-        operations += ("quantiles",) if plan.quantiles else ()
+        operations = ["issue", "learn", "revise", "quantiles", *(["score"] if self._settings.monitor else [])]
         sizes = (
             "relearns",
             "memo_words",
@@ -103,7 +103,7 @@ class Methods:
             + 2 * len(self._settings.levels)
             + plan.memo_words
             + plan.relearns * Replay.WORDS,
-            **{name: address_of(getattr(plan, name)) for name in operations},
+            **{name: address_of(getattr(plan, name)) for name in operations if getattr(plan, name)},
             **{name: getattr(plan, name) for name in sizes},
         )[0]
 

@@ -121,7 +121,8 @@ def revise(run: Run, node: Pointer, index: int, call: Call, old: float, actual: 
     call.missed_before = _steering_misses(run, node, call, old)
     call.missed = _steering_misses(run, node, call, actual)
     call.actual, call.ticket = actual, entry_at(run, node, index).ticket
-    invoke(binding_of(run, node).revise, call)
+    if binding_of(run, node).revise:
+        invoke(binding_of(run, node).revise, call)
 
 
 @kernel

@@ -28,6 +28,7 @@ HAS_FORECAST, HAS_OUTCOME, HAS_CONTEXT, DATED, TABLE_ROW, PROBABILITIES, TEXT_LA
     1 << bit for bit in range(7)
 )
 NAIVE_TIME, OFFSET_TIME = 1 << 7, 1 << 8  # With no `timezone` set: no zone, or one that is not UTC.
+RETRACTION = 1 << 9  # The event voids the actuals from its `time` to its `issued`.
 
 # An answer is n, the status, each level's lower and upper, each quantile, and the chance of passing the
 # threshold. Below 0, the status is one of these.

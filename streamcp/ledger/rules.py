@@ -49,6 +49,7 @@ from streamcp.ledger.layout import (
     READY,
     REPEAT,
     REPLACES,
+    RETRACTION,
     REVISED,
     REVISED_TOO_LATE,
     SETS,
@@ -108,6 +109,8 @@ def apply_event(run: Run, event: Event, context: Context) -> None:
     status[0] = objection(run, node, flags, time)
     if status[0] != NO_RECORD:
         run.refused += 1
+        return
+    if flags & RETRACTION:
         return
     if not exists(node):
         node = open_series(run, int(event.series))

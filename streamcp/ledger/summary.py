@@ -43,6 +43,7 @@ class Summary(Struct):
     learned: float
     recent: float  # Settled times behind the recent figures...
     recent_revisions: float  # ...and how many of them were revised.
+    provisional: float  # 1 while first readings are routinely revised.
     hold: float  # How long readings are held back until they are final.
 
 
@@ -97,6 +98,7 @@ def summarise(run_address: int, index: int, out: int) -> None:
 
     summary.dated, summary.learned, summary.last_drift = is_dated(node), series.learned, series.last_drift
     summary.last_forecast, summary.hold = _known(cadence.furthest), Settling(node + SETTLING).hold
+    summary.provisional = Settling(node + SETTLING).is_holding
     heard = cadence.first if math.isnan(summary.last_actual) else summary.last_actual
     summary.stale_after = _known(heard + call.delay + patience(node))
     summary.status = series.last_status if series.cell_count else WARMING_UP

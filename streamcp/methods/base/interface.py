@@ -13,8 +13,8 @@ from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import append, child, ensure
 from streamcp.jit.pointers import Pointer, Struct
 
-STATUSES = ("ok", "empty", "unbounded", "warming_up", "late", "stale")
-OK, EMPTY, UNBOUNDED, WARMING_UP, LATE, STALE = range(len(STATUSES))
+STATUSES = ("ok", "empty", "unbounded", "warming_up", "late", "stale", "fallback")
+OK, EMPTY, UNBOUNDED, WARMING_UP, LATE, STALE, FALLBACK = range(len(STATUSES))
 MAX_COVARIATES = 120
 """Names in `x` that a series keeps track of."""
 
@@ -38,6 +38,8 @@ class Context(Struct):
     upper: float
     weight: float
     threshold: float
+    capacity: float
+    holiday: float  # 1 on a public holiday, and otherwise 0.
     item_count: float
 
 
@@ -67,6 +69,7 @@ class Call(Struct):
     bounds: Pointer  # Lower and upper of each level. `issue` fills them; later they are as sent.
     n: int  # `issue` sets it.
     status: int  # `issue` may raise it from OK.
+    width: float  # If `issue` sets it to its 80% interval's, what is sent is rounded by a thousandth of that.
     memo: Pointer  # `Plan.memo_words` words that stay with the forecast for as long as it is remembered.
     notes: Pointer
     note_index: int
@@ -118,8 +121,8 @@ class Plan:
     """Fill in `bounds` and `n`, and keep in the memo or note what the other operations will need."""
     learn: Operation
     """Take in one forecast's outcome. Called in time order, once it may be used without look-ahead."""
-    revise: Operation
-    """Replace an outcome that was learned."""
+    revise: Operation | None
+    """Replace an outcome that was learned. A method that relearns has none."""
     score: Operation
     """Say how strange `actual` is, larger being stranger, from the memo alone. For monitoring."""
     quantiles: Operation | None = None
