@@ -27,7 +27,7 @@ from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
 from streamcp.state.format import encode_state
 from streamcp.state.loading import load_series
-from streamcp.state.saving import packed_series
+from streamcp.state.saving import series_parts
 from streamcp.state.schema import versions
 
 
@@ -130,7 +130,7 @@ class Fleet:
                 "retirement": asdict(self.retirement),
                 "bookmark": self.bookmark,
             }
-        return encode_state(header, packed_series(names, self.methods, self.store))
+        return encode_state(header, (series_parts(self.store, name) for name in names))
 
     def _holds_ensembles(self, names: list[str]) -> bool:
         """By the series themselves, since a preview or a refused event also binds the code."""
@@ -140,7 +140,7 @@ class Fleet:
 
         return any(ensemble_address(self.store.root, self.store.indices[name]) for name in names)
 
-    def restore(self, header: dict[str, Any], series: list[memoryview]) -> None:
+    def restore(self, header: dict[str, Any], series: Sequence[Mapping[int, Any]]) -> None:
         try:
             for horizon, group in header["labels"]:
                 self.store.labels.keys(horizon, group)

@@ -16,8 +16,9 @@ from streamcp.ledger.store import Store, owned_node
 from streamcp.methods.base.interface import Operation, Plan
 from streamcp.paths.archive import Archive
 from streamcp.settings.settings import Settings
-from streamcp.state.format import unpack_series
+from streamcp.state.format import VERSION
 from streamcp.state.migrations import upgrade_series
+from streamcp.state.packing import LIVE, unpack
 from streamcp.state.retiming import CLOCK_SETTINGS, Retiming
 from streamcp.state.schema import method_component, schema_of, versions
 from streamcp.state.schemas.ledger import Checks, check_series
@@ -50,12 +51,16 @@ class Checker:
 
 
 def load_series(
-    header: Mapping[str, Any], saved: Sequence[Any], settings: Settings, methods: Methods, store: Store
+    header: Mapping[str, Any],
+    saved: Sequence[Mapping[int, Any]],
+    settings: Settings,
+    methods: Methods,
+    store: Store,
 ) -> None:
     """Add the series that `decode_state` found, in the place of any with the same names."""
     old = saved_settings(header)
     _refuse_other_settings(header, old, settings, methods.plan)
-    if header["version"] > 1 and header.get("components") != versions(settings):
+    if header["version"] == VERSION and header.get("components") != versions(settings):
         raise StateError("the state was saved by a later release; upgrade streamcp")
     if header["has_sets"]:
         methods.bind_sets()
@@ -68,8 +73,8 @@ def load_series(
     new = [name for name in names if name not in store.indices]
     put_back = store.back_up(name for name in names if name in store.indices)
     try:
-        for name, data in zip(names, saved, strict=True):
-            loader.load(name, data)
+        for name, parts in zip(names, saved, strict=True):
+            loader.load(name, parts)
     except BaseException:
         store.drop(new)
         put_back()
@@ -104,10 +109,12 @@ class _Loader:
         if any(getattr(old, name) != getattr(new, name) for name in CLOCK_SETTINGS):
             self._retiming = Retiming(old, new, version)
 
-    def load(self, name: str, data: Any) -> None:
+    def load(self, name: str, parts: Mapping[int, Any]) -> None:
         store, old = self._store, self._old
         try:
-            words = unpack_series(data) if self._version > 1 else upgrade_series(data, old, versions(old))
+            data = parts.get(LIVE, b"")
+            is_old = self._version < VERSION
+            words = upgrade_series(data, self._version, old, versions(old)) if is_old else unpack(data)
             if not store.load(name, words):
                 raise StateError("its tree of nodes")
             self._checker.check(store.indices[name])

@@ -10,8 +10,9 @@ import pytest
 import zstandard
 
 import streamcp
-from streamcp.state.format import decode_state, encode_state, pack_series, unpack_series
+from streamcp.state.format import decode_state, encode_state
 from streamcp.state.migrations.trees import read_tree, write_tree
+from streamcp.state.packing import LIVE, pack, unpack
 from tests.made_events import after, pairs
 from tests.state.day_ahead import CASES, SAVED_AT, events
 from tests.state.test_released_day_ahead import FOLDER, stored
@@ -65,7 +66,7 @@ def test_wrong_words(kind, tmp_path):
     header, [series] = decode_state(engine.snapshot())
     later = feed[-150:] + [event | {"actual": 3} for event in feed[-400::5] if "actual" in event]
     snapshots = (
-        b"".join(encode_state(header, [pack_series(damaged(unpack_series(series), draw))]))
+        b"".join(encode_state(header, [series | {LIVE: pack(damaged(unpack(series[LIVE]), draw))}]))
         for _ in range(TRIALS)
     )
     assert not is_refused(engine.snapshot(), later)
@@ -79,7 +80,7 @@ def test_wrong_words_in_version_1(name):
     later = list(events(name, SAVED_AT - 48, SAVED_AT + 24))
     model = {"model": FOLDER / "model.rarecp"} if name == "rarecp" else {}
     for _ in range(TRIALS // 3):
-        words = damaged(np.frombuffer(series), draw)
+        words = damaged(np.frombuffer(series[LIVE]), draw)
         body = struct.pack("<8sII", b"STREAMCP", 1, len(text)) + text + struct.pack("<Q", len(words))
         body += words.tobytes()
         refused += is_refused(body + struct.pack("<I", zlib.crc32(body)), later, **model)
@@ -91,10 +92,10 @@ def test_a_refused_snapshot_leaves_the_engine_as_it_was():
     source.feed([event for name in "abc" for event in pairs(range(30), series=name)])
     target.feed(pairs(range(20), series="b"))
     (header, series), before = decode_state(source.snapshot()), target.snapshot()
-    root = read_tree(unpack_series(series[2]))
+    root = read_tree(unpack(series[2][LIVE]).copy())
     root.words.view(np.int64)[-1] = -1
     with pytest.raises(streamcp.StateError, match="series 'c' is damaged"):
-        target.restore(b"".join(encode_state(header, [*series[:2], pack_series(write_tree(root))])))
+        target.restore(b"".join(encode_state(header, [*series[:2], {LIVE: pack(write_tree(root))}])))
     assert target.snapshot() == before
 
 
@@ -102,9 +103,9 @@ def test_a_small_file_cannot_claim_much_memory():
     header, _ = decode_state(after(range(20)).snapshot())
     with pytest.raises(streamcp.StateError, match="damaged, in its compressed bytes"):
         streamcp.Engine.from_snapshot(
-            b"".join(encode_state(header, [bytes(4) + zstandard.compress(bytes(2**24))]))
+            b"".join(encode_state(header, [{LIVE: zstandard.compress(bytes(2**24))}]))
         )
-    assert len(unpack_series(pack_series(np.zeros(2**21)))) == 2**21
+    assert len(unpack(pack(np.zeros(2**21)))) == 2**21
 
 
 def test_a_later_version_of_one_component_asks_for_an_upgrade():

@@ -34,9 +34,9 @@ def test_released_layouts_never_change(version, digest):
 def test_migrations_import_no_live_struct():
     imported = {
         node.module
-        for path in FOLDER.with_name("migrations").glob("*.py")
+        for path in FOLDER.with_name("migrations").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("streamcp")
     }
     others = {module for module in imported if not module.startswith("streamcp.state.migrations")}
-    assert others == {"streamcp.errors", "streamcp.settings.settings"}
+    assert others == {"streamcp.errors", "streamcp.settings.settings", "streamcp.state.packing"}

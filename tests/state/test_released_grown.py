@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import streamcp
 from streamcp_connectors.cli.main import app
-from tests.state.grown import CASES, END, FOLDER, SAVED_AT, events, morning
+from tests.state.grown import CASES, END, FOLDER, SAVED_AT, events, morning, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 EXPECTED = json.loads(lzma.decompress((FOLDER / "expected.json.xz").read_bytes()))
@@ -55,5 +55,5 @@ def test_a_sum_that_was_waiting_for_a_member_is_completed(tmp_path):
     result = CliRunner().invoke(app, ["update", str(table), "--state", str(state), "--out", str(out)])
     assert result.exit_code == 0, result.output
     sums = pl.read_csv(out).filter(series="both")
-    assert sums["status"].to_list() == ["ok"] * 24
+    assert sums["forecast"].to_list() == [values(hour)[0] + values(hour + 999)[0] for hour in range(96, 120)]
     assert sums["n"].min() >= 90

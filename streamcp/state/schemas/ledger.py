@@ -256,7 +256,7 @@ def check_series(run_address: int, checks_address: int, index: int) -> bool:
 
 
 SCHEMA = Schema(
-    2,
+    3,
     structs_in(layout, but=(Event, Binding, Run)),
     constants_in(layout, "SLOTS ENTRIES READY_TIMES CELLS SHARED PATHS SPANS ITEMS CHECKPOINT")
     | constants_in(layout, "SERIES_LINKS CADENCE SETTLING RELEARNING REGIME BACKLOG HITS INTERVALS SETS")

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
-from streamcp.state.migrations.histogram import upgrade_histogram
+from streamcp.state.migrations.saved import SavedSeries
+from streamcp.state.migrations.to_2.histogram import upgrade_histogram
 from streamcp.state.migrations.trees import Node, Words
-from streamcp.state.migrations.version_1 import SavedSeries
 
 _HALF = 16
 _EXACT_WINDOW = 1000

@@ -8,8 +8,8 @@ import numpy as np
 
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
+from streamcp.state.migrations.saved import SavedSeries, relearns
 from streamcp.state.migrations.trees import Node, Words
-from streamcp.state.migrations.version_1 import SavedSeries
 
 _BEFORE_ALL_TIMES = -(2.0**59)  # And after those that stand in for none.
 
@@ -24,8 +24,7 @@ def put_together(series: SavedSeries, settings: Settings) -> Node:
     root.children[new["SPANS"]] = Node(new.write("Span", series.head, first=_BEFORE_ALL_TIMES, last=floor))
     if len(series.entries):
         parts = [new.write("Entry", series.entries), series.bounds, series.memos]
-        is_modelled = settings.method in ("auto", "retrieval", "rarecp") and not settings.options.get("plain")
-        if is_modelled and not series.holds_sets:
+        if relearns(series.head, settings):
             parts.append(_replays(series, settings))
         root.children[new["ENTRIES"]] = Node(np.hstack(parts), series.notes)
     if len(series.cells):

@@ -4,8 +4,8 @@ import numpy as np
 
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
+from streamcp.state.migrations.saved import SavedSeries
 from streamcp.state.migrations.trees import Node
-from streamcp.state.migrations.version_1 import SavedSeries
 
 
 def upgrade(series: SavedSeries, settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""A series of version 1, taken apart so that each component can migrate its own share."""
+"""A series of an earlier version, taken apart so that each component can migrate its own share."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ _SET_MEMO_WORDS = 5
 
 @dataclass
 class SavedSeries:
+    root: Node  # For the parts that are not named below.
     head: Records  # One `Series`.
     hits: Words
     slots: Records
@@ -31,6 +32,7 @@ class SavedSeries:
     places: NDArray[np.int64]  # In `slots`, or -1 for a free entry.
     bounds: Words
     memos: Words
+    replays: Words  # Of no width, unless the version has them and the method relearns.
     notes: list[Node | None]  # Empty if the method keeps none.
 
     @property
@@ -52,21 +54,28 @@ def _places(slots: Records, entries: Records) -> NDArray[np.int64]:
     return np.array(places, np.int64)
 
 
-def take_apart(root: Node, settings: Settings) -> SavedSeries:
-    old, levels = frozen("ledger", 1), len(settings.levels)
+def relearns(head: Records, settings: Settings) -> bool:
+    is_modelled = settings.method in ("auto", "retrieval", "rarecp") and not settings.options.get("plain")
+    return is_modelled and head["kind"][0] != frozen("ledger", 1)["SETS"]
+
+
+def take_apart(root: Node, version: int, settings: Settings) -> SavedSeries:
+    old, levels = frozen("ledger", version), len(settings.levels)
     head = old.read("Series", root.words)
-    slots, entries, ready, cells, shared = root.children
+    slots, entries, ready, cells, shared = root.children[:5]
     slot_count, entry_count, cell_count = (
         int(head[f"{name}_count"][0]) for name in ("slot", "entry", "cell")
     )
     memo_words = 0 if settings.options.get("plain") else _MEMO_WORDS.get(settings.method, 0)
     memo_start = old.width("Entry") + 2 * levels
-    width = memo_start + (_SET_MEMO_WORDS if head["kind"][0] == old["SETS"] else memo_words)
-    rows, slot_records = _rows(entries, entry_count, width), old.read("Slot", _rows(slots, slot_count, 3))
+    memo_end = memo_start + (_SET_MEMO_WORDS if head["kind"][0] == old["SETS"] else memo_words)
+    rows = _rows(entries, entry_count, memo_end + (version > 1 and relearns(head, settings)))
+    slot_records = old.read("Slot", _rows(slots, slot_count, old.width("Slot")))
     entry_records = old.read("Entry", rows)
     return SavedSeries(
+        root=root,
         head=head,
-        hits=root.words[old.width("Series") :].reshape(levels),
+        hits=root.words[old["HITS"] if version > 1 else old.width("Series") :].reshape(version * levels),
         slots=slot_records,
         ready_times=_rows(ready, int(head["ready_count"][0]), 1).ravel(),
         shared=shared,
@@ -76,6 +85,7 @@ def take_apart(root: Node, settings: Settings) -> SavedSeries:
         entries=entry_records,
         places=_places(slot_records, entry_records),
         bounds=rows[:, old.width("Entry") : memo_start],
-        memos=rows[:, memo_start:],
+        memos=rows[:, memo_start:memo_end],
+        replays=rows[:, memo_end:],
         notes=entries.children[:entry_count] if entries else [],
     )

@@ -3,9 +3,9 @@
 import numpy as np
 
 from streamcp.settings.settings import Settings
-from streamcp.state.migrations.auto import change_own_words
 from streamcp.state.migrations.frozen import frozen
-from streamcp.state.migrations.version_1 import SavedSeries
+from streamcp.state.migrations.saved import SavedSeries
+from streamcp.state.migrations.to_2.auto import change_own_words
 
 
 def upgrade(series: SavedSeries, settings: Settings) -> None:

@@ -4,9 +4,9 @@ import numpy as np
 
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
+from streamcp.state.migrations.saved import SavedSeries
+from streamcp.state.migrations.to_2.windows import read_window, write_window
 from streamcp.state.migrations.trees import Node
-from streamcp.state.migrations.version_1 import SavedSeries
-from streamcp.state.migrations.windows import read_window, write_window
 
 
 def upgrade(series: SavedSeries, settings: Settings) -> None:
