@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from itertools import combinations
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +53,13 @@ def test_imports_run_one_way():
     edges = list(imports())
     assert ("streamcp.ledger.apply", "streamcp.ledger.rules") in edges
     assert [edge for edge in edges if layer(edge[1]) > layer(edge[0])] == []
+
+
+def test_files_pass_through_their_stages_one_way():
+    stages = [f"streamcp_connectors.files.{stage}" for stage in ("formats", "cells", "columns", "rows")]
+    edges = {tuple(".".join(name.split(".")[:3]) for name in edge) for edge in imports()}
+    assert (stages[3], stages[2]) in edges
+    assert edges.isdisjoint(combinations(stages, 2))
 
 
 def test_connectors_use_only_what_a_package_exports():

@@ -1,4 +1,8 @@
-"""Forecast files as people really have them, read into the engine's columns, and results written back."""
+"""Forecast files as people really have them, read into the engine's columns, and results written back.
+
+`loading` takes them through the stages `formats`, `cells`, `columns` and `rows`, each of which imports only
+those before it. `backtesting`, `updating` and `writing` use the result.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

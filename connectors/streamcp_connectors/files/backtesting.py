@@ -12,7 +12,7 @@ from streamcp.backtesting import BacktestResult, Progress, backtest
 from streamcp.errors import ClashError, MostlyRefusedError, TableError
 from streamcp.settings import Settings
 from streamcp.tables import OFFSET
-from streamcp_connectors.files.columns import METHOD_INPUTS
+from streamcp_connectors.files.columns.roles import METHOD_INPUTS
 from streamcp_connectors.files.loading import Loaded
 from streamcp_connectors.files.sheet import quoted
 

@@ -11,13 +11,8 @@ import polars as pl
 
 from streamcp.errors import EventError, SettingsError, TableError
 from streamcp.tables import OFFSET
-from streamcp_connectors.files.canonical import FILE, POSITION, Part, convert, has_leads, series_notes
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import ROLES, Columns, MissingColumnError
-from streamcp_connectors.files.combining import combine
-from streamcp_connectors.files.delimited import read_delimited
-from streamcp_connectors.files.excel import read_excel
-from streamcp_connectors.files.grouping import (
+from streamcp_connectors.files.columns.grouping import (
     Group,
     group_alike,
     is_pair,
@@ -25,15 +20,21 @@ from streamcp_connectors.files.grouping import (
     recognise_groups,
     with_usual_pair,
 )
+from streamcp_connectors.files.columns.reshaping import reshape
+from streamcp_connectors.files.columns.roles import ROLES, Columns, MissingColumnError
+from streamcp_connectors.files.formats.delimited import read_delimited
+from streamcp_connectors.files.formats.excel import read_excel
+from streamcp_connectors.files.formats.jsonlines import Event, is_json, read_json
+from streamcp_connectors.files.formats.parquet import read_parquet
+from streamcp_connectors.files.formats.sources import Source, as_utf8, open_sources, with_line_feeds
 from streamcp_connectors.files.habits import Habits
-from streamcp_connectors.files.issue_rule import IssueRule
-from streamcp_connectors.files.issuing import assumed_rules, with_issue_times
-from streamcp_connectors.files.jsonlines import Event, is_json, is_log, read_json, replay
-from streamcp_connectors.files.parquet import read_parquet
-from streamcp_connectors.files.ranges import aligned
-from streamcp_connectors.files.reshaping import reshape
+from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, convert, has_leads, series_notes
+from streamcp_connectors.files.rows.combining import combine
+from streamcp_connectors.files.rows.issue_rule import IssueRule
+from streamcp_connectors.files.rows.issuing import assumed_rules, with_issue_times
+from streamcp_connectors.files.rows.logs import is_log, replay
+from streamcp_connectors.files.rows.ranges import aligned
 from streamcp_connectors.files.sheet import BadRow, DoubtError, Sheet, listed, quoted
-from streamcp_connectors.files.sources import Source, as_utf8, open_sources, with_line_feeds
 
 
 @dataclass

@@ -10,10 +10,10 @@ from streamcp.engine import Engine, fleet_of
 from streamcp.errors import ClashError, EventError, SettingsError, TableError
 from streamcp.tables import OFFSET, continue_sums, members_of
 from streamcp_connectors.files.backtesting import located
-from streamcp_connectors.files.canonical import in_order
-from streamcp_connectors.files.combining import as_instants
 from streamcp_connectors.files.loading import Loaded
 from streamcp_connectors.files.memory import Memory, Sums, packed, unpacked
+from streamcp_connectors.files.rows.canonical import in_order
+from streamcp_connectors.files.rows.combining import as_instants
 from streamcp_connectors.files.sheet import listed, quoted
 from streamcp_connectors.files.writing import BLOCK_ROWS
 

@@ -23,7 +23,7 @@ from streamcp_connectors.files.backtesting import (
     issue_notes,
     located,
 )
-from streamcp_connectors.files.combining import IDENTITY
+from streamcp_connectors.files.rows.combining import IDENTITY
 from streamcp_connectors.files.sheet import listed
 from streamcp_connectors.files.writing import check_height
 from streamcp_connectors.large.excerpt import excerpt

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from streamcp_connectors.files.parquet import Dataset, reading_parquet
+from streamcp_connectors.files.formats.parquet import Dataset, reading_parquet
+from streamcp_connectors.files.formats.sources import is_parquet
 from streamcp_connectors.files.sheet import BadRow, check_width
-from streamcp_connectors.files.sources import is_parquet
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files import Choices, Loaded, names
-from streamcp_connectors.files.canonical import POSITION, Part, convert, series_notes
-from streamcp_connectors.files.columns import Columns
-from streamcp_connectors.files.grouping import is_pair, naming
-from streamcp_connectors.files.issuing import with_issue_times
+from streamcp_connectors.files.columns.grouping import is_pair, naming
+from streamcp_connectors.files.columns.roles import Columns
+from streamcp_connectors.files.formats.parquet import reading_parquet
 from streamcp_connectors.files.loading import arguments_for, load_sheets
-from streamcp_connectors.files.parquet import reading_parquet
+from streamcp_connectors.files.rows.canonical import POSITION, Part, convert, series_notes
+from streamcp_connectors.files.rows.issuing import with_issue_times
+from streamcp_connectors.files.rows.times import is_zoned
 from streamcp_connectors.files.sheet import BadRow, Sheet
-from streamcp_connectors.files.times import is_zoned
 from streamcp_connectors.large.parquet import ParquetRows
 from streamcp_connectors.large.spill import ROW
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from streamcp.backtesting import Comparison, Progress
 from streamcp.tables import SUM_ORDER, Sums, members_of, sum_notes, sum_rows, summable
-from streamcp_connectors.files.times import is_zoned
+from streamcp_connectors.files.rows.times import is_zoned
 from streamcp_connectors.large.replaying import Subtotal
 from streamcp_connectors.large.series import bucket_numbers
 from streamcp_connectors.large.sources import Source, Unread

@@ -11,7 +11,7 @@ import polars as pl
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import IDENTITY, Columns, MissingColumnError, recognise
+from streamcp_connectors.files.columns.roles import IDENTITY, Columns, MissingColumnError, recognise
 from streamcp_connectors.files.sheet import Sheet, quoted
 
 Group = tuple[Sheet, pl.Series]  # the files' rows as one sheet, and each row's file

@@ -13,11 +13,11 @@ from itertools import chain, compress, islice, tee
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp_connectors.files import layout
 from streamcp_connectors.files.choices import Choices
+from streamcp_connectors.files.formats import layout
+from streamcp_connectors.files.formats.sources import check_line_lengths
 from streamcp_connectors.files.limits import MAX_COLUMNS, MAX_ROWS_ABOVE_HEADER
 from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check_width
-from streamcp_connectors.files.sources import check_line_lengths
 
 SEPARATORS = "\t;,|"  # in order of preference: a comma or a bar is the likeliest to be part of a name
 BATCH_ROWS = 250  # so that the rows are gone before the garbage collector counts them as long-lived

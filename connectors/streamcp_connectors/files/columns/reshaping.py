@@ -8,13 +8,14 @@ from pathlib import Path
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp_connectors.files import layout, names
+from streamcp_connectors.files import names
+from streamcp_connectors.files.cells.dates import looks_like_dates
+from streamcp_connectors.files.cells.numbers import is_numeric
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import NEEDED, is_words
-from streamcp_connectors.files.dates import looks_like_dates
+from streamcp_connectors.files.columns.roles import NEEDED, is_words
+from streamcp_connectors.files.formats import layout
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.limits import MAX_COLUMNS, MAX_RESHAPED_CELLS
-from streamcp_connectors.files.numbers import is_numeric
 from streamcp_connectors.files.sheet import DoubtError, Sheet, listed, quoted
 
 PLACE, LABEL, TURN = "\n place", "\n label", "\n turn"

@@ -8,12 +8,12 @@ import polars as pl
 from streamcp.errors import TableError
 from streamcp.tables import OFFSET, leads_of
 from streamcp_connectors.files import names
+from streamcp_connectors.files.cells.numbers import decimal_mark, is_missing, parse_numbers
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import IDENTITY, METHOD_INPUTS, PREFIXES, ROLES, Columns
+from streamcp_connectors.files.columns.roles import IDENTITY, METHOD_INPUTS, PREFIXES, ROLES, Columns
 from streamcp_connectors.files.habits import Habits
-from streamcp_connectors.files.numbers import decimal_mark, is_missing, parse_numbers
+from streamcp_connectors.files.rows.times import TimeColumns, is_zoned, read_times
 from streamcp_connectors.files.sheet import Sheet, quoted
-from streamcp_connectors.files.times import TimeColumns, is_zoned, read_times
 
 # Columns that travel with the rows to say where each came from. No header can have these names.
 FILE, POSITION = "\n file", "\n position"

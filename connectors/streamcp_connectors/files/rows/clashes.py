@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from streamcp_connectors.files import names
-from streamcp_connectors.files.canonical import FILE, POSITION, Part
-from streamcp_connectors.files.columns import IDENTITY, is_label
-from streamcp_connectors.files.dates import looks_like_dates
+from streamcp_connectors.files.cells.dates import looks_like_dates
+from streamcp_connectors.files.cells.slots import slot_minutes
+from streamcp_connectors.files.columns.roles import IDENTITY, is_label
+from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part
+from streamcp_connectors.files.rows.times import is_zoned, to_utc
 from streamcp_connectors.files.sheet import DoubtError, Sheet, quoted
-from streamcp_connectors.files.slots import slot_minutes
-from streamcp_connectors.files.times import is_zoned, to_utc
 
 FEW = 0.1  # More clashing rows than this share are no slips of the hand: a column has not been read.
 ROW, TWINS = "\n row", "\n twins"

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from streamcp.errors import TableError
-from streamcp_connectors.files import jsonlines
+from streamcp_connectors.files.formats import jsonlines
 
 
 def lines(*events):

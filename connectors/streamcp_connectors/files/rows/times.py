@@ -8,13 +8,13 @@ import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
+from streamcp_connectors.files.cells.dates import Times, parse_times
+from streamcp_connectors.files.cells.numbers import is_missing, is_numeric, parse_numbers
+from streamcp_connectors.files.cells.periods import join_calendar
+from streamcp_connectors.files.cells.slots import clock_text, ends_as_instants, slot_minutes, slot_starts
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns import Columns
-from streamcp_connectors.files.dates import Times, parse_times
-from streamcp_connectors.files.numbers import is_missing, is_numeric, parse_numbers
-from streamcp_connectors.files.periods import join_calendar
+from streamcp_connectors.files.columns.roles import Columns
 from streamcp_connectors.files.sheet import Sheet, quoted
-from streamcp_connectors.files.slots import clock_text, ends_as_instants, slot_minutes, slot_starts
 
 # Exports label local time with its winter name, with or without the summer one.
 HEADER_ZONES = {

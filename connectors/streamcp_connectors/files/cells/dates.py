@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp_connectors.files.periods import spell_weeks_and_quarters
+from streamcp_connectors.files.cells.periods import spell_weeks_and_quarters
 from streamcp_connectors.files.sheet import DoubtError, quoted
 
 # Abbreviations with one meaning. CST, IST and BST each have several.

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamcp.errors import TableError
-from streamcp_connectors.files.numbers import parse_numbers
+from streamcp_connectors.files.cells.numbers import parse_numbers
 
 
 def table(forecasts, separator=";", extra="1"):

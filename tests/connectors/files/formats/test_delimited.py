@@ -9,7 +9,8 @@ import pytest
 from xopen import xopen
 
 from streamcp.errors import SettingsError, TableError
-from streamcp_connectors.files import load, sheet, sources
+from streamcp_connectors.files import load, sheet
+from streamcp_connectors.files.formats import sources
 
 HEADER = "series,time,forecast,actual\n"
 ROWS = "Zürich 1,2024-03-01 00:00,1200.5,1190\nZürich 1,2024-03-01 01:00,980.25,\nNA,2024-03-13 02:00,-5,7\n"

@@ -8,12 +8,12 @@ import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
-from streamcp_connectors.files.canonical import FILE, POSITION, Part, in_order
-from streamcp_connectors.files.clashes import without_clashes
-from streamcp_connectors.files.columns import IDENTITY as IDENTITY
+from streamcp_connectors.files.columns.roles import IDENTITY as IDENTITY
 from streamcp_connectors.files.habits import Habits
+from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, in_order
+from streamcp_connectors.files.rows.clashes import without_clashes
+from streamcp_connectors.files.rows.times import is_zoned
 from streamcp_connectors.files.sheet import Sheet, listed, quoted
-from streamcp_connectors.files.times import is_zoned
 
 FOUND = "\n found"
 

@@ -10,13 +10,13 @@ import polars as pl
 from streamcp.errors import TableError
 from streamcp.events import ENTRIES, SERIES_WORDS
 from streamcp_connectors.files import names
+from streamcp_connectors.files.cells.dates import looks_like_dates
+from streamcp_connectors.files.cells.numbers import is_missing, is_numeric
+from streamcp_connectors.files.cells.periods import calendar_columns
+from streamcp_connectors.files.cells.slots import slot_minutes
 from streamcp_connectors.files.choices import ENTRY_FIELDS, Choices
-from streamcp_connectors.files.dates import looks_like_dates
 from streamcp_connectors.files.habits import Habits
-from streamcp_connectors.files.numbers import is_missing, is_numeric
-from streamcp_connectors.files.periods import calendar_columns
 from streamcp_connectors.files.sheet import DoubtError, listed, quoted
-from streamcp_connectors.files.slots import slot_minutes
 
 METHOD_INPUTS = ("scale", "lower", "upper", "weight")
 IDENTITY = ("series", "time", "issued", "horizon", "group")

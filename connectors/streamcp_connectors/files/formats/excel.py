@@ -10,11 +10,12 @@ from typing import IO, TYPE_CHECKING
 import polars as pl
 
 from streamcp.errors import TableError
-from streamcp_connectors.files import layout, names
+from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
+from streamcp_connectors.files.formats import layout
+from streamcp_connectors.files.formats.sources import ZIP_MAGIC
 from streamcp_connectors.files.limits import MAX_ROWS_ABOVE_HEADER, MAX_SHEET_CELLS
 from streamcp_connectors.files.sheet import DoubtError, Sheet, check_width, listed, quoted
-from streamcp_connectors.files.sources import ZIP_MAGIC
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader

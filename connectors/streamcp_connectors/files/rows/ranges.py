@@ -6,8 +6,8 @@ from datetime import timedelta
 import polars as pl
 
 from streamcp_connectors.files import names
-from streamcp_connectors.files.canonical import Part
-from streamcp_connectors.files.combining import as_instants
+from streamcp_connectors.files.rows.canonical import Part
+from streamcp_connectors.files.rows.combining import as_instants
 
 DAY = timedelta(days=1)
 

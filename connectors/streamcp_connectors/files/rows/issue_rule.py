@@ -9,7 +9,7 @@ import polars as pl
 from streamcp.errors import SettingsError
 from streamcp.events import EARLIEST, LATEST
 from streamcp.settings import MICROS_PER_UNIT
-from streamcp_connectors.files.times import is_zoned, to_utc
+from streamcp_connectors.files.rows.times import is_zoned, to_utc
 
 # When European operators publish day-ahead load forecasts, two hours before the auction closes.
 DAY_AHEAD = "10:00 day before"

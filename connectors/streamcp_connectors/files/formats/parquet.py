@@ -18,10 +18,10 @@ import polars as pl
 
 from streamcp.errors import TableError
 from streamcp.ledger import label_text
-from streamcp_connectors.files.delta import LOG, live_files
+from streamcp_connectors.files.formats.delta import LOG, live_files
+from streamcp_connectors.files.formats.sources import is_parquet
 from streamcp_connectors.files.limits import MAX_PARQUET_CELLS
 from streamcp_connectors.files.sheet import Sheet, check_width, listed, quoted
-from streamcp_connectors.files.sources import is_parquet
 
 Content = bytes | Path
 Layout = tuple[tuple[str, pl.DataType | None], ...]  # A file's columns and their types. None is INT96.

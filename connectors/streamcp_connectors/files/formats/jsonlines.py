@@ -1,4 +1,4 @@
-"""JSON Lines: a table if each line is a row, or a log if outcomes have lines of their own."""
+"""JSON Lines, or a JSON array, with an object for each row."""
 
 import io
 import re
@@ -13,10 +13,9 @@ import orjson
 import polars as pl
 
 from streamcp.errors import EventError, TableError
-from streamcp.events import ENTRIES, Renamer
-from streamcp_connectors.files.columns import Columns
+from streamcp.events import ENTRIES
 from streamcp_connectors.files.limits import MAX_JSON_CELLS
-from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check_width, listed
+from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check_width
 from streamcp_connectors.jsonl import decode
 
 Event = dict[str, Any]
@@ -96,34 +95,6 @@ def read_json(name: str, text: bytes, wanted: Collection[str] = ()) -> Sheet:
     return Sheet(
         name, cells, pl.concat(positions), unit, verbatim=True, bad_rows=bad_rows, text=text, shapes=shapes
     )
-
-
-def is_log(sheet: Sheet, columns: Columns) -> bool:
-    """Whether some objects are forecasts and others only outcomes, or some are paths with lists of times."""
-    times = [sheet.cells[header] for header in columns["time"] if sheet.text is not None]
-    if any(time.dtype == pl.String and time.str.starts_with("[").any() for time in times):
-        return True
-    predictions = {*columns["forecast"], *columns["quantiles"], *columns["probabilities"]}
-    outcomes = (shape for shape in sheet.shapes if shape.intersection(columns["actual"]))
-    return bool(predictions) and any(shape.isdisjoint(predictions) for shape in outcomes)
-
-
-def replay(sheet: Sheet, columns: Columns) -> tuple[list[int], list[Event]]:
-    """A log's positions and events, with the engine's keys. Their values are left for it to judge."""
-    for role in ("time", "forecast"):
-        if len(columns[role]) > 1:
-            raise TableError(
-                f"a log has one {role} in each event; choose among {listed(columns[role])} with --{role}"
-            )
-    renamer = Renamer(columns.event_names())
-    positions, events = [], []
-    for position, event in read_events(sheet.name, sheet.text or b"", []):
-        try:
-            events.append(event if event.keys() <= renamer.plain_keys else renamer.rename(event))
-            positions.append(position)
-        except EventError as error:
-            sheet.refuse(position, error.cause)
-    return positions, events
 
 
 def _with_paths(row: Event, paths: dict[str, list[str]]) -> Event:

@@ -3,7 +3,7 @@ import pytest
 
 from streamcp.errors import TableError
 from streamcp_connectors.files import Choices
-from streamcp_connectors.files.columns import recognise
+from streamcp_connectors.files.columns.roles import recognise
 
 CELLS = {
     "@": ["2024-03-01 01:00", "2024-03-01 02:00", "2024-03-01 03:00", "2024-03-01 04:00"],

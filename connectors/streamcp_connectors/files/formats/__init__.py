@@ -1,0 +1,1 @@
+"""First stage: from paths to bytes, and from bytes to a `Sheet` of cells."""

@@ -1,0 +1,1 @@
+"""Last stage: the engine's rows, from all the files together."""
