@@ -1,9 +1,10 @@
-"""From one release or setting to the next. The stored topics were written by 0.1.0: never regenerate them."""
+"""From one release or setting to the next. 0.1.0 and 0.2.0 wrote the stored topics: never regenerate them."""
 
 import base64
 import lzma
 from pathlib import Path
 
+import numpy as np
 import orjson
 import pytest
 
@@ -17,7 +18,8 @@ from tests.connectors.kafka.streams import SETTINGS, as_json, ticks, uninterrupt
 def stored(name):
     data = Path(__file__).with_name(name).read_bytes()
     content = orjson.loads(lzma.decompress(data) if name.endswith(".xz") else data)
-    content["topic"] = [(key.encode(), value and base64.b64decode(value)) for key, value in content["topic"]]
+    for part in content.keys() & {"topic", "stop"}:
+        content[part] = [(key.encode(), value and base64.b64decode(value)) for key, value in content[part]]
     return content
 
 
@@ -84,6 +86,47 @@ def test_version_1_opens_at_other_levels():
         each["lower_95"] < each["lower_50"] < each["quantile_50"] < each["upper_50"] for each in rig.records
     )
     assert rig.partition.engine.counts.learned == content["learned"]
+
+
+@pytest.mark.parametrize("stopped", [True, False], ids=["stopped", "killed"])
+def test_auto_goes_on_from_version_2_with_nothing_lost_or_doubled(stopped, monkeypatch):
+    """Day-ahead series with paths, rivals, labels and held readings, under a monitor. One has retired.
+
+    `topic` ends with events under two periods of settings, and `stop` is what SIGTERM then added.
+    """
+    monkeypatch.setattr(journal, "RELEASE", "99.0")
+    content = stored("state_topic_v2.json.xz")
+    content["topic"] += content["stop"] if stopped else []
+    rig = resumed(content, options={"recompute": not stopped})
+
+    def counts():
+        return {name: getattr(rig.partition.engine.counts, name) for name in content["counts"]}
+
+    assert sorted(rig.partition.engine.series) == content["series"]
+    assert counts() == content["counts"]
+    if stopped:
+        twin = resumed(content | {"topic": list(content["topic"])})
+        twin.feed(content["repeats"])
+        assert bounds(twin.records) == bounds(content["open"])
+
+    half = len(content["next"]) // 2
+    rig.feed(content["next"][:half])
+    rig.options = {}
+    rig.restart()
+    rig.feed(content["next"][half:])
+    assert counts() == content["later_counts"]
+    assert [(each["series"], each["time"]) for each in rig.records] == [
+        (each["series"], each["time"]) for each in content["records"]
+    ]
+    assert {each["status"] for each in rig.records if each["series"] != "path"} <= {"ok", "fallback"}
+    for name in content["series"]:
+        assert 0.7 < total_width(rig.records, name) / total_width(content["records"], name) < 1.4
+
+
+def total_width(records, series):
+    return sum(
+        np.subtract(each["upper_90"], each["lower_90"]).sum() for each in records if each["series"] == series
+    )
 
 
 def change_the_method(monkeypatch, release):
