@@ -11,7 +11,7 @@ from streamcp.errors import EventError, SettingsError, TableError
 from streamcp.events.lists import is_list
 from streamcp.events.records import ECHOED, Record
 from streamcp.events.renaming import Renamer
-from streamcp.fleet.feeder import Feeder
+from streamcp.fleet.feeder import DROPPED, RETRACTED, Feeder
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import class_key, label_text
 from streamcp.ledger.layout import DATED, LANDING_FIELDS, OUTCOME_ONLY, REPEAT, REPLACES, TIMELESS_END
@@ -74,10 +74,14 @@ def _steps(records: list[Record], count: int) -> Iterator[Record]:
 def _forecasts(landings: pl.DataFrame) -> pl.DataFrame:
     """Each with its outcome, and whether it `counts`: repeats and replaced forecasts do not."""
     fate = pl.col("fate")
-    landings = landings.with_columns(pl.col("actual").drop_nulls().last().over("series", "time"))
+    landings = landings.with_columns(life=(fate == DROPPED).cum_sum().over("series"))
+    slot = "series", "life", "time"
+    landings = landings.with_columns(pl.col("actual").forward_fill().over(slot))
+    last, void = pl.col("actual").last(), pl.col("actual").filter(fate == RETRACTED).last()
+    landings = landings.with_columns(pl.when(last.ne_missing(void)).then(last).over(slot))
     successor = pl.when(fate != REPEAT).then(fate).backward_fill().shift(-1)
-    is_replaced = successor.over("series", "time", "issued", "labels").eq_missing(REPLACES)
-    return landings.filter(fate != OUTCOME_ONLY).with_columns(counts=(fate != REPEAT) & ~is_replaced)
+    is_replaced = successor.over(*slot, "issued", "labels").eq_missing(REPLACES)
+    return landings.filter(fate > OUTCOME_ONLY).with_columns(counts=(fate != REPEAT) & ~is_replaced)
 
 
 def _texts(name: str, records: list[Record]) -> pl.Series:

@@ -61,7 +61,7 @@ def spelled_rows(read: Rows, table: pl.DataFrame) -> pl.DataFrame:
         ]
     )
     if read.flags & PROBABILITIES and "actual" in table.columns:
-        rows = rows.with_columns(actual=table["actual"].cast(pl.String))
+        rows = rows.with_columns(actual=table["actual"].cast(pl.String).set(rows["actual"].is_null(), None))
     return rows
 
 

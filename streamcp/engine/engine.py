@@ -1,6 +1,7 @@
 """The engine as users see it."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcp.errors import EventError
+from streamcp.errors import EventError, FeedWarning
 from streamcp.events.distribution import Distribution
 from streamcp.events.fields import CONTEXT_FIELDS
 from streamcp.events.lists import is_list
@@ -20,6 +21,7 @@ from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.previews import preview
 from streamcp.fleet.ranking import p_value
 from streamcp.fleet.retirement import Retirement
+from streamcp.fleet.retraction import retract
 from streamcp.fleet.seeding import seed_window
 from streamcp.fleet.single_calls import SingleCalls
 from streamcp.ledger.labels import label_text
@@ -134,6 +136,17 @@ class Engine:
             return batch.settlements if self.settings.monitor else None
         with self._turns:
             return self._calls.observe(series, time, actual)
+
+    def retract(self, start: object, end: object = None, *, series: object = None) -> None:
+        """Void the actuals from `start` to `end`, both included, and undo what they taught.
+
+        The same values sent again stay void, and a new value counts. Without `end`, only `start` is void.
+        """
+        name = label_text("series", series)
+        with self._turns:
+            applied = retract(self._fleet, name, [(start, start if end is None else end)])
+        if applied is None:
+            warnings.warn(f"there is no series {name!r}, so nothing was retracted", FeedWarning, stacklevel=2)
 
     def preview(
         self,
@@ -257,7 +270,7 @@ class Engine:
 
     def drop(self, series: Iterable[object]) -> None:
         """Forget these series, counts included."""
-        names = [label_text("series", name) for name in series]
+        names = [label_text("series", name) for name in ([series] if isinstance(series, str) else series)]
         with self._turns:
             self._fleet.drop(names)
 

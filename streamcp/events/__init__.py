@@ -1,5 +1,6 @@
 """Events in and records out: fields and their names, times and encoding."""
 
+from streamcp.events.actions import is_action
 from streamcp.events.fields import ENTRIES, FIELDS, MAX_VALUE, read_number
 from streamcp.events.names import ALIASES, SERIES_SEPARATOR, SERIES_WORDS, Match, Names
 from streamcp.events.records import Counts, Interval, Record
@@ -21,5 +22,6 @@ __all__ = [
     "Names",
     "Record",
     "Renamer",
+    "is_action",
     "read_number",
 ]

@@ -54,6 +54,8 @@ def _encode(encoder: Encoder, events: Sequence[dict[str, Any]], keys: Set[str]) 
         has_outcome = np.fromiter(map(dict.__contains__, events, repeat("actual")), bool, len(events))
     require(bool((has_forecast | has_outcome).all()))
 
+    if encoder.marks:
+        rows["actual"][np.isin(rows["actual"], list(encoder.marks))] = np.nan
     flags = has_forecast * HAS_FORECAST + has_outcome * HAS_OUTCOME
     if "time" in keys:
         rows["time"], kinds = encoder.clock.read_many("time", of_types(column("time"), TIME_TYPES))

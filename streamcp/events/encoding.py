@@ -25,6 +25,7 @@ from streamcp.events.fields import (
     is_null,
     is_quoted_number,
     median_of,
+    missing_marks,
     needs_objection,
     no_distribution,
     read_number,
@@ -92,12 +93,15 @@ class Encoder:
             for place, (name, allowed) in enumerate(CONTEXT_NUMBERS.items())
             if name in (*plan.needs, *plan.reads, "threshold")
         ]
+        self.marks = missing_marks(settings)
         self._entry_fields = [name for name in ENTRIES if name in plan.reads]
 
     def encode_event(self, event: Mapping[str, Any]) -> bytes:
         get = event.get
         if "id" in event:
             check_echo(event["id"])
+        if "action" in event and event.keys().isdisjoint(("forecast", "actual", *CONTEXT_FIELDS)):
+            raise EventError('an action is "retract" or "drop", and must name its series')
         return self.encode(
             get("series"),
             get("time"),
@@ -127,6 +131,8 @@ class Encoder:
         else:
             actual, flag = self._read_actual(actual)
             flags |= HAS_OUTCOME | flag
+        if actual in self.marks:
+            actual = _NAN
 
         kind = None
         if time is None:

@@ -104,6 +104,12 @@ def is_null(value: object) -> bool:
     return value is None or type(value).__name__ == "NAType"  # pandas' own null.
 
 
+def missing_marks(settings: Settings) -> frozenset[float]:
+    """The actuals that mean "no reading", also as they come out of single precision."""
+    narrow = (float(np.float32(mark)) for mark in settings.missing if 1e-38 < abs(mark) < 3.4028235e38)
+    return frozenset((*settings.missing, *narrow))
+
+
 def entry_keys(field: str, names: Sequence[str]) -> list[float]:
     """The keys by which compiled code knows these entries of a field."""
     if len(names) > ENTRIES[field].most:

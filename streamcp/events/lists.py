@@ -124,7 +124,7 @@ class Steps:
 
     def _in_columns(self, encoder: Encoder) -> tuple[bytes, NDArray[np.float64]]:
         """The same, faster: the first step is encoded in full, and the others copy what they share."""
-        require(not self._varies and self.count >= _FEWEST_STEPS)
+        require(not (self._varies or encoder.marks) and self.count >= _FEWEST_STEPS)
         times = encoder.clock.read_path(tuple(of_types(self.event["time"], TIME_TYPES - {NoneType})))
         if times is None:
             raise NotPlainError

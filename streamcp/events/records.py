@@ -97,6 +97,8 @@ class Batch:
     refusals: list[tuple[int, EventError]] = field(default_factory=list)
     settlements: list[Record] = field(default_factory=list)
     """If the engine monitors: one for each forecast that an outcome settled."""
+    dropped: list[str] = field(default_factory=list)
+    """The series that `drop` actions removed. A later event may have started one anew."""
 
 
 @dataclass(frozen=True)

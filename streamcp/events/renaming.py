@@ -20,7 +20,7 @@ from streamcp.events.names import (
 )
 from streamcp.ledger.labels import label_text
 
-OWN_KEYS = frozenset((*FIELDS, "id"))
+OWN_KEYS = frozenset((*FIELDS, "id", "action"))
 _MOST_REMEMBERED_CHARACTERS, _CHARACTERS_PER_KEY = 10_000_000, 100
 _DEEPEST = 4
 _MOST_WATCHED, _LONGEST_WATCHED = 100, 200
@@ -61,7 +61,7 @@ class Renamer:
         )
 
     def rename(self, event: Any) -> dict[str, Any]:
-        """The fields and the `id`. With no series, unread fields that are named like one stay too."""
+        """The fields, `id` and `action`. With no series, unread fields that are named like one stay too."""
         if type(event) is not dict and not isinstance(event, Mapping):
             raise EventError(f"an event must be an object, not {type(event).__name__}")
         if self._paths:
@@ -75,6 +75,8 @@ class Renamer:
             renamed["series"] = SERIES_SEPARATOR.join(label_text(key, event[key]) for key in parts)
         if "id" in event:
             renamed["id"] = event["id"]
+        if "action" in unread and isinstance(event["action"], str):
+            renamed["action"] = event["action"]
         for field, flat in entries.items():
             nested = renamed.get(field)
             if nested is None or isinstance(nested, Mapping):

@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError
+from streamcp.events.actions import DROP, is_action, retracted_times
 from streamcp.events.batch_encoding import FEWEST_EVENTS, encode_plain
 from streamcp.events.encoding import LEDGER_REFUSALS
 from streamcp.events.lists import Steps, is_list
 from streamcp.events.records import REFUSED, Batch, Record
 from streamcp.events.renaming import OWN_KEYS, Renamer, refuse_second_series
 from streamcp.fleet.fleet import Fleet
+from streamcp.fleet.retraction import retract
 from streamcp.fleet.whole_paths import refuse_in_whole
+from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import (
     LANDING_FIELDS,
     LANDINGS,
@@ -26,6 +29,7 @@ from streamcp.ledger.layout import (
 from streamcp.methods.base.interface import STATUSES
 
 Event = dict[str, Any]
+RETRACTED, DROPPED = -1, -2  # The fates of actions, among the landings.
 _MOST_WAITING_BYTES = 1 << 20
 _NO_MEMBERS = np.empty((0, len(MEMBER_FIELDS)))
 
@@ -40,6 +44,7 @@ class Feeder:
         self._apply = self._runner.apply
         self._troubled = 0
         self._keeps_order = False
+        self._landings: list[NDArray[np.float64]] = []
         self._inbox, self._answers = memoryview(b""), np.empty((0, 0))
 
     def list_landings(self) -> None:
@@ -48,7 +53,7 @@ class Feeder:
 
     def take_landings(self) -> NDArray[np.float64]:
         self._runner.run["lists_landings"] = self._keeps_order = False
-        return self._runner.take(LANDINGS, len(LANDING_FIELDS))
+        return np.concatenate([*self._landings, self._runner.take(LANDINGS, len(LANDING_FIELDS))])
 
     def many(self, events: Sequence[Any], renamer: Renamer | None = None) -> Batch:
         batch, start, renamer = Batch(), 0, renamer or self._renamer
@@ -79,6 +84,33 @@ class Feeder:
         if keys is None or not renamer.leaves_alone(events, keys):
             events, places = self._renamed(batch, events, places, renamer)
             keys = set().union(*events)
+        start = 0
+        for stop in (row for row, event in enumerate(events) if is_action(event)) if "action" in keys else ():
+            self._take_events(batch, events[start:stop], places[start:stop], keys)
+            try:
+                self._act(batch, events[stop])
+            except EventError as error:
+                batch.refusals.append((places[stop], error))
+            start = stop + 1
+        self._take_events(batch, events[start:], places[start:], keys)
+
+    def _act(self, batch: Batch, event: Event) -> None:
+        name, times = label_text("series", event["series"]), [np.nan]
+        index = self._fleet.store.indices.get(name)
+        if event["action"] != DROP:
+            applied = retract(self._fleet, name, retracted_times(event))
+            times = [] if applied is None else applied["time"].tolist()
+        elif index is not None:
+            self._fleet.drop([name])
+            batch.dropped.append(name)
+        if self._keeps_order and index is not None:
+            fate = DROPPED if event["action"] == DROP else RETRACTED
+            own = np.array([(index, time, np.nan, np.nan, np.nan, fate) for time in times])
+            self._landings += self._runner.take(LANDINGS, len(LANDING_FIELDS)), own
+
+    def _take_events(
+        self, batch: Batch, events: Sequence[Event], places: Sequence[int], keys: Set[str]
+    ) -> None:
         if self._take_plain(batch, events, places, keys):
             return
         have_lists = [is_list(event.get("time")) for event in events]

@@ -20,7 +20,7 @@ from streamcp.jit.compiler import address_of, direct
 from streamcp.ledger.apply import apply_events
 from streamcp.ledger.atomic import APPLIED, DECLINED, NOTEWORTHY, Shortcut, apply_atomically
 from streamcp.ledger.binding import new_struct
-from streamcp.ledger.layout import EVENT_WORDS, MEMBER_FIELDS, MEMBERS, NO_RECORD, SETTLEMENTS
+from streamcp.ledger.layout import EVENT_WORDS, HAS_OUTCOME, MEMBER_FIELDS, MEMBERS, NO_RECORD, SETTLEMENTS
 from streamcp.settings.spans import MAX_TICK
 
 Answer = tuple[float, ...]
@@ -62,7 +62,7 @@ class SingleCalls:
             (type(number) is float or type(number) is int or isinstance(number, float))
             and number >= _LOWEST
             and number <= MAX_VALUE
-        ):
+        ) or (flags == HAS_OUTCOME and number in self._encoder.marks):
             return None
         if time is None:
             time = nan

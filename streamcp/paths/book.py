@@ -30,6 +30,7 @@ from streamcp.paths.kernels import (
     replay,
     steered_rates,
     take_outcomes,
+    void_outcomes,
 )
 from streamcp.paths.layout import (
     BAND,
@@ -103,6 +104,14 @@ class PathBook:
     def collect(self, index: int) -> None:
         """Copy outcomes from the ledger, which may forget them once it sees the new forecasts."""
         self._collected(index, path_words(self._store.root, index))
+
+    def retract(self, index: int, starts: Floats, ends: Floats) -> None:
+        """Void the copies of the outcomes in these spans, whose starts and ends are each in order."""
+        archive = Archive.read(path_words(self._store.root, index), self._levels)
+        times = archive.steps[:, TIME]
+        void_outcomes(
+            archive.paths, archive.steps, starts.searchsorted(times, "right") > ends.searchsorted(times)
+        )
 
     def _collected(self, index: int, words: Floats) -> Archive:
         archive = Archive.read(words, self._levels)

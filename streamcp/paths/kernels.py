@@ -48,7 +48,7 @@ def _note_facts(path: Floats, steps: Floats) -> None:
             known, error = known + 1, error + (steps[step, ACTUAL] - steps[step, CENTER])
             total, peak = total + steps[step, ACTUAL], max(peak, steps[step, ACTUAL])
             least, most = min(least, _error(steps, step)), max(most, _error(steps, step))
-    path[KNOWN], path[MEAN_ERROR] = known, error / known
+    path[KNOWN], path[MEAN_ERROR] = known, error / max(known, 1)
     path[FACTS + 2 * BAND], path[FACTS + 2 * BAND + 1] = least, most
     path[FACTS + 2 * TOTAL] = path[FACTS + 2 * TOTAL + 1] = total
     path[FACTS + 2 * PEAK] = path[FACTS + 2 * PEAK + 1] = peak
@@ -74,6 +74,18 @@ def take_outcomes(
                 actual = min(max(actuals[place], lowest), highest)
                 changed |= actual != steps[step, ACTUAL]
                 steps[step, ACTUAL] = actual
+        if changed:
+            _note_facts(path, steps[start:stop])
+
+
+@entry_point
+def void_outcomes(paths: Floats, steps: Floats, is_void: Mask) -> None:
+    stop = 0
+    for path in paths:
+        start, stop, changed = stop, stop + int(path[KEPT]), False
+        for step in range(start, stop):
+            if is_void[step]:
+                steps[step, ACTUAL], changed = math.nan, True
         if changed:
             _note_facts(path, steps[start:stop])
 

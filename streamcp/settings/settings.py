@@ -19,6 +19,7 @@ from streamcp.settings.spans import MICROS_PER_UNIT, tidy_span
 
 MAX_LEVELS = 50
 MAX_QUANTILES = 999
+MAX_MARKS = 100
 MAX_WINDOW = 10_000_000
 SET_OPTIONS = ("score", "per_class", "randomized", "never_empty")
 
@@ -27,6 +28,7 @@ FREE_SETTINGS = {
     "limits",
     "max_open",
     "memory",
+    "missing",
     "max_series",
     "retire_after",
     "monitor",
@@ -62,6 +64,7 @@ class Settings:
     drift_threshold: float = 100.0
     quantiles: tuple[float, ...] = ()
     utc: bool = False
+    missing: tuple[float, ...] = ()
     names: Mapping[str, str | list[str]] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     chosen: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
@@ -87,7 +90,7 @@ class Settings:
         if own["retire_after"] == 0:
             raise SettingsError("retire_after must be more than zero")
         own.update(levels=_levels(own["levels"]), limits=_limits(own["limits"]), monitor=bool(own["monitor"]))
-        own["paths"] = bool(own["paths"])
+        own.update(paths=bool(own["paths"]), missing=_marks(own["missing"]))
         own.update(quantiles=_quantiles(own["quantiles"]), utc=bool(own["utc"]), names=_names(own["names"]))
         _check_timezone(own["timezone"])
         return cls(**own, options=_options(own["method"], given), chosen=chosen)
@@ -238,6 +241,18 @@ def _spelled_quantiles(text: str) -> Iterable[float]:
         return [float(text.strip(" %"))]
     except ValueError:
         raise SettingsError(f"quantiles takes percentages such as 5,50,95 or 1..99, not {text!r}") from None
+
+
+def _marks(given: Any) -> tuple[float, ...]:
+    if isinstance(given, str):
+        try:
+            given = [] if given.strip().lower() == "none" else [float(part) for part in given.split(",")]
+        except ValueError:
+            raise SettingsError(f"missing takes numbers such as 0,-999, or none, not {given!r}") from None
+    many = list(islice(given, MAX_MARKS + 1)) if isinstance(given, Iterable) else [given]
+    if len(many) > MAX_MARKS:
+        raise SettingsError(f"give at most {MAX_MARKS} values for missing")
+    return tuple(sorted({_number("each of missing", mark, -1e100, 1e100) for mark in many if mark == mark}))
 
 
 def _names(given: Any) -> dict[str, str | list[str]] | None:

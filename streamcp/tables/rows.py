@@ -55,6 +55,7 @@ class Rows:
     items: dict[str, tuple[float, Floats]] = field(default_factory=dict)  # Key and values, by column.
     absent: Mask | None = None  # Rows without a forecast, if there are any.
     blank: Mask | None = None  # Rows that say nothing, which are passed over.
+    marked: Mask | None = None  # Rows whose actual was one of the marks for a missing reading.
     is_one_issue: bool = False  # Forecasts without issue times or actuals, taken as made together.
     refusals: Refusals = field(default_factory=Refusals)
 
@@ -75,6 +76,9 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Ro
         _read_probabilities(fleet, rows, table)
     else:
         _read_numbers(fleet, rows, table)
+    if fleet.encoder.marks and "actual" in rows.fields:
+        rows.marked = np.isin(rows.fields["actual"], list(fleet.encoder.marks))
+        rows.fields["actual"] = np.where(rows.marked, math.nan, rows.fields["actual"])
     kinds = _read_times(fleet, rows, table)
     if IMPLIED in table.columns:
         rows.fields["issued"] = floats(table[IMPLIED])
@@ -110,6 +114,7 @@ def _set_flags(rows: Rows, kinds: Ints | int, table: pl.DataFrame) -> None:
         time, codes, last = rows.fields["time"], rows.series_codes(), np.full(len(rows.names), -math.inf)
         np.fmax.at(last, codes[~empty], time[~empty])
         awaited = time > (floats(table[LAST_ACTUAL]) if LAST_ACTUAL in table.columns else last[codes])
+        awaited &= True if rows.marked is None else ~rows.marked
         flags = np.where(awaited & (flags & HAS_FORECAST > 0), flags & ~HAS_OUTCOME, flags)
     rows.flags = shared | int(np.bitwise_or.reduce(flags, axis=None))
     if isinstance(flags, np.ndarray):
@@ -119,6 +124,7 @@ def _set_flags(rows: Rows, kinds: Ints | int, table: pl.DataFrame) -> None:
 def _find_blanks(rows: Rows, absent: Mask, outcomes_only: bool) -> None:
     """A row without a forecast or an actual is a missing outcome, if it says which. Others are padding."""
     blank = absent & np.isnan(rows.fields.get("actual", math.nan))
+    blank &= True if rows.marked is None else ~rows.marked
     passed_over = [row for row in rows.refusals if blank[row]]
     for row in passed_over:
         del rows.refusals[row]

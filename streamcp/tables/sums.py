@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import SettingsError, TableError
-from streamcp.events.fields import ANY_NUMBER, ENTRIES
+from streamcp.events.fields import ANY_NUMBER, ENTRIES, missing_marks
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.outcomes import known_outcomes, known_times
@@ -137,6 +137,9 @@ def _as_numbers(table: pl.DataFrame, settings: Settings, forecasts: Sequence[str
         name: fields["forecast"] if name == "forecast" else floats(table[name])
         for name in _summed(table, forecasts)
     }
+    if "actual" in values:
+        is_mark = np.isin(values["actual"], list(missing_marks(settings)))
+        values["actual"] = np.where(is_mark, np.nan, values["actual"])
     issued = fields.get("issued", time)
     numbers = {
         "time": time,

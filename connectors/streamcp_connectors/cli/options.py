@@ -55,6 +55,9 @@ class EngineFlags:
     ] = None
     lowest: Annotated[float | None, _flag("--min", help="No bound goes below this.")] = None
     highest: Annotated[float | None, _flag("--max", help="No bound goes above this.")] = None
+    missing: Annotated[
+        str | None, _flag(help="Actuals that mean there is no reading, or none.", metavar="0,-999")
+    ] = None
     delay: Delay = None
     timezone: Timezone = None
     utc: Utc = False
