@@ -10,6 +10,7 @@ import polars as pl
 import streamcp
 from streamcp.backtesting import backtest
 from streamcp.jit.ahead import compile_module, start_python
+from streamcp.jit.caching import is_cache_writable
 from streamcp.jit.portable import family_environment
 from streamcp.kernels.exact_sum import exact_sum
 from streamcp.methods.registry import DEFAULT_METHOD, METHOD_NAMES, find_method
@@ -20,6 +21,8 @@ def fill_cache(methods: Iterable[str] = (DEFAULT_METHOD,)) -> None:
     names = list(methods)
     for name in names:
         find_method(name)
+    if not is_cache_writable():
+        raise PermissionError("no cache folder can be written; name one in NUMBA_CACHE_DIR")
     # Numba fixes its target on import, so this takes another process.
     code = f"from streamcp.compiling import compile_all; compile_all({names!r})"
     if status := start_python(code, family_environment(), None).wait():

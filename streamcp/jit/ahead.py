@@ -12,6 +12,7 @@ from typing import Any
 import numba
 from numba.core.dispatcher import Dispatcher
 
+from streamcp.jit.caching import is_cache_writable
 from streamcp.jit.compiler import signature_of
 
 # It leaves at once, since freeing the compiler's objects would keep the caller waiting for most of a second.
@@ -33,7 +34,7 @@ def compile_module(module: ModuleType) -> None:
 
 
 def _is_cached(function: Any) -> bool:
-    return bool(function.overloads or function._cache._cache_file._load_index())
+    return bool(function.overloads or function._cache.has_entries())
 
 
 def start_python(code: str, variables: Mapping[str, str], output: int | None) -> subprocess.Popen[bytes]:
@@ -45,7 +46,7 @@ def start_python(code: str, variables: Mapping[str, str], output: int | None) ->
 
 def _start_helper(module: str) -> subprocess.Popen[bytes] | None:
     is_python = Path(sys.executable or "").name.startswith("python") and not hasattr(sys, "frozen")
-    if is_python and numba.config.NUMBA_NUM_THREADS > 1:
+    if is_python and numba.config.NUMBA_NUM_THREADS > 1 and is_cache_writable():
         with suppress(OSError):
             return start_python(_HELPER.format(module), {}, subprocess.DEVNULL)
     return None

@@ -10,8 +10,8 @@ import numba
 from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
+from streamcp.jit.caching import PortableCache
 from streamcp.jit.pipeline import CompactCompiler, EntryCompiler, KernelCompiler
-from streamcp.jit.portable import PortableCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -25,6 +25,12 @@ def show_warnings_plainly() -> None:
 
 def announce_compiling() -> None:
     """Say so, once, if Numba finds nothing in its cache."""
-    from streamcp.jit import on_first_compilation
+    from streamcp.jit import is_cache_writable, on_first_compilation
 
-    on_first_compilation(lambda: say("compiling for this machine; later runs skip this"))
+    def announce() -> None:
+        if is_cache_writable():
+            say("compiling for this machine; later runs skip this")
+        else:
+            say("compiling in memory; for later runs to skip this, name a writable folder in NUMBA_CACHE_DIR")
+
+    on_first_compilation(announce)
