@@ -1,6 +1,6 @@
 """How often the monitor raises a flag on real streams, and how soon it notices a change.
 
-python benchmarks/drift.py STREAMS_DIR... [--method NAME] [--threshold C]
+python benchmarks/drift.py STREAMS_DIR... [--method NAME] [--threshold C] [--by lead]
 
 Exits with 1 if the alarm misses a target.
 """
@@ -119,8 +119,9 @@ def main() -> None:
     parser.add_argument("streams", type=Path, nargs="+")
     parser.add_argument("--method", default="split")
     parser.add_argument("--threshold", type=float)
+    parser.add_argument("--by", choices=["lead"])
     arguments = parser.parse_args()
-    settings = {"method": arguments.method, "drift_threshold": arguments.threshold}
+    settings = {"method": arguments.method, "drift_threshold": arguments.threshold, "by": arguments.by}
     streams = {
         path.stem: pl.read_parquet(path).select(pl.col("^(series|time|issued|forecast|actual)$"))
         for folder in arguments.streams

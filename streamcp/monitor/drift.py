@@ -9,6 +9,8 @@ only to a change that is large and lasts:
   about one observation of their size, but many of their roughness.
 - Outcomes wait before they join the reference, so a change does not set its own standard.
 - One bet covers a block of outcomes and its gain is capped, so a few wild days cannot win enough.
+- A fast series bets, and renews its reference, no faster than a quarter-hourly one. Or one morning
+  that is unlike the last would be a lasting change.
 - Bets pay a fee, which is higher on a series whose ranks usually wander more.
 
 Page (1954), Continuous Inspection Schemes.
@@ -32,6 +34,8 @@ _REFERENCE = 500
 _MATURE = 200
 _BLOCK, _LEAST_BLOCK = 24, 4
 _BLOCK_MICROS = _BLOCK * 3600e6  # Slow series bet sooner: their outcomes depend less on each other.
+_PACE_MICROS = 15 * 60e6
+_MOST_PER_PACE = 30  # Past this many outcomes in a quarter of an hour, their number sets the pace.
 _STAKE = 15.0
 _SIZE_SHARE = 0.25
 # The quick gambler bets on size and roughness together. The slow one catches a change in size alone.
@@ -108,6 +112,13 @@ def _is_new_time(node: Pointer, time: float) -> bool:
 
 
 @inlined
+def _paces(call: Call, since: float, outcomes: int) -> float:
+    """The quarter hours from `since` to this outcome. Without dates, each of the `outcomes` counts as one."""
+    paces = abs(call.time - since) / _PACE_MICROS
+    return max(paces, outcomes / _MOST_PER_PACE) if call.dated and not math.isnan(paces) else float(outcomes)
+
+
+@inlined
 def _enqueue(node: Pointer, band: int, size: float, roughness: float) -> None:
     """The queue is never longer than the reference, so a young series soon has one."""
     state = Drift(node)
@@ -149,10 +160,13 @@ def has_drifted(node: Pointer, call: Call, is_set: bool, threshold: float) -> bo
     reference = _reference_band(node, band)
     state.block_size += 0.5 - smoothed_p_value(child(node, reference), size, draw)
     state.block_roughness += 0.5 - smoothed_p_value(child(node, BANDS + reference), roughness, draw)
-    _enqueue(node, band, size, roughness)
+    previous_time = node[_TIMES + (state.seen + REMEMBERED_TIMES - 1) % REMEMBERED_TIMES]
+    if draw < _paces(call, previous_time, 1):  # At random, since every third outcome may be of one kind.
+        _enqueue(node, band, size, roughness)
     state.seen, state.block_count = state.seen + 1, state.block_count + 1
     is_overdue = call.dated and call.time - state.bet_time >= _BLOCK_MICROS
-    if state.block_count < (_LEAST_BLOCK if is_overdue else _BLOCK):
+    is_full = min(state.block_count, _paces(call, state.bet_time, state.block_count)) >= _BLOCK
+    if not (is_full or (is_overdue and state.block_count >= _LEAST_BLOCK)):
         return False
 
     size, roughness = state.block_size / state.block_count, state.block_roughness / state.block_count

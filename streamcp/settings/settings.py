@@ -21,6 +21,7 @@ MAX_LEVELS = 50
 MAX_QUANTILES = 999
 MAX_MARKS = 100
 MAX_WINDOW = 10_000_000
+LEAST_ANOMALY_RATE = 1e-9
 SET_OPTIONS = ("score", "per_class", "randomized", "never_empty")
 
 # These may change between a save and a resume. A model may move, since its digest is compared instead.
@@ -83,7 +84,8 @@ class Settings:
         for name in ("window", "max_open", "memory", "max_series"):
             if own[name] is not None:
                 own[name] = _whole(name, own[name], 10**8 if name == "max_series" else MAX_WINDOW)
-        for name, low, high in (("step", 0, 1), ("anomaly_rate", 0, 1), ("drift_threshold", 1, 1e300)):
+        ranges = {"step": (0, 1), "anomaly_rate": (LEAST_ANOMALY_RATE, 1), "drift_threshold": (1, 1e300)}
+        for name, (low, high) in ranges.items():
             own[name] = None if own[name] is None else _number(name, own[name], low, high)
         for name in ("delay", "retire_after"):
             own[name] = None if own[name] is None else tidy_span(name, own[name], own["time_unit"])

@@ -2,5 +2,14 @@
 
 from streamcp.state.files import lock_state, replace_file, replacing
 from streamcp.state.format import decode_state, encode_state, is_state_file
+from streamcp.state.settings import within_ranges
 
-__all__ = ["decode_state", "encode_state", "is_state_file", "lock_state", "replace_file", "replacing"]
+__all__ = [
+    "decode_state",
+    "encode_state",
+    "is_state_file",
+    "lock_state",
+    "replace_file",
+    "replacing",
+    "within_ranges",
+]

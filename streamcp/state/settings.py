@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamcp.errors import StateError
-from streamcp.settings.settings import FREE_SETTINGS, Settings
+from streamcp.settings.settings import FREE_SETTINGS, LEAST_ANOMALY_RATE, Settings
 
 
 def saved_settings(header: Mapping[str, Any], **changes: Any) -> Settings:
@@ -19,8 +19,15 @@ def saved_settings(header: Mapping[str, Any], **changes: Any) -> Settings:
     kept = {name: value for name, value in saved.items() if name in chosen or name not in FREE_SETTINGS}
     given = {name for name, value in changes.items() if value is not None}
     return replace(
-        Settings.of(**{**kept, **changes, "method": method}), chosen=chosen - changes.keys() | given
+        Settings.of(**{**within_ranges(kept), **changes, "method": method}),
+        chosen=chosen - changes.keys() | given,
     )
+
+
+def within_ranges(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Versions 1 and 2 took an `anomaly_rate` down to 0."""
+    rate = saved.get("anomaly_rate")
+    return {**saved, "anomaly_rate": max(rate, LEAST_ANOMALY_RATE)} if type(rate) is float else dict(saved)
 
 
 def other_settings(differences: list[str]) -> StateError:

@@ -1,9 +1,12 @@
+import lzma
+
 import numpy as np
 import polars as pl
 import pytest
 
 import streamcp
 from tests.made_events import pairs
+from tests.state import grown
 
 HOUR = np.timedelta64(3_600_000, "ms")
 
@@ -49,6 +52,54 @@ def test_nothing_is_flagged_until_a_p_value_can_be_small_enough(window):
 def test_exchangeable_errors_are_flagged_at_the_anomaly_rate(rate):
     flags = [record["anomaly"] for record in settlements(pairs(noise(10_000).tolist()), anomaly_rate=rate)]
     assert np.mean(flags) == pytest.approx(rate, rel=0.2)
+
+
+@pytest.mark.parametrize("method", ["split", "auto"])
+@pytest.mark.parametrize(("rate", "wild"), [(1e-4, 100), (1e-6, 1e4), (1e-9, 1e7)])
+def test_a_rate_too_small_for_the_window_still_flags_a_wild_reading(method, rate, wild):
+    engine = streamcp.Engine(method, monitor=True, anomaly_rate=rate)
+    records = engine.feed(pairs([*noise(1500).tolist(), wild])).settlements
+    assert [record["anomaly"] for record in records] == [False] * 1500 + [True]
+
+
+def test_a_rate_that_could_never_fire_is_refused():
+    with pytest.raises(streamcp.SettingsError, match="anomaly_rate must be a number from 1e-09 to 1"):
+        streamcp.Engine(anomaly_rate=0)
+
+
+def test_a_state_that_was_saved_with_a_rate_of_zero_opens():
+    saved = streamcp.Engine.from_settings(streamcp.Settings(anomaly_rate=0.0, chosen={"anomaly_rate"}))
+    assert streamcp.Engine.from_snapshot(saved.snapshot()).settings.anomaly_rate == 1e-9
+
+
+def test_a_monitor_from_version_2_takes_its_maximum_from_its_window():
+    engine = streamcp.Engine.from_snapshot(
+        lzma.decompress((grown.FOLDER / "gaps.xz").read_bytes()), anomaly_rate=1e-5
+    )
+    [record] = engine.observe(1e4, time=grown.at(grown.SAVED_AT))
+    assert record["anomaly"]
+
+
+def test_small_p_values_rank_a_score_among_the_last_two_runs():
+    scores, run = np.abs(noise(9000)) * np.exp(np.sin(np.arange(9000) / 400)), 2000
+    engine = streamcp.Engine("split", monitor=True, anomaly_rate=1 / run)
+    found = [record["p_value"] for record in engine.feed(pairs(scores.tolist())).settlements]
+    expected = [1.0]
+    for count, score in enumerate(scores[1:], 1):
+        window, past = scores[:count][-1000:], scores[max((count - 1) // run - 1, 0) * run : count]
+        rank = (1 + (window >= score).sum()) / (len(window) + 1)
+        expected.append(past.max() / score / (len(past) + 1) if score > past.max() else rank)
+    assert found == pytest.approx(expected)
+    assert min(found[run:]) < 1 / run
+
+
+@pytest.mark.parametrize("tail", ["standard_normal", "standard_cauchy"])
+def test_a_small_rate_is_about_kept_and_takes_no_more_memory(tail):
+    frame = pl.DataFrame({"forecast": 0.0, "actual": getattr(np.random.default_rng(0), tail)(400_000)})
+    usual, rare = (streamcp.Engine("split", monitor=True, anomaly_rate=rate) for rate in (0.01, 2e-4))
+    usual.process(frame)
+    assert 40 <= rare.process(frame)["anomaly"].sum() <= 80
+    assert len(rare.snapshot()) == pytest.approx(len(usual.snapshot()), rel=0.02)
 
 
 def test_equal_errors_are_neither_anomalies_nor_drift():
@@ -125,6 +176,16 @@ def test_a_daily_series_needs_fewer_outcomes_than_an_hourly_one():
         alarms(errors, columns={"time": np.datetime64("2020-01-01") + k * steps}) for k in (1, 24)
     )
     assert 0 < daily - 1000 < (hourly - 1000) / 2
+
+
+@pytest.mark.parametrize("minutes", [1, 5])
+def test_a_fast_series_is_judged_by_days_and_not_by_one_morning(minutes):
+    hours = np.arange(0, 14 * 24 * 60, minutes) / 60
+    columns = {"time": np.datetime64("2020-01-01") + (hours * 60).round().astype(int) * HOUR // 60}
+    odd_morning = np.where((hours > 7 * 24) & (hours < 7 * 24 + 12), 5, 1)
+    assert alarms(noise(len(hours)) * odd_morning, columns=columns) == []
+    [alarm] = alarms(noise(len(hours)) * np.where(hours > 7 * 24, 3, 1), columns=columns)
+    assert 18 < hours[alarm] - 7 * 24 < 36
 
 
 def test_a_classifier_that_goes_wrong_raises_the_alarm():

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from streamcp import Engine, Settings
 from streamcp.errors import StateError
+from streamcp.state import within_ranges
 from streamcp_connectors.kafka import journal, messages, state_format, version_1
 from streamcp_connectors.kafka.journal import Journal
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
@@ -33,7 +34,7 @@ def under(engine: Engine, keywords: Mapping[str, Any]) -> Engine:
 
 def _changes(settings: Settings, keywords: Mapping[str, Any]) -> dict[str, Any]:
     ours = settings.keywords()
-    theirs = Settings.of(**ours | dict(keywords)).keywords()
+    theirs = Settings.of(**ours | within_ranges(keywords)).keywords()
     return {name: value for name, value in theirs.items() if value != ours.get(name)}
 
 

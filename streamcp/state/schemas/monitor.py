@@ -5,14 +5,16 @@ from streamcp.kernels.window import check_window
 from streamcp.methods.base.interface import Call
 from streamcp.monitor import drift, watch
 from streamcp.monitor.drift import _QUEUED, _REFERENCE, BANDS, DRIFT_LINKS, DRIFT_WORDS, QUEUE, Drift
-from streamcp.monitor.watch import _DRIFT, _LEAST_WINDOW, _LINKS, _SCORES
+from streamcp.monitor.watch import _DRIFT, _LEAST_WINDOW, _LINKS, _SCORES, _WORDS, Maxima
 from streamcp.state.schema import Schema, constants_in, structs_in
 
 
 @entry_point
 def check_cell(call: Call) -> None:
     """Here `call.cell` is the monitor's own node for one cell."""
-    require(has_room(call.cell, 0, _LINKS), "the monitor's size")
+    require(has_room(call.cell, _WORDS, _LINKS), "the monitor's size")
+    maxima = Maxima(call.cell)
+    require(is_count(maxima.current_count | maxima.previous_count), "the monitor's counts")
     check_window(child(call.cell, _SCORES), max(call.window, _LEAST_WINDOW))
     node = child(call.cell, _DRIFT)
     require(has_room(node, DRIFT_WORDS, DRIFT_LINKS), "the drift alarm's size")
@@ -26,8 +28,8 @@ def check_cell(call: Call) -> None:
 
 
 SCHEMA = Schema(
-    2,
-    structs_in(drift),
+    3,
+    structs_in(drift, watch),
     constants_in(watch, "_SCORES _DRIFT _LINKS _LEAST_WINDOW")
     | constants_in(drift, "BANDS DRIFT_WORDS DRIFT_LINKS _QUICK _SLOW _TIMES _QUEUED _REFERENCE"),
     uses=["window"],
