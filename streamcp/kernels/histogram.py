@@ -86,15 +86,6 @@ def histogram_push(parent: Pointer, index: int, limit: int, score: float) -> Non
     head.head = head.head + 1 if head.head + 1 < limit else 0
 
 
-@kernel
-def histogram_replace(histogram: Pointer, age: int, score: float) -> None:
-    """Put a score in the place of the one that has `age` newer ones, if that is still there."""
-    if age < histogram_size(histogram):
-        head, new = _Histogram(histogram), _bin_of(score)
-        _count(histogram, _exchange(histogram, (head.head - 1 - age) % head.count, new), -1.0)
-        _count(histogram, new, 1.0)
-
-
 @inlined
 def histogram_select(histogram: Pointer, rank: int) -> float:
     """The `rank`-th smallest score, for a rank from 1 to the size. A bin's scores count as evenly spaced."""

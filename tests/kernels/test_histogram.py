@@ -6,24 +6,18 @@ from streamcp.jit.nodes import allocate, child, free_tree
 from streamcp.jit.pointers import singles, words
 from streamcp.kernels.histogram import (
     histogram_push,
-    histogram_replace,
     histogram_select,
     histogram_size,
     weighted_quantiles,
 )
-from tests.windows import random_replacements, windows_after
 
 
 @numba.njit
-def replay(scores, replaced, limit):
-    """Push each score, or put it in the place of an earlier push. Returns the order statistics after each."""
-    root, pushes = allocate(0, 1), np.cumsum(replaced < 0)
-    ordered = np.full((len(scores), limit), np.nan)
+def replay(scores, limit):
+    """Returns the order statistics after each push."""
+    root, ordered = allocate(0, 1), np.full((len(scores), limit), np.nan)
     for step in range(len(scores)):
-        if replaced[step] < 0:
-            histogram_push(root, 0, limit, scores[step])
-        else:
-            histogram_replace(child(root, 0), pushes[step] - pushes[replaced[step]], scores[step])
+        histogram_push(root, 0, limit, scores[step])
         for rank in range(histogram_size(child(root, 0))):
             ordered[step, rank] = histogram_select(child(root, 0), rank + 1)
     free_tree(root)
@@ -35,11 +29,11 @@ def test_order_statistics_are_within_one_bin_of_a_sorted_list(limit):
     random = np.random.default_rng(limit)
     scores = random.standard_cauchy(600) * random.choice([0, 1e-9, 1, 1, 1, 1e6], 600)
     scores[[50, 60]] = np.inf, -np.inf
-    replaced = random_replacements(random, 600, limit)
-    ordered = replay(scores, replaced, limit)
+    ordered = replay(scores, limit)
 
-    for step, window in enumerate(windows_after(scores, replaced, limit)):
-        exact, found = np.clip(sorted(window.values()), -1000, 1000), ordered[step][: len(window)]
+    for step in range(len(scores)):
+        window = scores[: step + 1][-limit:]
+        exact, found = np.clip(sorted(window), -1000, 1000), ordered[step][: len(window)]
         assert np.isnan(ordered[step][len(window) :]).all()
         np.testing.assert_allclose(found, exact, rtol=1 / 32, atol=1 / 2048)
         np.testing.assert_array_equal(np.sign(found), np.sign(exact))

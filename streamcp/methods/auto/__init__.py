@@ -28,8 +28,7 @@ from streamcp.jit.compiler import entry_point
 from streamcp.jit.simd import filled
 from streamcp.methods.auto.calibration import calibrate, distribute, quantile
 from streamcp.methods.auto.layout import CELL_WORDS, COLD, MEMO_WORDS, MODEL_LINKS, MODEL_WORDS, Prediction
-from streamcp.methods.auto.model import READS, predict, revise_model, standardised, update_model
-from streamcp.methods.auto.windows import replace_outcome
+from streamcp.methods.auto.model import READS, predict, standardised, update_model
 from streamcp.methods.base.interface import Call, Method, Plan, Request
 from streamcp.methods.base.quantiles import require_support
 
@@ -56,12 +55,6 @@ def learn(call: Call) -> None:
 
 
 @entry_point
-def revise(call: Call) -> None:
-    revise_model(call)
-    replace_outcome(call)
-
-
-@entry_point
 def score(call: Call) -> None:
     call.score = math.nan if Prediction(call.memo).kind == COLD else abs(standardised(call))
 
@@ -76,7 +69,7 @@ def plan(request: Request) -> Plan:
     return Plan(
         issue,
         learn,
-        revise,
+        None,
         score,
         memo_words=MEMO_WORDS,
         has_notes=True,

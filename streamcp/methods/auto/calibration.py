@@ -161,6 +161,7 @@ def distribute(call: Call, departure: Lanes) -> None:
     for level in range(call.level_count):
         tail = call.alphas[level] / 2
         set_bounds(call, level, quantile(call, tail, False), quantile(call, tail, True))
+    call.width = quantile(call, 0.1, True) - quantile(call, 0.1, False)
 
 
 @inlined

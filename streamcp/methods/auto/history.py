@@ -5,7 +5,7 @@ There is one entry per time. When a time has forecasts at several leads, the las
 
 import math
 
-from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.compiler import inlined
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.clock import Moment
@@ -169,18 +169,3 @@ def remember(
     )
     _visit(week, actual, residual, pace * tuning.WEEK_ACTUAL_RATE, pace * tuning.WEEK_RESIDUAL_RATE)
     _visit(level, actual, residual, 0.0, tuning.BIN_RESIDUAL_RATE)
-
-
-@kernel
-def correct(history: History, index: int, actual: float, unit: float) -> None:
-    """Put a revised actual among the single values. The averages keep the old one."""
-    step = step_at(history, index)
-    if step.index != index or math.isnan(step.residual):
-        return
-    limit = tuning.WINSOR_LIMIT * max(unit, history.residual_size)
-    step.residual = clip(actual - step.forecast, limit)
-    if index == history.index:
-        revised = step.forecast + step.residual
-        history.rise += revised - history.actual
-        history.actual, history.residual = revised, step.residual
-        history.residual_share = step.residual / (abs(step.forecast) + unit)

@@ -1,7 +1,7 @@
 """The location-and-scale model: where the outcome will fall, and how far off that will be.
 
 A method that builds on it starts its shared words, links, cell and memo with the model's, and calls
-`predict` in `issue`, `update_model` in `learn` and `revise_model` in `revise`.
+`predict` in `issue` and `update_model` in `learn`.
 """
 
 import math
@@ -23,7 +23,7 @@ from streamcp.methods.auto.features import (
     scale_features,
     starting_log_scale,
 )
-from streamcp.methods.auto.history import correct, gap_to, level_bin, note_forecast, remember
+from streamcp.methods.auto.history import gap_to, level_bin, note_forecast, remember
 from streamcp.methods.auto.layout import (
     COLD,
     CYCLES,
@@ -330,14 +330,3 @@ def _fit(call: Call, history: History, moment: Moment, shift: float, error: floa
     note_error(volatility, history, moment, kept.level_bin, int(kept.gap), error, share)
     seen = volatility.count * share
     group.maturity = seen / (seen + tuning.GAPS_TO_MATURE * (1 + volatility.gap))
-
-
-@inlined
-def revise_model(call: Call) -> None:
-    """Take in a revised outcome as far as possible: the regressions and averages keep the old one."""
-    prediction = Prediction(call.memo)
-    Series(call.shared).negatives += (call.actual < 0) - prediction.negative
-    prediction.negative = call.actual < 0
-    history, unit = child(call.shared, HISTORY), unit_of(Group(group_node(call)), Lead(lead_node(call)))
-    if exists(history) and clock_of(call).regular and not math.isnan(call.time):
-        correct(History(history), _moment(call, 0).index, call.actual, unit)

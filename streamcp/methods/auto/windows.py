@@ -13,11 +13,9 @@ from streamcp.jit.simd import LANES
 from streamcp.kernels.histogram import (
     FINEST,
     histogram_push,
-    histogram_replace,
     histogram_select,
     histogram_size,
 )
-from streamcp.kernels.window import TICKET_MASK
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.grid import MEDIAN, SIDES, TAILS
 from streamcp.methods.auto.layout import (
@@ -149,7 +147,6 @@ def _keep(call: Call, score: float) -> None:
     histogram_push(group, SCORES, call.window, score)
     histogram_push(group, RESIDUALS, min(call.window, tuning.RESIDUAL_WINDOW), _folded_residual(call))
     state.kept += 1
-    call.ticket = state.kept & TICKET_MASK
 
 
 @kernel
@@ -162,27 +159,8 @@ def keep_outcome(call: Call) -> None:
     state.outcomes += 1
     if Prediction(call.memo).kind == EXACT:
         histogram_push(group, EXACT_SCORES, min(call.window, tuning.EXACT_WINDOW), score)
-        state.exact_kept += 1
-        call.ticket = state.exact_kept & TICKET_MASK
     elif Prediction(call.memo).scale > 0 and Group(group).raw_unit > 0 and not (was_wild and state.was_wild):
         _keep(call, score)
     state.unread += state.unread >= 0
     if not 0 <= state.unread <= min(state.outcomes * tuning.UNREAD_SHARE, tuning.MOST_UNREAD):
         read_windows(call)
-
-
-@kernel
-def replace_outcome(call: Call) -> None:
-    """In `revise`."""
-    group, state = group_node(call), calibration_of(call)
-    if not call.ticket:
-        return
-    if Prediction(call.memo).kind == EXACT:
-        histogram_replace(
-            child(group, EXACT_SCORES), (state.exact_kept - call.ticket) & TICKET_MASK, standardised(call)
-        )
-    else:
-        age = (state.kept - call.ticket) & TICKET_MASK
-        histogram_replace(child(group, SCORES), age, standardised(call))
-        histogram_replace(child(group, RESIDUALS), age, _folded_residual(call))
-    state.unread = -1

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from streamcp.jit.compiler import address_of, entry_point, inlined, kernel
 from streamcp.jit.nodes import allocate, ensure, exists, free_tree
-from streamcp.jit.pointers import Pointer, invoke
-from streamcp.methods.auto.layout import ENSEMBLE, Prediction
+from streamcp.jit.pointers import Pointer, invoke, words
+from streamcp.jit.simd import LANES, scratch
+from streamcp.methods.auto.layout import ENSEMBLE
 from streamcp.methods.auto.model import floor_of
 from streamcp.methods.base.interface import Call, Plan, item_count, item_key
 from streamcp.methods.ensemble.layout import (
@@ -26,8 +27,9 @@ from streamcp.methods.ensemble.own_quantiles import blended, learn_blend, method
 from streamcp.methods.ensemble.rivals import combine, from_method, to_method
 from streamcp.methods.ensemble.track_records import learn_rivals
 
-_OPERATIONS = ("issue", "learn", "revise", "score", "quantiles")
-_ISSUE, _LEARN, _REVISE, _SCORE, _QUANTILES, _ADDRESSES = range(len(_OPERATIONS) + 1)
+_OPERATIONS = ("issue", "learn", "score", "quantiles")
+_ISSUE, _LEARN, _SCORE, _QUANTILES, _ADDRESSES = range(len(_OPERATIONS) + 1)
+_LOWER_80, _UPPER_80 = KNOTS.index(0.1), KNOTS.index(0.9)
 
 
 @kernel
@@ -46,8 +48,6 @@ def _read_method(call: Call, knots: Pointer) -> None:
     for knot in range(KNOT_COUNT):
         call.probabilities[knot] = KNOTS[knot]
     _delegate(call, _QUANTILES)
-    for knot in range(KNOT_COUNT):
-        knots[knot] = from_method(call, knots[knot])
     free_tree(call.probabilities)
     call.probabilities, call.values, call.probability_count = asked
 
@@ -73,11 +73,18 @@ def issue(call: Call) -> None:
         combine(call, rival_count)
     _delegate(call, _ISSUE)
     if quantile_count and not call.stale:
-        _read_method(call, method_knots(call))
+        knots = method_knots(call)
+        _read_method(call, knots)
+        for knot in range(KNOT_COUNT):
+            knots[knot] = from_method(call, knots[knot])
         start_blend(call)
     for level in range(call.level_count):
         bounds, tail = call.bounds + 2 * level, call.alphas[level] / 2
         bounds[0], bounds[1] = _sent(call, tail, bounds[0]), _sent(call, 1 - tail, bounds[1])
+    if exists(note_part(call, RIVALS)) or exists(note_part(call, OWN_QUANTILES)):
+        knots = words(scratch(LANES))
+        _read_method(call, knots)
+        call.width = _sent(call, 0.9, knots[_UPPER_80]) - _sent(call, 0.1, knots[_LOWER_80])
 
 
 @entry_point
@@ -97,16 +104,6 @@ def learn(call: Call) -> None:
 
 
 @entry_point
-def revise(call: Call) -> None:
-    """The weights keep the old value. The center stands in for the combined forecast, which is gone."""
-    forecast = call.forecast
-    if exists(series_part(call, RIVALS)):
-        call.forecast = Prediction(call.memo).center
-    _delegate(call, _REVISE)
-    call.forecast = forecast
-
-
-@entry_point
 def score(call: Call) -> None:
     _delegate(call, _SCORE)
 
@@ -117,7 +114,6 @@ def around(plan: Plan) -> Plan:
         plan,
         issue=issue,
         learn=learn,
-        revise=revise,
         score=score,
         quantiles=quantiles,
         parameters=[*addresses, *plan.parameters],

@@ -29,13 +29,11 @@ from streamcp.methods.auto.model import (
     READS,
     floor_of,
     predict,
-    revise_model,
     share_of_time,
     standardised,
     update_model,
 )
 from streamcp.methods.auto.strata import unit_of
-from streamcp.methods.auto.windows import replace_outcome
 from streamcp.methods.base.interface import Call, Context, Plan, Request, cite, miss, set_bounds
 from streamcp.methods.base.quantiles import DEFAULT_STEP, step_size
 from streamcp.methods.rarecp.experts import Packed, array_at, find_identity, mix_experts, pack, standardise
@@ -50,7 +48,7 @@ from streamcp.methods.rarecp.situation import (
     track_residual,
     tracked_words,
 )
-from streamcp.methods.retrieval.memory import KEYS, Memory, case_at, keep_case, memory_size, revise_case
+from streamcp.methods.retrieval.memory import KEYS, Memory, case_at, keep_case, memory_size
 from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS, Reliance, distribute_near, learn_reliance
 
 _MISSES_AMONG_NEIGHBOURS = 10
@@ -240,7 +238,6 @@ def issue(call: Call) -> None:
         state.identity = find_identity(model, state.series_key)
     if _is_ours(call):
         _describe(call, extension)
-    _memo(call).ticket = 0
     _memo(call).retrieved = _is_ours(call) and model.experts > 0 and memory_size(memory) >= model.neighbours
     if _memo(call).retrieved:
         _send_retrieved(call, extension)
@@ -260,10 +257,10 @@ def _report_lesson(call: Call, state: _Extension) -> None:
 
 
 @inlined
-def _steer(call: Call, level: int, expected: float) -> None:
-    """ACI's update. For a revision, what is expected is the miss that was counted before."""
+def _steer(call: Call, level: int) -> None:
+    """ACI's update."""
     step = step_size(call, DEFAULT_STEP)
-    _drifts(call)[level] += step * (expected - miss(call.missed, level))
+    _drifts(call)[level] += step * (call.alphas[level] - miss(call.missed, level))
 
 
 @inlined
@@ -274,7 +271,7 @@ def _remember(call: Call, extension: Pointer) -> None:
     # The forecasts for one time miss together, so a memory of them all would span only a few days.
     is_sampled = state.offered * _GOLDEN_RATIO % 1 < _ROWS_PER_TIME * share_of_time(call)
     if is_sampled or state.stored < _UNTHINNED * call.window:
-        _memo(call).ticket = keep_case(call, extension, _MEMORY, _query(call), int(model.width), _score(call))
+        keep_case(call, extension, _MEMORY, _query(call), int(model.width), _score(call))
         state.stored += 1
         if model.experts == 0:
             _report_lesson(call, state)
@@ -285,25 +282,13 @@ def learn(call: Call) -> None:
     update_model(call)
     if _memo(call).retrieved and not Packed(call.parameters).standardised:
         for level in range(call.level_count):
-            _steer(call, level, call.alphas[level])
+            _steer(call, level)
     else:
         calibrate(call)
         if _memo(call).retrieved:
             learn_reliance(call, Reliance(_extension(call)))
     if _is_ours(call):
         _remember(call, _extension(call))
-
-
-@entry_point
-def revise(call: Call) -> None:
-    revise_model(call)
-    if _memo(call).retrieved and not Packed(call.parameters).standardised:
-        for level in range(call.level_count):
-            _steer(call, level, miss(call.missed_before, level))
-    else:
-        replace_outcome(call)
-    if _memo(call).ticket:
-        revise_case(call, child(_extension(call), _MEMORY), _memo(call).ticket, _score(call))
 
 
 def _trained_spans(model: Model) -> dict[str, tuple[float, float]]:
@@ -323,7 +308,6 @@ def serving_plan(request: Request, model: Model) -> Plan:
         auto,
         issue=issue,
         learn=learn,
-        revise=revise,
         parameters=pack(model, k).tolist(),
         memo_words=MEMO_WORDS + _Memo.WORDS,
         cell_links=1,

@@ -18,19 +18,18 @@ from streamcp.methods.auto.layout import (
     SCALE_FEATURES,
     Prediction,
     Terms,
+    calibration_of,
     clock_of,
     group_node,
     own_words,
     terms_of,
 )
-from streamcp.methods.auto.model import predict, revise_model, standardised, update_model
-from streamcp.methods.auto.windows import replace_outcome
+from streamcp.methods.auto.model import predict, standardised, update_model
 from streamcp.methods.base.interface import Call, Plan
 from streamcp.methods.retrieval.memory import (
     keep_case,
     memory_size,
     normalise,
-    revise_case,
     scores_of,
     search,
 )
@@ -83,7 +82,6 @@ def _describe(call: Call, key: Pointer) -> None:
 @entry_point
 def issue(call: Call) -> None:
     predict(call, DEPARTURE_WORDS + _KEY_WORDS)
-    _Ticket(call.memo + MEMO_WORDS).ticket = 0
     extension, key, k = _extension(call), singles(own_words(call) + DEPARTURE_WORDS), int(call.parameters[0])
     is_modelled = Prediction(call.memo).kind == MODELLED
     if is_modelled:
@@ -101,25 +99,15 @@ def issue(call: Call) -> None:
 @entry_point
 def learn(call: Call) -> None:
     update_model(call)
+    kept = calibration_of(call).kept
     calibrate(call)
     if Prediction(call.memo).kind == MODELLED:
         extension, key = _extension(call), singles(own_words(call) + DEPARTURE_WORDS)
         learn_reliance(call, Reliance(extension))
-        ticket = keep_case(call, extension, _MEMORY, key, _WIDTH, standardised(call)) if call.ticket else 0
-        _Ticket(call.memo + MEMO_WORDS).ticket = ticket
-
-
-@entry_point
-def revise(call: Call) -> None:
-    revise_model(call)
-    replace_outcome(call)
-    ticket = _Ticket(call.memo + MEMO_WORDS).ticket
-    if ticket:
-        revise_case(call, child(_extension(call), _MEMORY), ticket, standardised(call))
+        if calibration_of(call).kept > kept:
+            keep_case(call, extension, _MEMORY, key, _WIDTH, standardised(call))
 
 
 def modelled_plan(auto: Plan, k: int, temperature: float) -> Plan:
     memo_words = MEMO_WORDS + _Ticket.WORDS
-    return replace(
-        auto, issue=issue, learn=learn, revise=revise, parameters=(k, temperature), memo_words=memo_words
-    )
+    return replace(auto, issue=issue, learn=learn, parameters=(k, temperature), memo_words=memo_words)
