@@ -1,6 +1,17 @@
 """The engine as users see it."""
 
 from streamcp.engine.engine import Engine, fleet_of
+from streamcp.engine.opened import SMALL_BUDGET, OpenEngine, open_state, read_state, write_state_file
 from streamcp.events.encoding import PackedFeatures, blank_features
 
-__all__ = ["Engine", "PackedFeatures", "blank_features", "fleet_of"]
+__all__ = [
+    "SMALL_BUDGET",
+    "Engine",
+    "OpenEngine",
+    "PackedFeatures",
+    "blank_features",
+    "fleet_of",
+    "open_state",
+    "read_state",
+    "write_state_file",
+]

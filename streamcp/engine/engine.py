@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -28,15 +29,19 @@ from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import HAS_CONTEXT, HAS_FORECAST, HAS_OUTCOME
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import Span
-from streamcp.state.files import replace_file
-from streamcp.state.format import decode_state, read_state_file
+from streamcp.state.database import Database
+from streamcp.state.files import is_special, lock_state, replace_file
+from streamcp.state.reading import Saved, read_bytes, read_file
 from streamcp.state.settings import saved_settings
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from streamcp.engine.opened import OpenEngine
+
 Frame = TypeVar("Frame")
 Path = str | os.PathLike[str]
+DEFAULT_BUDGET = 256 * 2**20
 
 
 _RENAMER = Renamer()
@@ -82,9 +87,9 @@ class Engine:
         more.update(window=window, step=step, limits=limits, delay=delay, timezone=timezone)
         self._start(Settings.of(method=method, levels=levels, **more))
 
-    def _start(self, settings: Settings) -> None:
+    def _start(self, settings: Settings, fleet: Fleet | None = None) -> None:
         self.settings, self._levels = settings, settings.levels
-        self._fleet = fleet = Fleet(settings)
+        self._fleet = fleet = fleet or Fleet(settings)
         self._turns, self._feeder, self._calls = fleet.turns, Feeder(fleet), SingleCalls(fleet)
         self._observes_quickly = not settings.monitor
         self._predicts_quickly = not (settings.monitor or settings.quantiles or fleet.encoder.always_context)
@@ -204,15 +209,19 @@ class Engine:
         `names` stand in for the engine's own, for this table.
         """
         from streamcp.tables.frames import attach, to_polars
-        from streamcp.tables.process import process_table
 
         with self._turns:
             table = to_polars(frame, self._fleet.names if names is None else Names(names))
-            result = process_table(self._fleet, table, on_error, progress, threads)
+            columns = self._process(table, on_error, progress, threads)
             if self._fleet.retires:
                 self._fleet.retire()
-        processed: Frame = attach(frame, result.columns)
+        processed: Frame = attach(frame, columns)
         return processed
+
+    def _process(self, table: "pl.DataFrame", *how: Any) -> "pl.DataFrame":
+        from streamcp.tables.process import process_table
+
+        return process_table(self._fleet, table, *how).columns
 
     def scenarios(self, frame: Any, n: int = 1000, seed: int = 0) -> NDArray[np.float64]:
         """`n` possible paths for one path's rows: a row each, with a column for each row of the frame.
@@ -261,12 +270,12 @@ class Engine:
     def series(self) -> list[str]:
         """The names of the series held. The one without a name is ""."""
         with self._turns:
-            return list(self._fleet.store.indices)
+            return list(self._fleet.held)
 
     @property
     def names(self) -> KeysView[str]:
         """A live view of `series`, oldest first, that costs nothing to take."""
-        return self._fleet.store.indices.keys()
+        return self._fleet.held
 
     def drop(self, series: Iterable[object]) -> None:
         """Forget these series, counts included."""
@@ -299,7 +308,8 @@ class Engine:
     def replay_retirement(self, series: Iterable[str]) -> None:
         """Redo a `retire` that named `series`, once `retirement` is set to what that call left."""
         with self._turns:
-            self._fleet.retirement.mark_heard(self._fleet.store)
+            if (heard := self._fleet.retirement.heard) is not None:
+                self._fleet.mark_heard(heard)
             self._fleet.drop(list(series))
 
     @property
@@ -315,13 +325,33 @@ class Engine:
 
     def restore(self, snapshot: bytes) -> None:
         """Add the series in a snapshot, replacing any of the same name."""
-        with self._turns:
-            self._fleet.restore(*decode_state(snapshot))
+        with self._turns, read_bytes(snapshot) as saved:
+            self._fleet.restore(*saved)
 
     def save(self, path: Path) -> None:
         """Write the whole state. The file is replaced atomically."""
         with self._turns:
-            replace_file(path, self._fleet.pieces(None))
+            if is_special(path):
+                replace_file(path, self._fleet.pieces(None))
+                return
+            with closing(Database.create(path)) as database:
+                self._fleet.write(database)
+                database.commit()
+
+    @staticmethod
+    def open(path: Path, *, budget: int = DEFAULT_BUDGET, **settings: Any) -> "OpenEngine":
+        """Work on a state file, which is started if absent, and may be larger than memory.
+
+        Series are loaded when used, and about `budget` bytes of them stay in memory. Leaving the `with` block
+        commits all changes, or none after an exception. Until then no other process may change the file.
+        """
+        from streamcp.engine.opened import open_state
+
+        with ExitStack() as lock:
+            lock.enter_context(lock_state(path))
+            engine = open_state(path, settings, budget=budget)
+            engine.lock = lock.pop_all()
+        return engine
 
     @classmethod
     def load(cls, path: Path, **changes: Any) -> Self:
@@ -329,14 +359,18 @@ class Engine:
 
         Settings that no score depends on, such as `monitor`, may change. Others must be as saved.
         """
-        engine: Self = read_state_file(path, lambda data: cls.from_snapshot(data, **changes))
-        return engine
+        with read_file(path) as saved:
+            return cls._resumed(saved, changes)
 
     @classmethod
     def from_snapshot(cls, snapshot: bytes, **changes: Any) -> Self:
-        header, dumps = decode_state(snapshot)
-        engine = cls.from_settings(saved_settings(header, **changes))
-        engine._fleet.restore(header, dumps)
+        with read_bytes(snapshot) as saved:
+            return cls._resumed(saved, changes)
+
+    @classmethod
+    def _resumed(cls, saved: Saved, changes: Mapping[str, Any]) -> Self:
+        engine = cls.from_settings(saved_settings(saved[0], **changes))
+        engine._fleet.restore(*saved)
         return engine
 
     def __reduce__(self) -> tuple[Any, ...]:

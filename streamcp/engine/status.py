@@ -14,8 +14,7 @@ _WORST_FIRST = pl.Enum(["stale", "fallback", "warming_up", "unbounded", "empty",
 
 
 def status_table(fleet: Fleet, now: object) -> pl.DataFrame:
-    settings, indices = fleet.settings, fleet.store.indices
-    rows = fleet.new_runner().summaries(list(indices.values()))
+    settings, rows = fleet.settings, fleet.records()["summary"]
     has_times = ~np.isnan(np.fmax(rows["last_forecast"], rows["last_actual"]))
     dated = rows["dated"] == 1
     statuses = rows["status"].astype(np.uint32)
@@ -36,7 +35,7 @@ def status_table(fleet: Fleet, now: object) -> pl.DataFrame:
     }
     table = pl.DataFrame(
         {
-            "series": pl.Series(list(indices), dtype=pl.String),
+            "series": pl.Series(list(fleet.held), dtype=pl.String),
             "status": pl.Series(STATUSES).gather(statuses),
             "last_forecast": times("last_forecast"),
             "last_actual": times("last_actual"),

@@ -1,12 +1,16 @@
 """What every way into an engine shares: the series, the compiled methods, the counts and their saving."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+import zlib
+from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
+from numpy.typing import NDArray
 
 from streamcp.errors import EventError, SettingsError, StateError
 from streamcp.events.decoding import Decoder
@@ -14,9 +18,10 @@ from streamcp.events.encoding import Encoder
 from streamcp.events.fields import no_distribution
 from streamcp.events.names import Names
 from streamcp.events.records import REFUSED, ByLevel, Counts, Record, total_counts
-from streamcp.fleet.notices import give_warnings
+from streamcp.fleet.notices import Notice, take_notices, warn_of
 from streamcp.fleet.retirement import Retirement
 from streamcp.fleet.turns import Turns
+from streamcp.ledger import access
 from streamcp.ledger.binding import Methods, Runner
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import SETTLEMENT_FIELDS, SETTLEMENTS
@@ -25,21 +30,22 @@ from streamcp.methods.base.interface import Plan
 from streamcp.paths.book import PathBook
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
-from streamcp.state.format import encode_state
+from streamcp.state.database import Database
+from streamcp.state.format import VERSION, encode_state
 from streamcp.state.loading import load_series
 from streamcp.state.saving import series_parts
 from streamcp.state.schema import versions
 
 
 class Fleet:
-    def __init__(self, settings: Settings, plan: Plan | None = None) -> None:
+    def __init__(self, settings: Settings, plan: Plan | None = None, store: Store | None = None) -> None:
         """`plan` stands in for the method's own, as when training replays history to record its contexts."""
         self.settings = settings
         self.turns = Turns()
         self.methods = Methods(settings, plan or settings.plan())
         if settings.quantiles and (settings.sets_only or not self.methods.plan.quantiles):
             raise SettingsError(no_distribution(settings, "quantiles"))
-        self.store = Store(settings.max_series, len(settings.levels))
+        self.store = store or Store(settings.max_series, len(settings.levels))
         self.encoder = Encoder(settings, self.methods, self.store)
         self.paths = PathBook(settings, self.store) if settings.paths else None
         self.decoder = Decoder(settings, self.encoder)
@@ -49,6 +55,7 @@ class Fleet:
         self.retirement = Retirement()
         self.retires = settings.retire_after is not None  # Whether as events pass.
         self.warns_of_gaps = True
+        self._notices: list[Notice] | None = None
         self.bookmark: dict[str, Any] = {}
         # Refusals and the counts of retired series. All other counts live in their series.
         self.tally = np.zeros(REFUSED + 1 + len(settings.levels), np.int64)
@@ -58,11 +65,60 @@ class Fleet:
     def new_runner(self) -> Runner:
         return Runner(self.settings, self.methods, self.store)
 
-    def give_warnings(self, runner: Runner) -> None:
-        give_warnings(self.settings, self.store, runner, self.warns_of_gaps)
+    def give_warnings(self, runner: Runner, of_gaps: bool = True) -> None:
+        notices = take_notices(self.settings, self.store, runner, of_gaps and self.warns_of_gaps)
+        if self._notices is None:
+            warn_of(notices)
+        else:
+            self._notices += notices
 
-    def counts(self) -> Counts:
-        heads, levels = self.store.heads(), self.settings.levels
+    @contextmanager
+    def warning_once(self) -> Iterator[None]:
+        """For a call that takes several steps: one warning of each kind, at its end."""
+        if self._notices is not None:
+            yield
+            return
+        notices = self._notices = list[Notice]()
+        try:
+            yield
+        finally:
+            self._notices = None
+        warn_of(notices)
+
+    @property
+    def held(self) -> KeysView[str]:
+        """The names of all series, oldest first."""
+        return self.store.indices.keys()
+
+    def each(self, names: Iterable[str]) -> Iterator[str]:
+        """For going through many series. A series' place may not be kept past its step."""
+        return iter(names)
+
+    def heads(self) -> NDArray[Any]:
+        """`Store.heads`, in the order of `held`."""
+        return self.store.heads()[[self.store.indices[name] for name in self.held]]
+
+    @cached_property
+    def record_type(self) -> np.dtype[Any]:
+        summary, head = self.new_runner().summaries([]).dtype, repack_fields(self.store.heads().dtype)
+        return np.dtype([("summary", summary), ("head", head)])
+
+    @property
+    def record_layout(self) -> int:
+        return zlib.crc32(str(self.record_type.descr).encode())
+
+    def records(self, names: Sequence[str] | None = None) -> NDArray[Any]:
+        """All that counts, status and retiring need of these series, or of those `held`."""
+        indices = [self.store.indices[name] for name in (self.held if names is None else names)]
+        records = np.zeros(len(indices), self.record_type)
+        records["summary"], records["head"] = (
+            self.new_runner().summaries(indices),
+            self.store.heads()[indices],
+        )
+        return records
+
+    def counts(self, heads: NDArray[Any] | None = None) -> Counts:
+        heads, levels = self.heads() if heads is None else heads, self.settings.levels
         totals = (self.tally + total_counts(heads)).tolist()
         judged = totals[0] - self.unjudged - heads["unjudged"].sum(axis=0)
         hits, judged = (
@@ -94,45 +150,72 @@ class Fleet:
     def retire(self) -> list[str]:
         if self.settings.retire_after is None:
             return []
-        quiet = self.retirement.quiet_series(self.store, span_length(self.settings.retire_after))
+        heads, names = self.heads(), list(self.held)
+        rows = self.retirement.quiet_rows(heads["series"], span_length(self.settings.retire_after))
+        if self.retirement.heard is not None:
+            self.mark_heard(self.retirement.heard)
+        quiet = [names[row] for row in rows]
         if quiet:
-            heads = self.store.heads()[[self.store.indices[name] for name in quiet]]
-            self.tally += total_counts(heads)
-            self.unjudged += heads["unjudged"].sum(axis=0)
+            self.tally += total_counts(heads[rows])
+            self.unjudged += heads[rows]["unjudged"].sum(axis=0)
             self.drop(quiet)
-            self.store.labels.keep(self.store.label_keys(self.store.indices))
+            self.store.labels.keep(self.label_keys(list(self.held)))
         return quiet
 
+    def mark_heard(self, clock: float) -> None:
+        access.mark_heard(self.store.root, 0, self.store.place_count, clock)
+
     def pieces(self, series: Iterable[object] | None) -> Iterator[bytes]:
-        """The saved form of the named series, or of the whole engine."""
-        held = self.store.indices
+        """The snapshot of the named series, or of the whole engine."""
         wanted = list(
-            held if series is None else dict.fromkeys(label_text("series", name) for name in series)
+            self.held if series is None else dict.fromkeys(label_text("series", name) for name in series)
         )
         self.store.drop_unopened(wanted)
-        names = [name for name in wanted if name in held]
+        names = [name for name in wanted if name in self.held]
+        header = self._header(names, is_whole=series is None) | {"series": names}
+        if series is None:
+            header["bookmark"] = self.bookmark
+        return encode_state(header, (series_parts(self.store, name) for name in self.each(names)))
+
+    def write_series(self, database: Database, names: Sequence[str]) -> None:
+        for name, record in zip(names, self.records(names), strict=True):
+            database.write(name, record.tobytes(), series_parts(self.store, name))
+
+    def write_header(self, database: Database) -> None:
+        header = self._header(list(self.held), is_whole=True)
+        database.set_note("header", header | {"version": VERSION, "record": self.record_layout})
+        database.set_note("bookmark", self.bookmark)
+
+    def write(self, database: Database) -> None:
+        """The whole engine, to an empty database."""
+        self.store.drop_unopened(list(self.held))
+        self.write_series(database, list(self.held))
+        self.write_header(database)
+
+    def _header(self, names: Sequence[str], is_whole: bool) -> dict[str, Any]:
         header = {
             "settings": self.settings.keywords(),
             "chosen": sorted(self.settings.chosen),
             "components": versions(self.settings),
             "identity": self.methods.plan.identity,
             "has_sets": self.methods.has_sets,
-            "has_ensembles": self._holds_ensembles(names),
-            "series": names,
-            "labels": [self.store.labels.spellings[key] for key in sorted(self.store.label_keys(names))],
+            "has_ensembles": self.holds_ensembles(names),
+            "labels": [self.store.labels.spellings[key] for key in sorted(self.label_keys(names))],
         }
         if self.first_values and "" in names:
             header["first_values"] = self.first_values
-        if series is None:
+        if is_whole:
             header |= {
                 "tally": self.tally.tolist(),
                 "unjudged": self.unjudged.tolist(),
                 "retirement": asdict(self.retirement),
-                "bookmark": self.bookmark,
             }
-        return encode_state(header, (series_parts(self.store, name) for name in names))
+        return header
 
-    def _holds_ensembles(self, names: list[str]) -> bool:
+    def label_keys(self, names: Sequence[str]) -> set[float]:
+        return self.store.label_keys(names)
+
+    def holds_ensembles(self, names: Sequence[str]) -> bool:
         """By the series themselves, since a preview or a refused event also binds the code."""
         if not self.methods.has_ensembles:
             return False
@@ -140,14 +223,14 @@ class Fleet:
 
         return any(ensemble_address(self.store.root, self.store.indices[name]) for name in names)
 
-    def restore(self, header: dict[str, Any], series: Sequence[Mapping[int, Any]]) -> None:
+    def restore(self, header: dict[str, Any], series: Iterable[Mapping[int, Any]]) -> None:
         try:
             for horizon, group in header["labels"]:
                 self.store.labels.keys(horizon, group)
             load_series(header, series, self.settings, self.methods, self.store)
-            if "" in header["series"]:
+            if "" in header["series"] or "first_values" in header:
                 self.first_values = dict(header.get("first_values", {}))
-            if "tally" in header:
+            if header.get("tally") is not None:
                 self._restore_tally(header)
                 self.retirement, self.bookmark = Retirement(**header["retirement"]), header["bookmark"]
         except StateError:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from itertools import islice
+from typing import NamedTuple
 
 from streamcp.errors import ExpiryWarning, FeedWarning
 from streamcp.events.times import format_time
@@ -15,14 +16,21 @@ _NEWEST_SEARCHED = 50
 _GAP = "no outcome had come for much longer than usual"
 
 
-def give_warnings(settings: Settings, store: Store, runner: Runner, of_gaps: bool = True) -> None:
-    """Call this last, as a warning may be raised. `of_gaps` is for series whose outcomes merely paused."""
-    found: list[Warning] = []
+class Notice(NamedTuple):
+    kind: int | None  # None for expiry.
+    text: str  # About the first series.
+    series: int = 1
+
+
+def take_notices(settings: Settings, store: Store, runner: Runner, of_gaps: bool) -> list[Notice]:
+    """`of_gaps` is for series whose outcomes merely paused."""
+    found = []
     if runner.take_expired():
         found.append(
-            ExpiryWarning(
+            Notice(
+                None,
                 f"a series has more than {settings.max_open:,} open forecasts and waiting outcomes, so some "
-                "expire; check that outcomes have their forecasts' series and time, or raise max_open"
+                "expire; check that outcomes have their forecasts' series and time, or raise max_open",
             )
         )
     notices = runner.take_notices()
@@ -34,11 +42,18 @@ def give_warnings(settings: Settings, store: Store, runner: Runner, of_gaps: boo
             text = (
                 _stale(store, runner, name, shown) if kind == WENT_STALE else _too_late(settings, name, shown)
             )
-            others = len({row[1] for row in rows}) - 1
             if of_gaps or not text.endswith(_GAP):
-                found.append(FeedWarning(text + (f" (and so for {others:,} more series)" if others else "")))
-    for warning in found:
-        warnings.warn(warning, stacklevel=2)
+                found.append(Notice(kind, text, len({row[1] for row in rows})))
+    return found
+
+
+def warn_of(notices: list[Notice]) -> None:
+    """Call this last, as a warning may be raised."""
+    for kind in dict.fromkeys(notice.kind for notice in notices):
+        alike = [notice for notice in notices if notice.kind == kind]
+        text, others = alike[0].text, sum(notice.series for notice in alike) - 1
+        more = f" (and so for {others:,} more series)" if others else ""
+        warnings.warn(ExpiryWarning(text) if kind is None else FeedWarning(text + more), stacklevel=2)
 
 
 def _called(name: str) -> str:

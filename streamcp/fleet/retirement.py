@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-
-from streamcp.ledger import access
-from streamcp.ledger.store import Store
+from numpy.typing import NDArray
 
 _FEWEST_EVENTS_BETWEEN_CHECKS = 256
+
+
+def event_count(series: NDArray[Any]) -> NDArray[np.int64]:
+    count: NDArray[np.int64] = series["dated_events"] + series["tick_events"] + series["timeless_forecasts"]
+    return count
 
 
 @dataclass
@@ -22,11 +26,10 @@ class Retirement:
     clock: float | None = None
     furthest: float | None = None
 
-    def quiet_series(self, store: Store, patience: float) -> list[str]:
-        self.events_until_check = max(_FEWEST_EVENTS_BETWEEN_CHECKS, 2 * len(store.indices))
-        series = store.heads()["series"]
-        events = series["dated_events"] + series["tick_events"] + series["timeless_forecasts"]
-        recent = events - series["events_at_check"]
+    def quiet_rows(self, series: NDArray[Any], patience: float) -> list[int]:
+        """Of these `Series`. Those that have had events must then be marked as `heard`."""
+        self.events_until_check = max(_FEWEST_EVENTS_BETWEEN_CHECKS, 2 * len(series))
+        recent = event_count(series) - series["events_at_check"]
         voters = (recent > 0) & ~np.isnan(series["latest"])
         previous = self.clock
         if voters.any():
@@ -37,12 +40,9 @@ class Retirement:
         confirmed = -math.inf if previous is None else min(previous, self.clock)
         if previous is not None:
             self.furthest = confirmed if self.furthest is None else max(self.furthest, confirmed)
-        self.mark_heard(store)
-        quiet = (recent == 0) & (series["heard"] < confirmed - patience)
-        return [name for name, index in store.indices.items() if quiet[index]] if quiet.any() else []
+        return np.flatnonzero((recent == 0) & (series["heard"] < confirmed - patience)).tolist()
 
-    def mark_heard(self, store: Store) -> None:
-        if self.clock is not None:
-            # During a backfill the clock runs behind, but the series that take part are active now.
-            heard = self.clock if self.furthest is None else max(self.clock, self.furthest)
-            access.mark_heard(store.root, store.place_count, heard)
+    @property
+    def heard(self) -> float | None:
+        """During a backfill the clock runs behind, but the series that take part are active now."""
+        return self.clock if self.clock is None or self.furthest is None else max(self.clock, self.furthest)

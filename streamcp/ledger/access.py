@@ -93,8 +93,8 @@ def copy_heads(root: int, series_count: int, width: int, out: int) -> None:
 
 
 @entry_point
-def mark_heard(root: int, series_count: int, clock: float) -> None:
-    for index in range(series_count):
+def mark_heard(root: int, first: int, stop: int, clock: float) -> None:
+    for index in range(first, stop):
         if exists(series_at(words(root), index)):
             series = Series(series_at(words(root), index))
             events = series.dated_events + series.tick_events + series.timeless_forecasts

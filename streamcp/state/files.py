@@ -12,45 +12,82 @@ from typing import BinaryIO
 from streamcp.errors import StateError
 
 
+class Draft:
+    """A hidden file beside `path`, which takes its place whole or not at all.
+
+    An existing file keeps its owner and permissions. A new one gets `mode`. A `nameless` draft vanishes if
+    its process is killed, where the system allows; any other is removed by the next one to be installed.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], mode: int = 0o600, *, nameless: bool = False) -> None:
+        self._target = Path(path).resolve()
+        self._prefix = f".{self._target.name[:50]}.streamcp-"
+        self.path = self._target.with_name(self._prefix + secrets.token_hex(4))
+        handle = _open_nameless(self._target.parent, mode) if nameless else None
+        self._is_nameless = handle is not None
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        try:
+            self.file = open(os.open(self.path, flags, mode) if handle is None else handle, "rb")  # noqa: SIM115
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        self._began = os.fstat(self.file.fileno()).st_mtime
+
+    def install(self) -> None:
+        with self.file:
+            os.fsync(handle := self.file.fileno())
+            if self._is_nameless:
+                # Only with a folder's handle does Python follow the link. An absolute path ignores its value.
+                os.link(f"/proc/self/fd/{handle}", self.path, src_dir_fd=handle)
+        _give_like(self._target, self.path)
+        self.path.replace(self._target)
+        with suppress(OSError):  # Not every system can sync a folder.
+            folder = os.open(self._target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        for left in self._target.parent.glob(glob.escape(self._prefix) + "[0-9a-f]" * 8 + "*"):
+            with suppress(OSError):
+                if left.stat().st_mtime <= self._began:  # Its writer was killed.
+                    left.unlink()
+
+    def discard(self) -> None:
+        self.file.close()
+        self.path.unlink(missing_ok=True)
+
+
+def _give_like(model: Path, path: Path) -> None:
+    """A run as root must not take a service's files away from it."""
+    if model.exists():
+        found = model.stat()
+        for owner in (found.st_uid, -1) if sys.platform != "win32" else ():
+            with suppress(OSError):  # Others than root may give a file only to a group of theirs.
+                os.chown(path, owner, found.st_gid)
+        path.chmod(found.st_mode)
+
+
+def is_special(path: str | os.PathLike[str]) -> bool:
+    """A pipe or a device cannot be replaced, only written to."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[BinaryIO]:
     """A stream that becomes the file once the block ends without an error. Until then the old file stays.
 
-    An existing file keeps its permissions. A new one gets the usual ones or, if `private`, its owner's alone.
+    A new file gets the usual permissions or, if `private`, its owner's alone.
     """
-    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device cannot be replaced.
+    if is_special(path):
         with open(path, "wb") as stream:
             yield stream
         return
-    target, mode = Path(path).resolve(), 0o600 if private else 0o666
-    prefix = f".{target.name[:50]}.streamcp-"
-    draft = target.with_name(prefix + secrets.token_hex(4))
-    nameless = _open_nameless(target.parent, mode)
-    flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    draft = Draft(path, 0o600 if private else 0o666, nameless=True)
     try:
-        handle = os.open(draft, flags, mode) if nameless is None else nameless
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        began = os.fstat(handle).st_mtime
-        try:
-            with open(handle, "wb", closefd=False) as stream:
-                yield stream
-            os.fsync(handle)
-            if nameless is not None:
-                # Only with a folder's handle does Python follow the link. An absolute path ignores its value.
-                os.link(f"/proc/self/fd/{handle}", draft, src_dir_fd=handle)
-        finally:
-            os.close(handle)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        with open(draft.file.fileno(), "wb", closefd=False) as stream:
+            yield stream
+        draft.install()
     finally:
-        draft.unlink(missing_ok=True)
-    for left in target.parent.glob(glob.escape(prefix) + "[0-9a-f]" * 8):
-        with suppress(OSError):
-            if left.stat().st_mtime <= began:  # Its writer was killed.
-                left.unlink()
+        draft.discard()
 
 
 def _open_nameless(folder: Path, mode: int) -> int | None:
@@ -77,12 +114,14 @@ def lock_state(path: str | os.PathLike[str]) -> Iterator[None]:
         raise StateError(f"{os.fspath(path)}: the folder does not exist")
     with ExitStack() as held:
         try:
-            _lock(target.with_name(f".{target.name}.lock"), held)
+            _lock(marker := target.with_name(f".{target.name}.lock"), held)
         except (BlockingIOError, FileExistsError):
             raise StateError(
                 f"{os.fspath(path)} is in use by another process; wait for it to end, "
                 "or give each process its own state file"
             ) from None
+        with suppress(OSError):  # A kill leaves the marker behind, and the state's owner must still open it.
+            _give_like(target, marker)
         yield
 
 

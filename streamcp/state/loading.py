@@ -1,6 +1,6 @@
 """Puts saved series in a store: migrated, checked, and all of them or none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -52,7 +52,7 @@ class Checker:
 
 def load_series(
     header: Mapping[str, Any],
-    saved: Sequence[Mapping[int, Any]],
+    saved: Iterable[Mapping[int, Any]],
     settings: Settings,
     methods: Methods,
     store: Store,
@@ -66,9 +66,9 @@ def load_series(
         methods.bind_sets()
     if header.get("has_ensembles"):
         methods.bind_ensembles()
-    if not saved:
+    if not header["series"]:
         return
-    loader, names = _Loader(header["version"], old, settings, methods, store), header["series"]
+    loader, names = Loader(header["version"], old, settings, methods, store), header["series"]
     store.drop_unopened(names)
     new = [name for name in names if name not in store.indices]
     put_back = store.back_up(name for name in names if name in store.indices)
@@ -93,7 +93,7 @@ def _refuse_other_settings(header: Mapping[str, Any], old: Settings, new: Settin
         raise other_settings(["the model is another one"])
 
 
-class _Loader:
+class Loader:
     """Checks a series under the settings that it was saved with, and only then fits it to the new ones."""
 
     def __init__(self, version: int, old: Settings, new: Settings, methods: Methods, store: Store) -> None:

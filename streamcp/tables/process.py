@@ -16,7 +16,6 @@ from streamcp.errors import EventError, TableError
 from streamcp.events.encoding import LEDGER_REFUSALS
 from streamcp.events.records import REFUSED
 from streamcp.fleet.fleet import Fleet
-from streamcp.fleet.notices import give_warnings
 from streamcp.ledger.apply import Column
 from streamcp.ledger.binding import NO_CONTEXT, Runner
 from streamcp.ledger.layout import NO_RECORD, PROBABILITIES, Event
@@ -77,8 +76,9 @@ def process_table(
     by_ledger = job.refusals()
     _report(fleet, by_ledger, on_error)
     rows.refusals.update(by_ledger)
-    for runner in job.runners:
-        give_warnings(fleet.settings, store, runner, warns_of_gaps)
+    with fleet.warning_once():
+        for runner in job.runners:
+            fleet.give_warnings(runner, warns_of_gaps)
     citations = np.concatenate([runner.take_citations() for runner in job.runners])
     columns = answer_columns(fleet, rows, job.answers, job.runners)
     if job.paths:

@@ -100,7 +100,7 @@ def continue_sums(
     table, wanted = summable(table, fleet.settings, forecasts), set().union(*members.values())
     rows = _as_numbers(table, fleet.settings, forecasts).filter(pl.col("series").is_in(wanted))
     known, remembered = [rows.clear()], [rows.clear()[_SLOT]]
-    for name in wanted & store.indices.keys():
+    for name in fleet.each(sorted(wanted & fleet.held)):
         times, actuals = known_outcomes(store.root, store.indices[name])
         known.append(pl.DataFrame({"series": name, "time": times, "actual": actuals}))
         remembered.append(

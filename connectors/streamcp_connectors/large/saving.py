@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamcp.state import decode_state, encode_state, replace_file
+from streamcp.engine import write_state_file
+from streamcp.state import decode_state
 from streamcp_connectors.files.writing import write_blocks
 from streamcp_connectors.large.spill import ROW, Bucket, StoredBlock, ranges
 
@@ -37,4 +38,4 @@ def write_state(
         "tally": np.sum([part["tally"] for part in headers], axis=0).tolist(),
     }
     dumps = (dump for state in states for dump in decode_state(state.content())[1])
-    replace_file(path, encode_state(header, dumps))
+    write_state_file(path, (header, dumps))

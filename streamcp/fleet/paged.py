@@ -1,0 +1,293 @@
+"""A fleet whose series lie in a database, come into memory when used, and leave it to keep a budget."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcp.errors import EventError, StateError
+from streamcp.fleet.fleet import Fleet
+from streamcp.fleet.retirement import event_count
+from streamcp.fleet.turns import Turns
+from streamcp.ledger import access
+from streamcp.ledger.labels import label_text
+from streamcp.ledger.store import Store
+from streamcp.settings.settings import Settings
+from streamcp.state.database import Database
+from streamcp.state.format import VERSION
+from streamcp.state.loading import Loader
+from streamcp.state.reading import naming
+
+_GROWN_BYTES = 250_000  # What a series is expected to need, unless those in memory are larger.
+_LARGEST_GROUP = 256  # Series.
+_EVENTS_PER_MEASUREMENT = 128
+
+
+class _Places(dict[str, int]):
+    """Looking a name up loads its series. Counting and iterating see only those in memory."""
+
+    def __init__(self) -> None:
+        self.away: set[str] = set()
+        self.fetch: Callable[[str], None]
+
+    def __missing__(self, name: str) -> int:
+        if name not in self.away:
+            raise KeyError(name)
+        self.fetch(name)
+        return self[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.away
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+
+class _PagedStore(Store):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.max_series, len(settings.levels))
+        self.indices: _Places = _Places()
+        self.held: dict[str, None] = {}
+        self.unmeasured: list[str] = []
+        self.forget: Callable[[str], None]
+        self.is_fetching = False
+
+    def index(self, series: object) -> int:
+        name = label_text("series", series)
+        if name not in self.held and len(self.held) >= self._max_series:
+            raise EventError(f"more than {self._max_series:,} series; raise max_series or retire quiet ones")
+        if name not in self.indices:
+            self.unmeasured.append(name)
+        self.held[name] = None
+        return super().index(name)
+
+    def unload(self, names: Iterable[str]) -> None:
+        super().drop([name for name in names if name in self.indices.keys()])  # noqa: SIM118
+
+    def drop(self, names: Iterable[str]) -> None:
+        self.unload(names := list(names))
+        for name in () if self.is_fetching else names:
+            self.indices.away.discard(name)
+            self.held.pop(name, None)
+            self.forget(name)
+
+    def drop_unopened(self, names: Iterable[str]) -> None:
+        super().drop_unopened([name for name in names if name not in self.indices.away])
+
+
+class _TrimmingTurns(Turns):
+    """Between two calls nothing refers to a series' place, so that is when series may leave."""
+
+    def __init__(self, trim: Callable[[], None]) -> None:
+        super().__init__()
+        self._trim = trim
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        try:
+            self._trim()
+        except BaseException:
+            self.__exit__()
+            raise
+
+
+class PagedFleet(Fleet):
+    store: _PagedStore
+
+    def __init__(self, settings: Settings, database: Database, budget: int) -> None:
+        """The database's series must have been saved under these settings, or be replaced by `take_in`."""
+        super().__init__(settings, store=_PagedStore(settings))
+        self.database, self.budget, self.turns = database, budget, _TrimmingTurns(self.trim)
+        self.is_read_only = False
+        self.store.indices.fetch, self.store.forget = self._fetch, self._forget
+        self._sizes: OrderedDict[str, int] = OrderedDict()  # Of series in memory, longest unmeasured first.
+        self._bytes = self._events = 0
+        self._loaders: dict[tuple[bool, bool], Loader] = {}
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.release()
+        self.store.held.clear()
+        self.store.held.update(dict.fromkeys(self.database.places))
+        self.store.indices.away = set(self.store.held)
+
+    @property
+    def held(self) -> KeysView[str]:
+        return self.store.held.keys()
+
+    @property
+    def away(self) -> set[str]:
+        """The series that are not in memory."""
+        return self.store.indices.away
+
+    def _fetch(self, name: str) -> None:
+        store, bound = self.store, (self.methods.has_sets, self.methods.has_ensembles)
+        if bound not in self._loaders:  # Its checks are for the code that is bound when it is made.
+            self._loaders[bound] = Loader(VERSION, self.settings, self.settings, self.methods, store)
+        parts = self.database.parts(name)
+        self.away.remove(name)
+        store.is_fetching = True
+        try:
+            with naming(self.database.path):
+                self._loaders[bound].load(name, parts)
+            if self.settings.retire_after is not None:  # It may have been marked while it was away.
+                series = np.frombuffer(self.database.record(name), self.record_type)["head"]["series"]
+                if not np.isnan(series["heard"][0]) and event_count(series) == series["events_at_check"]:
+                    index = store.indices[name]
+                    access.mark_heard(store.root, index, index + 1, series["heard"][0])
+        except BaseException:
+            store.unload([name])
+            self.away.add(name)
+            raise
+        finally:
+            store.is_fetching = False
+
+    def _forget(self, name: str) -> None:
+        self._bytes -= self._sizes.pop(name, 0)
+        if name in self.database.places:
+            self.database.delete(name)
+
+    def _unload(self, names: list[str]) -> None:
+        self.store.unload(names)
+        self.away.update(names)
+        for name in names:
+            self._bytes -= self._sizes.pop(name, 0)
+
+    def _write(self, names: list[str]) -> list[str]:
+        """Returns those that are still held."""
+        self.store.drop_unopened(names)
+        names = [name for name in names if name in self.held]
+        if not self.is_read_only:
+            self.write_series(self.database, names)
+        return names
+
+    def trim(self, events: int = 1, used: Iterable[str] = ()) -> None:
+        """Keep the budget, after `events` that went to any series and a table for the `used` ones."""
+        if self.database.is_closed:
+            raise StateError(f"{self.database.path} has been closed; open it again")
+        store = self.store
+        due, self._events = divmod(self._events + events, _EVENTS_PER_MEASUREMENT)
+        if due or used or store.unmeasured:
+            for name in dict.fromkeys([*store.unmeasured, *used, *islice(self._sizes, due)]):
+                if (
+                    name in self.held
+                    and name not in self.away
+                    and access.is_open(store.root, store.indices[name])
+                ):
+                    self._bytes -= self._sizes.pop(name, 0)
+                    self._sizes[name] = size = store.dump(name).nbytes
+                    self._bytes += size
+            store.unmeasured.clear()
+        if self._bytes > self.budget:
+            # Several leave at once, the first to have come. A new series is so written before a newer one.
+            leaving, left, most = [], self._bytes, self.budget - self.group_size * self._typical_bytes
+            for name in store.indices:
+                if left <= most:
+                    break
+                leaving.append(name)
+                left -= self._sizes.get(name, 0)
+            self._unload(self._write(leaving))
+
+    @property
+    def _typical_bytes(self) -> int:
+        return max(self._bytes // max(len(self._sizes), 1), _GROWN_BYTES)
+
+    @property
+    def group_size(self) -> int:
+        """How many series one step of a large call may load."""
+        return min(max(self.budget // (4 * self._typical_bytes), 1), _LARGEST_GROUP)
+
+    def each(self, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            yield name
+            self.trim(0)
+
+    @contextmanager
+    def whole_or_nothing(self) -> Iterator[None]:
+        """For a call that takes several steps. After an exception, the series are as they were before."""
+        self._write(list(self.store.indices))
+        tally = self.tally.copy()
+        try:
+            with self.database.whole_or_nothing():
+                yield
+        except BaseException:
+            self.tally[:] = tally
+            self._start_over()
+            raise
+
+    def restore(self, header: dict[str, Any], series: Iterable[Mapping[int, Any]]) -> None:
+        if len(header["series"]) <= self.group_size:
+            super().restore(header, series)
+        else:
+            with self.whole_or_nothing():
+                self.take_in(header, series)
+
+    def take_in(self, header: dict[str, Any], series: Iterable[Mapping[int, Any]]) -> None:
+        """`restore`, a group at a time, without reading the series that are replaced."""
+        names, rest = iter(header["series"]), iter(series)
+        while group := list(islice(names, self.group_size)):
+            self.away.difference_update(group)
+            super().restore({**header, "series": group, "tally": None}, islice(rest, len(group)))
+            self.trim(0, group)
+        super().restore({**header, "series": []}, [])
+
+    def records(self, names: Sequence[str] | None = None) -> NDArray[Any]:
+        if names is not None:
+            return super().records(names)
+        saved = np.frombuffer(self.database.records(), self.record_type)
+        if not self.store.indices:
+            return saved
+        rows = {name: row for row, name in enumerate(self.held)}
+        records = np.zeros(len(rows), self.record_type)
+        records[[rows[name] for name in self.database.places]] = saved
+        records[[rows[name] for name in self.store.indices]] = super().records(list(self.store.indices))
+        return records
+
+    def heads(self) -> NDArray[Any]:
+        return self.records()["head"] if self.away else super().heads()
+
+    def mark_heard(self, clock: float) -> None:
+        super().mark_heard(clock)
+        if not self.away:
+            return
+        records, names = np.frombuffer(self.database.records(), self.record_type), list(self.database.places)
+        series = records["head"]["series"]
+        is_due = (event_count(series) > series["events_at_check"]) | np.isnan(series["heard"])
+        series["heard"], series["events_at_check"] = clock, event_count(series)
+        for row in np.flatnonzero(is_due).tolist():
+            if names[row] in self.away:
+                self.database.set_record(names[row], records[row].tobytes())
+
+    def label_keys(self, names: Sequence[str]) -> set[float]:
+        """Those of all series, rather than load many to find out."""
+        if len(self.away.intersection(names)) > 1:
+            return set(self.store.labels.spellings)
+        return super().label_keys(names)
+
+    def holds_ensembles(self, names: Sequence[str]) -> bool:
+        if len(self.away.intersection(names)) > 1:
+            return self.methods.has_ensembles
+        return super().holds_ensembles(names)
+
+    def write(self, database: Database) -> None:
+        self.store.drop_unopened(list(self.store.indices))
+        for name in self.each(list(self.held)):
+            self.write_series(database, [name])
+        self.write_header(database)
+
+    def flush(self) -> None:
+        """Write all that is in memory, and keep it there."""
+        self._write(list(self.store.indices))
+        self.write_header(self.database)
+
+    def release(self) -> None:
+        """Free the series' memory, and with it all that has not been written."""
+        self._unload(list(self.store.indices))
+
+    def close(self) -> None:
+        self.release()
+        self.database.close()

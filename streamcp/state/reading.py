@@ -1,0 +1,64 @@
+"""Reads saved state in either form: a database, or a snapshot, as files were before version 3."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from streamcp.errors import StateError
+from streamcp.state.database import Database, is_database
+from streamcp.state.format import MAGIC, check_header, decode_state
+
+Saved = tuple[dict[str, Any], Iterable[Mapping[int, Any]]]
+"""A header, and the parts of each series that it names."""
+_SQLITE = b"SQLite format 3\0"
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Refusals in the block name the file."""
+    try:
+        yield
+    except StateError as error:
+        text, name = str(error), os.fspath(path)
+        raise StateError(text if text.startswith((f"{name}: ", f"{name} ")) else f"{name}: {text}") from None
+
+
+def saved_in(database: Database, with_bookmark: bool = True) -> Saved:
+    header = database.note("header")
+    if not isinstance(header, dict):
+        raise StateError("the state is damaged: it has no header")
+    header["series"] = names = list(database.places)
+    header["bookmark"] = database.note("bookmark") if with_bookmark else {}
+    check_header(header)
+    return header, map(database.parts, names)
+
+
+@contextmanager
+def read_file(path: str | os.PathLike[str]) -> Iterator[Saved]:
+    with naming(path):
+        if is_database(path):
+            with closing(Database.open(path)) as database:
+                yield saved_in(database)
+        else:
+            yield decode_state(np.memmap(path, mode="r") if os.path.getsize(path) else b"")
+
+
+@contextmanager
+def read_bytes(data: Any) -> Iterator[Saved]:
+    if bytes(data[: len(_SQLITE)]) == _SQLITE:
+        with closing(Database.of_bytes(data)) as database:
+            yield saved_in(database)
+    else:
+        yield decode_state(data)
+
+
+def is_state_file(path: str | os.PathLike[str]) -> bool:
+    if not os.path.isfile(path):
+        return False
+    if is_database(path):
+        return True
+    with open(path, "rb") as file:
+        return file.read(len(MAGIC)) == MAGIC

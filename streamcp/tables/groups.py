@@ -1,0 +1,75 @@
+"""Passes a table through a fleet that is larger than memory, a group of series at a time."""
+
+import numpy as np
+import polars as pl
+
+from streamcp.errors import ClashError, EventError, TableError
+from streamcp.events.records import REFUSED
+from streamcp.fleet.paged import PagedFleet
+from streamcp.kernels.grouping import order_by_code
+from streamcp.ledger.labels import label_text
+from streamcp.tables.columns import Ints, Refusals, convert, distinct
+from streamcp.tables.process import OnError, Progress, process_table
+
+
+def series_codes(table: pl.DataFrame) -> tuple[list[str], Ints]:
+    """The names of a table's series, and each row's place among them."""
+    if "series" not in table.columns:
+        return [""], np.zeros(table.height, np.int64)
+    codes, values = distinct(table["series"])
+    texts = convert(codes, values, lambda value: label_text("series", value), "", Refusals())
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    return list(places), np.array([places[text] for text in texts], np.int64)[codes]
+
+
+def process_in_groups(
+    fleet: PagedFleet, table: pl.DataFrame, on_error: OnError, progress: Progress, threads: int | None
+) -> pl.DataFrame:
+    """The columns that `process_table` gives, with the same refusals and warnings."""
+    names, codes = series_codes(table)
+    new = sum(name not in fleet.held for name in names)
+    if len(fleet.held) + new > fleet.settings.max_series:
+        raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
+    if new + len(fleet.away.intersection(names)) <= fleet.group_size:
+        fleet.store.unmeasured += names
+        return process_table(fleet, table, on_error, progress, threads).columns
+
+    order, ends = order_by_code(codes), np.cumsum([0, *np.bincount(codes, minlength=len(names))])
+    answers, refusals, first, tally = [], list[tuple[int, str]](), 0, fleet.tally[REFUSED]
+    with fleet.warning_once():
+        try:
+            with fleet.whole_or_nothing():
+                while first < len(names):
+                    last = min(first + fleet.group_size, len(names))
+                    rows = order[ends[first] : ends[last]]
+                    answers.append(_process_rows(fleet, table, rows, refusals, progress, threads))
+                    fleet.trim(0, names[first:last])
+                    first = last
+                if refusals and on_error is None:
+                    row, cause = min(refusals)
+                    raise EventError(cause, row + 1, unit="row")
+        except EventError:
+            fleet.tally[REFUSED] = tally + 1
+            raise
+        for row, cause in sorted(refusals) if on_error else ():
+            on_error(EventError(cause, row + 1, unit="row"))  # type: ignore[misc]
+    columns = pl.concat(answers, how="diagonal_relaxed")
+    return columns if (order[1:] > order[:-1]).all() else columns[order.argsort()]
+
+
+def _process_rows(
+    fleet: PagedFleet,
+    table: pl.DataFrame,
+    rows: Ints,
+    refusals: list[tuple[int, str]],
+    progress: Progress,
+    threads: int | None,
+) -> pl.DataFrame:
+    def refuse(error: EventError) -> None:
+        refusals.append((int(rows[(error.position or 0) - 1]), error.cause))
+
+    try:
+        return process_table(fleet, table[rows], refuse, progress, threads).columns
+    except ClashError as error:
+        (one, other), *rest = error.args
+        raise ClashError((int(rows[one - 1]) + 1, int(rows[other - 1]) + 1), *rest) from None
