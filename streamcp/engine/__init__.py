@@ -1,6 +1,7 @@
 """The engine as users see it."""
 
-from streamcp.engine.engine import Engine, fleet_of
+from streamcp.engine.engine import Engine, fleet_of, held_actuals
+from streamcp.engine.health import health
 from streamcp.engine.opened import SMALL_BUDGET, OpenEngine, open_state, read_state, write_state_file
 from streamcp.events.encoding import PackedFeatures, blank_features
 
@@ -11,6 +12,8 @@ __all__ = [
     "PackedFeatures",
     "blank_features",
     "fleet_of",
+    "health",
+    "held_actuals",
     "open_state",
     "read_state",
     "write_state_file",

@@ -27,6 +27,7 @@ from streamcp.fleet.seeding import seed_window
 from streamcp.fleet.single_calls import SingleCalls
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import HAS_CONTEXT, HAS_FORECAST, HAS_OUTCOME
+from streamcp.ledger.outcomes import known_outcomes
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import Span
 from streamcp.state.database import Database
@@ -378,6 +379,16 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"Engine(method={self.settings.method!r}, levels={self.settings.levels})"
+
+
+def held_actuals(engine: Engine, name: str) -> dict[float, float]:
+    """The actuals that a series remembers, by their time as the ledger counts it."""
+    with engine._turns:
+        store = engine._fleet.store
+        found = (
+            known_outcomes(store.root, store.indices[name]).tolist() if name in store.indices else ((), ())
+        )
+    return dict(zip(*found, strict=True))
 
 
 def fleet_of(engine: Engine) -> Fleet:

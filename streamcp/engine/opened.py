@@ -45,6 +45,12 @@ class OpenEngine(Engine):
     def budget(self, budget: int) -> None:
         self._fleet.budget = _checked(budget)
 
+    @property
+    def last_action(self) -> str | None:
+        """What `undo` would take back."""
+        action: str | None = self._fleet.database.note("action")
+        return action
+
     def commit(self) -> None:
         """Save the series that have changed and the bookmark, all or nothing. The engine stays open."""
         with self._turns:
@@ -133,7 +139,11 @@ def open_state(
         fleet = PagedFleet(settings, database, budget)
         if not is_new:
             header, series = saved_in(database)
-            fleet.take_in(header | {"series": []} if _fits(header, fleet) else header, series)
+            if _fits(header, fleet):
+                fleet.take_in(header | {"series": []}, [])
+            else:
+                fleet.take_in(header, series)
+                fleet.flush()  # No record of the old layout may stay.
         on_failure.pop_all()
     return OpenEngine(fleet)
 

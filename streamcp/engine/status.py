@@ -4,26 +4,24 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamcp.engine.health import WORST_FIRST, statuses
 from streamcp.errors import SettingsError
 from streamcp.events.times import format_time
 from streamcp.fleet.fleet import Fleet
-from streamcp.methods.base.interface import STALE, STATUSES
 from streamcp.tables.moments import as_datetimes
-
-_WORST_FIRST = pl.Enum(["stale", "fallback", "warming_up", "unbounded", "empty", "late", "ok"])
 
 
 def status_table(fleet: Fleet, now: object) -> pl.DataFrame:
     settings, rows = fleet.settings, fleet.records()["summary"]
     has_times = ~np.isnan(np.fmax(rows["last_forecast"], rows["last_actual"]))
     dated = rows["dated"] == 1
-    statuses = rows["status"].astype(np.uint32)
+    present = np.full(len(rows), np.nan)
     if now is not None:
         moment, kind = fleet.encoder.clock.read("now", now)
         comparable = has_times & (dated == bool(kind))
         if has_times.any() and not comparable.any():
             raise SettingsError(f"now must be a {'number' if kind else 'date'}, like the times of the series")
-        statuses[comparable & (moment > rows["stale_after"])] = STALE
+        present[comparable] = moment
 
     def times(name: str) -> pl.Series:
         return _spelled(rows[name], dated, set(dated[has_times].tolist()), settings.timezone or "UTC")
@@ -36,17 +34,18 @@ def status_table(fleet: Fleet, now: object) -> pl.DataFrame:
     table = pl.DataFrame(
         {
             "series": pl.Series(list(fleet.held), dtype=pl.String),
-            "status": pl.Series(STATUSES).gather(statuses),
+            "status": pl.Series(statuses(rows, settings, present), dtype=pl.String),
             "last_forecast": times("last_forecast"),
             "last_actual": times("last_actual"),
             **{name: rows[name].astype(np.int64) for name in ("open", "learned")},
             **by_level,
             "recent_revisions": rows["recent_revisions"].astype(np.int64),
+            "provisional": rows["provisional"] == 1,
             "last_drift": times("last_drift"),
         }
     )
     coverage = f"recent_coverage_{settings.level_names[-1]}"
-    return table.sort(pl.col("status").cast(_WORST_FIRST), coverage, "series")
+    return table.sort(pl.col("status").cast(pl.Enum(WORST_FIRST)), coverage, "series")
 
 
 def _spelled(times: NDArray[np.float64], dated: NDArray[np.bool_], kinds: set[bool], zone: str) -> pl.Series:

@@ -5,7 +5,7 @@ from streamcp.events.fields import ENTRIES, FIELDS, MAX_VALUE, read_number
 from streamcp.events.names import ALIASES, SERIES_SEPARATOR, SERIES_WORDS, Match, Names
 from streamcp.events.records import Counts, Interval, Record
 from streamcp.events.renaming import Renamer
-from streamcp.events.times import EARLIEST, LATEST
+from streamcp.events.times import EARLIEST, LATEST, to_datetime
 
 __all__ = [
     "ALIASES",
@@ -24,4 +24,5 @@ __all__ = [
     "Renamer",
     "is_action",
     "read_number",
+    "to_datetime",
 ]

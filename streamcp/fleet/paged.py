@@ -20,7 +20,6 @@ from streamcp.settings.settings import Settings
 from streamcp.state.database import Database
 from streamcp.state.format import VERSION
 from streamcp.state.loading import Loader
-from streamcp.state.reading import naming
 
 _GROWN_BYTES = 250_000  # What a series is expected to need, unless those in memory are larger.
 _LARGEST_GROUP = 256  # Series.
@@ -132,8 +131,10 @@ class PagedFleet(Fleet):
         self.away.remove(name)
         store.is_fetching = True
         try:
-            with naming(self.database.path):
+            try:
                 self._loaders[bound].load(name, parts)
+            except StateError as error:
+                raise StateError(f"{self.database.path}: {error}; drop it, or restore a copy") from None
             if self.settings.retire_after is not None:  # It may have been marked while it was away.
                 series = np.frombuffer(self.database.record(name), self.record_type)["head"]["series"]
                 if not np.isnan(series["heard"][0]) and event_count(series) == series["events_at_check"]:

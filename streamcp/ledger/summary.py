@@ -26,6 +26,7 @@ from streamcp.ledger.storage import entry_at, first_entry, is_dated, next_entry,
 from streamcp.methods.base.interface import OK, STALE, WARMING_UP, Call, miss
 
 _RECENT = 200
+_OUTLYING_WIDTHS = 5  # How far outside its interval an outlier lies, in that one's widths and in recent ones.
 
 
 class Summary(Struct):
@@ -43,6 +44,10 @@ class Summary(Struct):
     learned: float
     recent: float  # Settled times behind the recent figures...
     recent_revisions: float  # ...and how many of them were revised.
+    longest_gap: float  # Between two of those times.
+    outliers: float  # Among their readings...
+    outlier_time: float  # ...and the latest of these.
+    outlier_actual: float
     provisional: float  # 1 while first readings are routinely revised.
     hold: float  # How long readings are held back until they are final.
 
@@ -63,8 +68,11 @@ def summarise(run_address: int, index: int, out: int) -> None:
     if not exists(node):
         return
     series, cadence = Series(node), Cadence(node + CADENCE)
-    summary.open = summary.recent = summary.recent_revisions = 0.0
-    sums = allocate(4 * call.level_count, 0)
+    summary.open = summary.recent = summary.recent_revisions = summary.longest_gap = 0.0
+    sums = allocate(4 * call.level_count + 3 * _RECENT, 0)
+    readings = (
+        sums + 4 * call.level_count
+    )  # Each recent one's time, value and distance outside its intervals.
     for place in range(series.slot_count - 1, -1, -1):
         slot = slot_at(node, place)
         if slot.stamp > 0 and summary.recent >= _RECENT:
@@ -79,6 +87,9 @@ def summarise(run_address: int, index: int, out: int) -> None:
         if is_settled and summary.recent == 0:
             summary.last_actual = _known(slot.time)
         is_recent = is_settled and summary.recent < _RECENT
+        reading = readings + 3 * int(summary.recent)
+        if is_recent:
+            reading[0], reading[1], reading[2] = slot.time, slot.actual, math.inf
         summary.recent += is_recent
         summary.recent_revisions += is_recent and slot.marks & REVISED != 0
         entry = first_entry(run, node, slot)
@@ -88,12 +99,15 @@ def summarise(run_address: int, index: int, out: int) -> None:
                 summary.last_open = summary.last_open if summary.open else _known(slot.time)
                 summary.open += 1
             elif is_recent and stage != IGNORED:
-                _add_judgement(node, prepare(run, node, slot.time, entry), slot.actual, sums)
+                judged = prepare(run, node, slot.time, entry)
+                _add_judgement(node, judged, slot.actual, sums)
+                reading[2] = min(reading[2], _distance_outside(node, judged, slot.actual))
             entry = next_entry(run, node, slot, entry)
     for level in range(call.level_count):
         total = sums + 4 * level
         words(summary)[_SUMMARY_WORDS + level] = total[1] / total[0]
         words(summary)[_SUMMARY_WORDS + call.level_count + level] = total[3] / total[2]
+    _review(summary, readings, words(summary)[_SUMMARY_WORDS + 2 * call.level_count - 1])
     free_tree(sums)
 
     summary.dated, summary.learned, summary.last_drift = is_dated(node), series.learned, series.last_drift
@@ -104,6 +118,27 @@ def summarise(run_address: int, index: int, out: int) -> None:
     summary.status = series.last_status if series.cell_count else WARMING_UP
     if series.last_status == STALE and cadence.made <= summary.stale_after:
         summary.status = OK
+
+
+@inlined
+def _distance_outside(node: Pointer, call: Call, actual: float) -> float:
+    """Of the widest interval, if that is many of its widths. Otherwise 0."""
+    lower, upper = call.bounds[2 * call.level_count - 2], call.bounds[2 * call.level_count - 1]
+    distance = max(lower - actual, actual - upper)
+    is_far = Series(node).kind == INTERVALS and distance > _OUTLYING_WIDTHS * abs(upper - lower)
+    return distance if is_far else 0.0
+
+
+@inlined
+def _review(summary: Summary, readings: Pointer, usual_width: float) -> None:
+    summary.outliers = 0.0
+    for place in range(int(summary.recent) - 1, -1, -1):
+        reading = readings + 3 * place
+        if place:
+            summary.longest_gap = max(summary.longest_gap, readings[3 * place - 3] - reading[0])
+        if _OUTLYING_WIDTHS * usual_width < reading[2] < math.inf:
+            summary.outliers += 1
+            summary.outlier_time, summary.outlier_actual = _known(reading[0]), reading[1]
 
 
 @inlined

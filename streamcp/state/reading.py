@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcp.errors import StateError
+from streamcp.settings.settings import Settings
 from streamcp.state.database import Database, is_database
 from streamcp.state.format import MAGIC, check_header, decode_state
+from streamcp.state.settings import saved_settings
 
 Saved = tuple[dict[str, Any], Iterable[Mapping[int, Any]]]
 """A header, and the parts of each series that it names."""
@@ -44,6 +46,37 @@ def read_file(path: str | os.PathLike[str]) -> Iterator[Saved]:
                 yield saved_in(database)
         else:
             yield decode_state(np.memmap(path, mode="r") if os.path.getsize(path) else b"")
+
+
+class Header(NamedTuple):
+    settings: Settings
+    bookmark: dict[str, Any]
+    is_changed: bool  # Whether these settings differ from the saved ones, in more than their names.
+
+
+def read_header(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> Header:
+    """What a file would resume with, read without any of its series."""
+    with read_file(path) as (header, _):
+        settings = saved_settings(header, **changes)
+        unchanged = saved_settings(
+            header, **{key: changes[key] for key in ("model", "names") if key in changes}
+        )
+        return Header(settings, header.get("bookmark") or {}, settings.keywords() != unchanged.keywords())
+
+
+def take_back(path: str | os.PathLike[str]) -> str | None:
+    """Undo a file's last action, under `lock_state`. Returns what it was called, or None if there is none."""
+    if not is_database(path):
+        with read_file(path):
+            return None
+    with closing(Database.open(path, writable=True)) as database:
+        if not (action := database.take_back()):
+            return None
+        if database.note("header") is not None:
+            database.commit()
+            return action
+    os.unlink(os.path.realpath(path))  # That action had started it.
+    return action
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from streamcp.kernels.grouping import order_by_code
 from streamcp.tables.columns import Floats, Ints, distinct
 from streamcp.tables.frames import attach, to_polars
+from streamcp.tables.groups import series_and_times
 from streamcp.tables.issue_times import leads_of
 from streamcp.tables.moments import OFFSET
 from streamcp.tables.naming import engine_columns, match_columns
@@ -34,6 +35,7 @@ __all__ = [
     "members_of",
     "of_series",
     "order_by_code",
+    "series_and_times",
     "sum_notes",
     "sum_rows",
     "summable",

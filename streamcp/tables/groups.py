@@ -5,11 +5,14 @@ import polars as pl
 
 from streamcp.errors import ClashError, EventError, TableError
 from streamcp.events.records import REFUSED
+from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.paged import PagedFleet
 from streamcp.kernels.grouping import order_by_code
 from streamcp.ledger.labels import label_text
+from streamcp.settings.settings import Settings
 from streamcp.tables.columns import Ints, Refusals, convert, distinct
 from streamcp.tables.process import OnError, Progress, process_table
+from streamcp.tables.rows import read_rows
 
 
 def series_codes(table: pl.DataFrame) -> tuple[list[str], Ints]:
@@ -20,6 +23,17 @@ def series_codes(table: pl.DataFrame) -> tuple[list[str], Ints]:
     texts = convert(codes, values, lambda value: label_text("series", value), "", Refusals())
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
     return list(places), np.array([places[text] for text in texts], np.int64)[codes]
+
+
+def series_and_times(fleet: Fleet, table: pl.DataFrame) -> pl.DataFrame:
+    """Each row's `series` and `time` as the ledger would have them."""
+    settings = fleet.settings
+    clock = Settings.of(
+        method="split", timezone=settings.timezone, time_unit=settings.time_unit, utc=settings.utc
+    )
+    rows = read_rows(Fleet(clock), table.with_columns(forecast=0.0), count_steps=False)
+    names = pl.Series(rows.names, dtype=pl.String).gather(rows.series_codes())
+    return pl.DataFrame({"series": names, "time": rows.fields.get("time", np.nan)}).fill_nan(None)
 
 
 def process_in_groups(

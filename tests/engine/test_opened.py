@@ -180,8 +180,8 @@ def test_new_levels_reach_series_that_are_not_used(path):
     twin = Engine.load(path, levels=(80, 90))
     with read_state(path, {"levels": (80, 90)}) as reader:
         assert_frame_equal(reader.status(), twin.status())
-    with Engine.open(path, budget=0, levels=(80, 90)):
-        pass
+    with Engine.open(path, budget=60_000, levels=(80, 90)) as engine:
+        assert engine.counts == twin.counts
     assert_same(Engine.load(path), twin)
     with pytest.raises(StateError, match="state: the state was made with other settings"):
         Engine.open(path, window=700)

@@ -19,6 +19,7 @@ from streamcp_connectors.cli.messages import announce_compiling, say, show_warni
 from streamcp_connectors.cli.options import with_flag_groups
 from streamcp_connectors.cli.run import run
 from streamcp_connectors.cli.status import status
+from streamcp_connectors.cli.undo import undo
 from streamcp_connectors.cli.update import update
 
 # Tracebacks stay plain, since Typer's own can show local variables, and those can hold secrets.
@@ -32,6 +33,7 @@ for command in (
     export,
     status,
     drop,
+    undo,
     fit,
     compile,
 ):

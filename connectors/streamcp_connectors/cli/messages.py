@@ -4,12 +4,17 @@ import sys
 import warnings
 from typing import Any
 
+from streamcp_connectors.stdout import discard
+
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(10), *range(11, 32), *range(127, 160))}
 
 
 def say(message: str) -> None:
     """Control characters from the user's data are shown, not obeyed."""
-    print(f"streamcp: {message.translate(_CONTROLS)}", file=sys.stderr, flush=True)
+    try:
+        print(f"streamcp: {message.translate(_CONTROLS)}", file=sys.stderr, flush=True)
+    except OSError:  # A full log must not change what the exit status says.
+        discard(sys.stderr)
 
 
 def counted(count: int, noun: str) -> str:

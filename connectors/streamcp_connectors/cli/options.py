@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial, wraps
 from pathlib import Path
@@ -131,6 +132,14 @@ class NameFlags:
         given = {item.name: getattr(self, item.name) for item in fields(NameFlags)}
         names = {ENTRY_FIELDS.get(flag, flag): value for flag, value in given.items() if value}
         return {"names": names} if names else {}
+
+
+def moment(text: str | None) -> object:
+    """A time as it was typed: a number, or text for the engine to read."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text or "")
+    return text
 
 
 def _option_value(text: str) -> Any:

@@ -3,7 +3,7 @@
 import gc
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +12,8 @@ import typer
 from streamcp.errors import SettingsError
 from streamcp_connectors.cli.messages import say
 from streamcp_connectors.cli.options import EngineFlags, NameFlags
-from streamcp_connectors.cli.resuming import resume
-from streamcp_connectors.stdout import discard_stdout
+from streamcp_connectors.cli.resuming import changes_to
+from streamcp_connectors.stdout import discard
 
 
 def stop_signals() -> list[int]:
@@ -36,6 +36,10 @@ def run(
         Path | None, typer.Option(help="Resume from this file if it exists, and save to it.")
     ] = None,
     save_every: Annotated[float, typer.Option(min=0, help="Seconds between saves of --state.")] = 10.0,
+    budget: Annotated[
+        int,
+        typer.Option(min=1, help="Megabytes of series in memory; the others wait in --state.", metavar="MB"),
+    ] = 2000,
     rejects: Annotated[
         Path | None, typer.Option(help="Append each refused line to this file, with its cause.")
     ] = None,
@@ -47,7 +51,7 @@ def run(
     ] = False,
 ) -> None:
     """Read forecasts and outcomes as JSON Lines, and write each forecast's interval as it comes."""
-    from streamcp.engine import Engine
+    from streamcp.engine import Engine, open_state
     from streamcp.state import is_state_file, lock_state
     from streamcp_connectors.pipe import Pipe, write_lines
 
@@ -64,7 +68,11 @@ def run(
             files.enter_context(lock_state(state))
         source = sys.stdin.buffer if str(file) == "-" else files.enter_context(file.open("rb"))
         keywords = {**flags.keywords(), **names.keywords(), "monitor": monitor is not None}
-        engine = resume(state, keywords) if state and state.exists() else Engine(**keywords)
+        if state and not state.is_char_device():
+            opened = open_state(state, changes_to(state, keywords), budget=budget * 10**6)
+            engine: Engine = files.enter_context(closing(opened))
+        else:
+            engine = Engine(**keywords)
         rejected, monitored = (
             files.enter_context(path.open("ab")) if path else None for path in (rejects, monitor)
         )
@@ -94,7 +102,7 @@ def run(
                 pipe.save(ended=False)
             if not isinstance(error, BrokenPipeError):
                 raise
-            discard_stdout()
+            discard(sys.stdout)
             raise typer.Exit(2) from None
-    if engine.counts.refused > refused_before:
-        raise typer.Exit(1)
+        if engine.counts.refused > refused_before:
+            raise typer.Exit(1)

@@ -1,6 +1,5 @@
 """`streamcp status`."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamcp.errors import SettingsError
-from streamcp_connectors.cli.printing import decimals_for, number, plain_console, print_table, write_json
+from streamcp_connectors.cli.options import moment
+from streamcp_connectors.cli.printing import (
+    decimals_for,
+    number,
+    plain_console,
+    print_table,
+    printable,
+    write_json,
+)
 
 if TYPE_CHECKING:
     import polars as pl
@@ -31,34 +38,30 @@ def status(
         bool, typer.Option("--json", help="Print every series, as a list of objects.")
     ] = False,
 ) -> None:
-    """Say how each series of a saved state is doing, worst first. The exit status is 1 if any is stale."""
-    from streamcp.engine import Engine
+    """Say how each series of a saved state is doing, worst first.
+
+    The exit status is 1 if any is stale or has low coverage.
+    """
+    from streamcp.engine import read_state
     from streamcp_connectors.files.sheet import listed
 
-    engine = Engine.load(state)
-    table = engine.status(now=_moment(now))
-    if series:
-        if unknown := [name for name in series if name not in engine.names]:
+    with read_state(state) as engine:
+        table = engine.status(now=datetime.now(UTC) if now == "now" else moment(now))
+        if unknown := [name for name in series or () if name not in engine.names]:
             raise SettingsError(f"{state} has no series {listed(unknown)}")
+    if series:
         table = table.filter(table["series"].is_in(series))
     if as_json:
         write_json(table.to_dicts())
     else:
         _print(table, top, min(engine.settings.levels, key=lambda level: abs(level - 90)))
-    if "stale" in table["status"]:
+    if table["status"].is_in(["stale", "low_coverage"]).any():
         raise typer.Exit(1)
 
 
-def _moment(text: str | None) -> object:
-    if text == "now":
-        return datetime.now(UTC)
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text or "")
-    return text
-
-
 def _print(table: "pl.DataFrame", top: int, level: float) -> None:
+    from streamcp_connectors.files.sheet import listed
+
     shown, console = table.head(top), plain_console()
     console.width = 1000  # A terminal's own wrapping is easier to read than squeezed columns.
     coverage, width = f"recent_coverage_{level}", f"recent_width_{level}"
@@ -98,6 +101,9 @@ def _print(table: "pl.DataFrame", top: int, level: float) -> None:
     counts = table.group_by("status", maintain_order=True).len().rows()
     tally = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts)
     console.print(f"{table.height:,} series: {tally}." if rows else "The state has no series yet.")
+    if provisional := table.filter("provisional")["series"].to_list():
+        names = printable(listed(provisional, 5), console.encoding)
+        console.print(f"The latest readings of {names} are treated as provisional, until they are final.")
     if table.height > top:
         console.print(f"These are the worst {top:,}. For others, name them, or give --top or --json.")
     if rows:

@@ -1,23 +1,24 @@
 """`streamcp update`."""
 
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamcp.errors import SettingsError
+from streamcp.errors import SettingsError, StreamcpError
 from streamcp_connectors.cli.file_options import FileFlags, Files, SumFlag, parse_sums
 from streamcp_connectors.cli.messages import counted, say
 from streamcp_connectors.cli.options import EngineFlags
 from streamcp_connectors.cli.reading import print_columns, print_refusals
-from streamcp_connectors.cli.resuming import resume
+from streamcp_connectors.cli.resuming import changes_to
 
 if TYPE_CHECKING:
-    from streamcp.engine import Engine
-    from streamcp.events import Counts
+    from streamcp.state import Header
     from streamcp_connectors.files import Choices, Loaded
-    from streamcp_connectors.files.updating import Morning
+
+_UPDATE = "update with "
 
 
 def update(
@@ -36,13 +37,23 @@ def update(
     monitor: Annotated[
         bool, typer.Option("--monitor", help="Watch for drift, and add each settled row's verdict.")
     ] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Apply data that was taken before, to overrule what came since.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Write the table and the notes, and leave the state as it is.")
+    ] = False,
 ) -> None:
     """The morning job: take new forecasts, new actuals or both, and write the forecasts' intervals.
 
     The state remembers the first run's columns, formats and flags. Running a morning again changes nothing.
     """
-    from streamcp.state import lock_state
+    from streamcp.engine import SMALL_BUDGET, OpenEngine, fleet_of, health, open_state
+    from streamcp.state import lock_state, read_header
+    from streamcp_connectors.cli.morning_notes import Outcome, contradictions
     from streamcp_connectors.files import updating
+    from streamcp_connectors.files.memory import Memory
+    from streamcp_connectors.files.sheet import listed
     from streamcp_connectors.files.writing import check_destination, format_of, write_table
 
     to_stdout, new_sums = str(out) == "-", parse_sums(sums)
@@ -53,43 +64,90 @@ def update(
             raise SettingsError("--out and --state must be different files")
         check_destination("--out", out, files)
         format_of(out)
-    with lock_state(state):
-        is_new = not state.exists()
-        engine, loaded = _read(files, None if is_new else state, columns.choices(flags.utc), keywords)
-        before, known, alarms = engine.counts, set(engine.names), _drift_alarms(engine)
-        morning = updating.update(engine, loaded, new_sums)
+    with lock_state(state), ExitStack() as opened:
+
+        def reopen(action: str, instead_of_last: bool = False) -> OpenEngine:
+            opened.close()
+            engine = open_state(
+                state, changes, budget=SMALL_BUDGET, action=action, instead_of_last=instead_of_last
+            )
+            return opened.enter_context(closing(engine))
+
+        keywords = changes_to(state, keywords)
+        saved = read_header(state, keywords) if state.exists() else None
+        loaded, changes = _read(files, saved, columns.choices(flags.utc), keywords)
+        engine = reopen(action := _UPDATE + listed([file.name for file in files], 3))
+        data, memory = updating.Data.of(engine, loaded), Memory.of(engine)
+        is_repeat, is_redone = data.digest in memory.digests, False
+        adds = bool(new_sums.keys() - memory.sums.keys())
+        has_new_flags = adds or bool(saved and saved.is_changed)
+        is_last = memory.digests[-1:] == [data.digest] and (engine.last_action or "").startswith(_UPDATE)
+        if is_last and has_new_flags:
+            engine, is_redone = reopen(action, instead_of_last=True), True
+            new_sums = memory.sums | new_sums
+        is_repeat &= not (again or is_redone or adds)
+
+        before, counts = health(fleet_of(engine)), engine.counts
+        morning = updating.update(engine, data, new_sums, before, is_repeat)
         print_refusals(morning.refusals, len(morning.refusals))
-        write_table(morning.intervals, out, then=lambda: None if morning.is_repeat else engine.save(state))
+        outcome = Outcome(morning, before, health(fleet_of(engine)), counts, engine.counts, engine.settings)
+        contradicted = contradictions(outcome, engine, state) if is_repeat else {}
+        if is_repeat and has_new_flags:
+            engine = reopen("change of flags")
+        saves, is_saved = not dry_run and (has_new_flags or not is_repeat), False
+
+        def save() -> None:
+            nonlocal is_saved
+            if saves:
+                engine.commit()
+                is_saved = True
+
+        try:
+            write_table(morning.intervals, out, then=save)
+        except (OSError, StreamcpError) as error:
+            if not is_saved:
+                raise
+            say(f"{state} is saved, but {out} could not be written ({error}); run the same command again")
+            raise typer.Exit(1) from None
 
     written = f"wrote {counted(morning.intervals.height, 'interval')}" + ("" if to_stdout else f" to {out}")
-    if is_new:
-        say(f"started a new state, since {state} did not exist")
-    if morning.is_repeat:
-        say(f"{written}; this data was taken before, so {state} is unchanged")
+    if not saved:
+        say(f"{'would start' if dry_run else 'started'} a new state, since {state} did not exist")
+    if is_redone:
+        say("this was the last run's data, which is taken anew under the new flags")
+    if is_repeat:
+        effect = "the new flags hold only for later runs" if has_new_flags else f"{state} is unchanged"
+        say(f"{written}; this data was taken before, so {effect}")
     else:
-        say(f"{written}; {_learned(morning, before, engine.counts)}")
-        news = {
-            "new series": [] if is_new else sorted(engine.names - known),
-            "a drift alarm for": sorted(name for name, _ in _drift_alarms(engine) - alarms),
-            "a member has yet to come for some times of the sum": morning.short_sums,
-        }
-        if concerns := _concerns(morning, before, engine, news):
+        say(f"{written}; {outcome.learned()}")
+        if concerns := outcome.concerns(names_new_series=bool(saved)):
             say(f"needs attention: {'; '.join(concerns)}")
-    if morning.refusals:
+    if contradicted:
+        say(
+            f"needs attention: the state has since taken other values for "
+            f"{counted(sum(contradicted.values()), 'actual')} of {listed(list(contradicted), 3)}; "
+            "if these files are the right ones, add --again"
+        )
+    if dry_run:
+        say(f"this was a dry run, so {state} is unchanged")
+    if morning.refusals or contradicted:
         raise typer.Exit(1)
 
 
 def _read(
-    files: list[Path], state: Path | None, choices: "Choices", keywords: dict[str, Any]
-) -> tuple["Engine", "Loaded"]:
-    """A saved engine says how to read the files. A new one takes its zone, delay and names from them."""
-    from streamcp.engine import Engine
+    files: list[Path], saved: "Header | None", choices: "Choices", keywords: dict[str, Any]
+) -> tuple["Loaded", dict[str, Any]]:
+    """The files, and the settings to open the state with.
+
+    A saved state says how to read the files. A new one takes its zone, delay and names from them.
+    """
+    from streamcp.settings import Settings
     from streamcp_connectors.files import load
     from streamcp_connectors.files.backtesting import implied_settings, issue_notes, method_inputs
     from streamcp_connectors.files.memory import Memory
 
-    engine = resume(state, keywords) if state else Engine(**keywords)
-    settings, habits = engine.settings, Memory.of(engine).habits
+    settings = saved.settings if saved else Settings.of(**keywords)
+    habits = (Memory.of(saved) if saved else Memory()).habits
     loaded = load(
         files,
         replace(choices, utc=settings.utc or None).following(habits),
@@ -99,12 +157,12 @@ def _read(
         assume_day_ahead="delay" not in keywords,
         partial=True,
     )
-    if not state:
-        engine = Engine(**{**implied_settings(loaded), "names": loaded.names, **keywords})
+    if not saved:
+        keywords = {**implied_settings(loaded), "names": loaded.names, **keywords}
     elif unknown := {
         field: name for field, name in loaded.names.items() if field not in (settings.names or {})
     }:
-        engine = Engine.from_snapshot(engine.snapshot(), names=unknown)
+        keywords = keywords | {"names": keywords.get("names", {}) | unknown}
 
     if any(
         found not in habits.columns.get(role, ())
@@ -118,54 +176,4 @@ def _read(
     for role in ("forecast", "actual"):
         if choices.named(role) and role not in read and not habits.headers(role):
             say(f"warning: no file has the column that --{role} names")
-    return engine, loaded
-
-
-def _learned(morning: "Morning", before: "Counts", after: "Counts") -> str:
-    settled, revised = after.learned - before.learned, after.revised - before.revised
-    if not (morning.actuals or settled):
-        return "there were no actuals"
-    text = f"{counted(morning.actuals, 'actual')} settled {counted(settled, 'forecast')}"
-    if revised:
-        return f"{text}, and revised {counted(revised, 'earlier actual')}"
-    level = min(after.hits, key=lambda level: abs(level - 90))
-    return (
-        f"{text}, {after.hits[level] - before.hits[level]:,} inside the {level}% interval"
-        if settled
-        else text
-    )
-
-
-def _drift_alarms(engine: "Engine") -> set[tuple[Any, ...]]:
-    if not engine.settings.monitor:
-        return set()
-    return set(engine.status().select("series", "last_drift").drop_nulls().rows())
-
-
-def _concerns(
-    morning: "Morning", before: "Counts", engine: "Engine", news: dict[str, list[str]]
-) -> list[str]:
-    from streamcp_connectors.files.sheet import listed
-
-    causes = {
-        "stale": "stale, as no actuals have come for long (see streamcp status)",
-        "warming_up": "still warming up",
-        "unbounded": "unbounded",
-        "late": "late, as later actuals were already known",
-    }
-    counts, after = dict(morning.intervals["status"].value_counts().rows()), engine.counts
-    if "stale" in counts and "stale" not in engine.status()["status"]:
-        del counts["stale"]  # Overlapping exports repeat the intervals of an outage that is over.
-    concerns = [
-        f"{counted(counts[status], 'interval')} {cause}"
-        for status, cause in causes.items()
-        if status in counts
-    ]
-    if "stale" in counts and {"issued", "horizon"}.isdisjoint(morning.intervals.columns):
-        concerns.append("if forecasts are always made this far ahead, backtest again with --issued-at")
-    if morning.actuals and all(after[name] == before[name] for name in ("learned", "revised", "repeated")):
-        concerns.append("no actual met a forecast for its series and time")
-    concerns += [f"{what} {listed(names, 3)}" for what, names in news.items() if names]
-    if morning.refusals:
-        concerns.append(f"{counted(len(morning.refusals), 'row')} refused")
-    return concerns
+    return loaded, keywords

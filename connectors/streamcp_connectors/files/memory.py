@@ -9,6 +9,7 @@ import polars as pl
 
 from streamcp.engine import Engine
 from streamcp.errors import StateError
+from streamcp.state import Header
 from streamcp_connectors.files.habits import Habits
 
 MOST_DIGESTS = 5_000
@@ -26,7 +27,7 @@ class Memory:
     pending: str = ""  # the forecasts of sums' members that a later file may complete or replace
 
     @classmethod
-    def of(cls, engine: Engine) -> "Memory":
+    def of(cls, engine: Engine | Header) -> "Memory":
         try:
             saved = dict(engine.bookmark.get("files", {}))
             return cls(Habits(**saved.pop("habits", {})), **saved)
@@ -37,7 +38,7 @@ class Memory:
         return {"files": asdict(self)}
 
     def add(self, digest: str, answers: pl.DataFrame) -> None:
-        self.digests = [*self.digests[1 - MOST_DIGESTS :], digest]
+        self.digests = [*(other for other in self.digests if other != digest), digest][-MOST_DIGESTS:]
         self.answers = packed(answers) if answers.estimated_size() <= MOST_ANSWER_BYTES else ""
 
     def answers_to(self, digest: str) -> pl.DataFrame | None:

@@ -8,7 +8,9 @@ import polars as pl
 
 from streamcp.engine import Engine, fleet_of
 from streamcp.errors import ClashError, EventError, SettingsError, TableError
+from streamcp.ledger import label_text
 from streamcp.tables import OFFSET, continue_sums, members_of
+from streamcp_connectors.files.attention import troubled_intervals
 from streamcp_connectors.files.backtesting import located
 from streamcp_connectors.files.loading import Loaded
 from streamcp_connectors.files.memory import Memory, Sums, packed, unpacked
@@ -24,27 +26,41 @@ class Morning:
     actuals: int  # how many the files hold
     refusals: list[EventError]
     short_sums: list[str]  # that have no value for some times, since a member has none
-    is_repeat: bool
-    """The engine had taken the same data before. It may now have undone later revisions: do not save it."""
+    troubled: dict[str, int]  # the intervals that need attention, by status
 
 
-def update(engine: Engine, loaded: Loaded, sums: Sums) -> Morning:
-    """Apply the files, and note them in the engine's bookmark. `sums` add to those that it remembers."""
-    if len(loaded.forecasts) > 1:
-        raise SettingsError(
-            f"a state follows one forecast, and there are {listed(loaded.forecasts)}; choose with --forecast,"
-            " and name any others to draw on with --rival"
-        )
-    memory, errors, short_sums = Memory.of(engine), list[EventError](), list[str]()
-    has_new_sums = bool(sums.keys() - memory.sums.keys())
-    if isinstance(loaded.data, list):
+@dataclass
+class Data:
+    """A run's files, as an engine takes them."""
+
+    loaded: Loaded
+    content: pl.DataFrame | list[dict[str, Any]]
+    digest: str
+
+    @classmethod
+    def of(cls, engine: Engine, loaded: Loaded) -> "Data":
+        if len(loaded.forecasts) > 1:
+            raise SettingsError(
+                f"a state follows one forecast, and there are {listed(loaded.forecasts)}; choose with "
+                "--forecast, and name any others to draw on with --rival"
+            )
+        content = loaded.data if isinstance(loaded.data, list) else _as_the_engine_has_it(engine, loaded)
+        return cls(loaded, content, _digest(content))
+
+
+def update(engine: Engine, data: Data, sums: Sums, before: pl.DataFrame, is_repeat: bool) -> Morning:
+    """Apply the files, and note them in the engine's bookmark. `sums` add to those that it remembers.
+
+    `before` is the engine's `health`. A repeat may undo later revisions, so it must not be saved.
+    """
+    loaded, memory, errors, short_sums = data.loaded, Memory.of(engine), list[EventError](), list[str]()
+    if isinstance(data.content, list):
         if sums or memory.sums:
             raise SettingsError("a sum of series needs a table; a log is replayed in its own order")
-        digest, actuals = _digest(loaded.data), sum(event.get("actual") is not None for event in loaded.data)
-        rows, answers = pl.DataFrame(), _feed(engine, loaded.data, errors)
+        actuals = sum(event.get("actual") is not None for event in data.content)
+        rows, answers = pl.DataFrame(), _feed(engine, data.content, errors)
     else:
-        table = _as_the_engine_has_it(engine, loaded)
-        digest, actuals = _digest(table), table["actual"].count()
+        table, actuals = data.content, data.content["actual"].count()
         if sums or memory.sums:
             members = _members(engine, table, memory.sums, sums)
             table, pending = continue_sums(fleet_of(engine), table, members, unpacked(memory.pending))
@@ -55,20 +71,18 @@ def update(engine: Engine, loaded: Loaded, sums: Sums) -> Morning:
         except ClashError as error:
             raise located(error, loaded.where) from None
         answered = answers["status"].is_not_null()
-        rows = table.filter(answered).drop(OFFSET, strict=False)
-        answers = answers.filter(answered).drop(table.columns)
+        rows, answers = table.filter(answered), answers.drop(table.columns).filter(answered)
     refusals = loaded.refusals(error for error in errors if (error.position or 0) <= len(loaded.data))
 
-    is_repeat = digest in memory.digests and not has_new_sums
     if not is_repeat:
         memory.habits = loaded.habits
-        memory.add(digest, answers)
+        memory.add(data.digest, answers)
         engine.bookmark.update(memory.bookmark())
-    elif (first := memory.answers_to(digest)) is not None and first.shape == answers.shape:
+    elif (first := memory.answers_to(data.digest)) is not None and first.shape == answers.shape:
         answers = first if first.columns == answers.columns else answers
-    return Morning(
-        answers if rows.width == 0 else rows.hstack(answers), actuals, refusals, short_sums, is_repeat
-    )
+    intervals = answers if rows.width == 0 else rows.hstack(answers)
+    troubled = troubled_intervals(engine, intervals, before)
+    return Morning(intervals.drop(OFFSET, strict=False), actuals, refusals, short_sums, troubled)
 
 
 def _as_the_engine_has_it(engine: Engine, loaded: Loaded) -> pl.DataFrame:
@@ -121,10 +135,13 @@ def _is_short(table: pl.DataFrame, name: str, members: list[str]) -> bool:
 
 def _feed(engine: Engine, events: list[dict[str, Any]], errors: list[EventError]) -> pl.DataFrame:
     """A log's records as rows. A path's record has a row for each of its times."""
-    batch = engine.feed(events, names={})
-    errors += [EventError(error.cause, place + 1) for place, error in batch.refusals]
+    order = list(range(len(events)))
+    if engine.settings.retire_after is None:  # Series then share nothing, and each is loaded only once.
+        order.sort(key=lambda place: _series_of(events[place]))
+    batch = engine.feed([events[place] for place in order], names={})
+    errors += [EventError(error.cause, order[place] + 1) for place, error in batch.refusals]
     rows = []
-    for record in batch.records:
+    for _, record in sorted(zip(batch.sources, batch.records, strict=True), key=lambda pair: order[pair[0]]):
         if isinstance(record.get("time"), list):
             rows += [
                 {name: value[step] if isinstance(value, list) else value for name, value in record.items()}
@@ -133,6 +150,13 @@ def _feed(engine: Engine, events: list[dict[str, Any]], errors: list[EventError]
         else:
             rows.append(record)
     return pl.DataFrame(rows or {"status": []}, strict=False, infer_schema_length=None)
+
+
+def _series_of(event: dict[str, Any]) -> str:
+    try:
+        return label_text("series", event.get("series"))
+    except EventError:
+        return ""
 
 
 def _digest(data: pl.DataFrame | list[dict[str, Any]]) -> str:

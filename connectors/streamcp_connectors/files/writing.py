@@ -68,9 +68,9 @@ def write_blocks(
     kind, compression = format_of(path)
     check_height(height, path)
     if str(path) == "-":
-        then()  # A reader may take only the first rows.
         with while_read():
             _write(blocks, kind, sys.stdout.buffer)
+        then()
         return
     with replacing(path) as draft:
         try:

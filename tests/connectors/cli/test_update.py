@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import streamcp
+from streamcp.engine import OpenEngine
 from streamcp.state import lock_state
 from streamcp_connectors.files import load
 from streamcp_connectors.files.memory import Memory, unpacked
@@ -252,14 +253,15 @@ def test_a_save_that_fails_leaves_the_old_table(started, monkeypatch):
     Path("b.csv").write_text("time,forecast\n10,0\n")
     Path("out.csv").write_text("yesterday's")
     before = folder()
-    monkeypatch.setattr(streamcp.Engine, "save", fail)
+    monkeypatch.setattr(OpenEngine, "commit", fail)
     assert (started("b.csv", "--out", "out.csv")[0], folder()) == (2, before)
 
 
 @pytest.mark.parametrize(
-    "words", [("update", "a.csv"), ("run", "a.jsonl"), ("drop", ""), ("backtest", "a.csv")]
+    "words", [("update", "a.csv"), ("run", "a.jsonl"), ("drop", ""), ("undo",), ("backtest", "a.csv")]
 )
 def test_a_state_that_is_in_use_is_refused(command, words):
+    streamcp.Engine("split").save("s")
     with lock_state("s"):
         status, _, err = command(*words, "--state", "s", a_csv=HISTORY, a_jsonl="")
     assert status == 2
