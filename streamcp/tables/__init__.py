@@ -5,7 +5,7 @@ from streamcp.tables.columns import Floats, Ints, distinct
 from streamcp.tables.frames import attach, to_polars
 from streamcp.tables.groups import series_and_times
 from streamcp.tables.issue_times import leads_of
-from streamcp.tables.moments import OFFSET
+from streamcp.tables.moments import OFFSET, placed_in
 from streamcp.tables.naming import engine_columns, match_columns
 from streamcp.tables.partitions import as_partition, of_series
 from streamcp.tables.sums import (
@@ -35,6 +35,7 @@ __all__ = [
     "members_of",
     "of_series",
     "order_by_code",
+    "placed_in",
     "series_and_times",
     "sum_notes",
     "sum_rows",

@@ -50,10 +50,12 @@ def _with_index(wrapped: Any, names: Names) -> Any:
 
 
 def _readable(wrapped: Any, times: Collection[str]) -> Any:
-    """The same times in types that polars can take."""
+    """The same times and labels in types that polars can take."""
     if wrapped.implementation.is_pandas_like():
         native = wrapped.to_native()
-        if changed := {name: _pandas_times(native[name]) for name in times if native[name].dtype.kind == "O"}:
+        changed = {name: _pandas_times(native[name]) for name in times if native[name].dtype.kind == "O"}
+        changed |= {name: _bin_labels(column) for name, column in native.items() if _holds_bins(column)}
+        if changed:
             wrapped = _wrapped(native.assign(**changed))
     # polars knows no zone such as +05:30. All that matters of a zone here is that it is not UTC.
     odd = [name for name in times if _ODD_ZONE.search(getattr(wrapped[name].dtype, "time_zone", "") or "")]
@@ -72,6 +74,15 @@ def _pandas_times(column: Any) -> Any:
             lambda cell: cell.isoformat() if isinstance(cell, date) else cell, na_action="ignore"
         )
     return column
+
+
+def _holds_bins(column: Any) -> bool:
+    return str(getattr(column.dtype, "categories", column).dtype).startswith("interval")
+
+
+def _bin_labels(column: Any) -> Any:
+    """What `pd.cut` makes, as pandas prints it."""
+    return column.astype("category").cat.rename_categories(str)
 
 
 def forecast_columns(frame: Any, names: Names) -> list[str]:

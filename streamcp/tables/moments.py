@@ -126,6 +126,12 @@ def localise(
     return early
 
 
+def placed_in(timezone: str, readings: pl.Series, cells: list[Ints], other: Floats | None) -> pl.Series:
+    """`localise` for a column of dates, with null for a reading that the clocks skip."""
+    moments = Moments(floats(readings.dt.epoch("us")), dated=True, naive=True)
+    return as_datetimes(localise(readings.name, moments, timezone, [*cells], other, Refusals()))
+
+
 def _night_of(readings: Floats) -> Floats:
     """A number for each noon-to-noon span, so that no change of the clocks is cut in two."""
     return np.rint(readings / 86_400e6)

@@ -63,3 +63,10 @@ def test_several_columns_name_a_series_as_in_events():
     engine.process(pd.DataFrame({"store": [1.0, 2.0], "item": "a", "time": 1, "forecast": 0}))
     engine.feed([{"store": 1, "item": "a", "time": 1, "actual": 3}])
     assert (engine.series, engine.counts.learned) == (["1/a", "2/a"], 1)
+
+
+def test_bins_that_pandas_cut_are_groups_under_their_labels():
+    frame = ROWS.to_pandas()
+    bins = pd.cut(frame["forecast"], 3).mask(frame.index == 5)
+    labelled = frame.assign(group=[None if pd.isna(one) else str(one) for one in bins])
+    assert upper(frame.assign(group=bins)) == upper(labelled) != upper(frame)

@@ -123,6 +123,7 @@ def _run(
         "timezone": flags.timezone,
         "time_unit": flags.time_unit,
         "inputs": method_inputs(asked.values()),
+        "missing": next(iter(asked.values())).missing,
         "assume_day_ahead": flags.delay is None,
     }
     with progress_bar("Reading"):
@@ -175,7 +176,7 @@ def _write(
 
     asked = replace(result, trials=[trial for trial in result.trials if trial.method in methods])
     if outputs.out:
-        write_table(asked.intervals, outputs.out)
+        write_table(asked.intervals, outputs.out, zone=asked.trials[0].engine.settings.timezone)
     if outputs.state:
         engine = asked.trials[0].engine
         engine = Engine.from_snapshot(engine.snapshot(), names=names) if names else engine

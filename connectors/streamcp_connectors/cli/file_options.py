@@ -14,7 +14,7 @@ from streamcp_connectors.files import Choices
 Files = Annotated[
     list[Path],
     typer.Argument(
-        help="CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; - is standard input.",
+        help="CSV, TSV, Excel, Parquet, Feather or JSON, compressed or not; - is standard input.",
         metavar="FILE...",
         show_default=False,
     ),
@@ -54,6 +54,22 @@ class FileFlags(NameFlags):
         str | None,
         name_flag(
             "When forecasts were made, if no column says: '10:00 day before', '3h before' or 'none'.", "RULE"
+        ),
+    ] = None
+    where: Annotated[
+        list[str] | None, name_flag("Keep only these rows, as in fuel=WIND. May be repeated.", "COLUMN=VALUE")
+    ] = None
+    aggregate: Annotated[
+        str | None,
+        name_flag("If forecasts and actuals differ in step: sum or mean of the finer, or none.", "HOW"),
+    ] = None
+    forecast_factor: Annotated[
+        float | None, name_flag("Multiply the forecasts by this, into the actuals' unit.", "1000")
+    ] = None
+    date: Annotated[
+        str | None,
+        _format(
+            help="The day of a file with only times of day; 'name' if its name has it.", metavar="2024-03-01"
         ),
     ] = None
     day_first: Annotated[

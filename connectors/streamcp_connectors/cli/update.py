@@ -103,7 +103,7 @@ def update(
                 is_saved = True
 
         try:
-            write_table(morning.intervals, out, then=save)
+            write_table(morning.intervals, out, then=save, zone=engine.settings.timezone)
         except (OSError, StreamcpError) as error:
             if not is_saved:
                 raise
@@ -156,6 +156,7 @@ def _read(
         inputs=method_inputs([settings]),
         assume_day_ahead="delay" not in keywords,
         partial=True,
+        missing=settings.missing,
     )
     if not saved:
         keywords = {**implied_settings(loaded), "names": loaded.names, **keywords}

@@ -7,7 +7,17 @@ from streamcp.errors import SettingsError
 from streamcp_connectors.files.habits import Habits
 
 ENTRY_FIELDS = {"context": "x", "rival": "rivals"}  # the events' names for these flags
-FORMAT_FLAGS = ("day_first", "utc", "decimal", "separator", "encoding", "sheet")
+FORMAT_FLAGS = (
+    "day_first",
+    "utc",
+    "decimal",
+    "separator",
+    "encoding",
+    "sheet",
+    "aggregate",
+    "forecast_factor",
+)
+AGGREGATES = ("sum", "mean", "none")
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,10 @@ class Choices:
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    date: str | None = None  # of files that have only times of day; "name" takes it from each file's name
+    where: tuple[str, ...] = ()  # such as "fuel=WIND"
+    aggregate: str | None = None  # how the finer of forecasts and actuals is brought to the other's step
+    forecast_factor: float | None = None  # from the forecasts' unit to the actuals'
     habits: Habits = field(default_factory=Habits, compare=False)
 
     def __post_init__(self) -> None:
@@ -42,6 +56,12 @@ class Choices:
             raise SettingsError(f"--decimal is '.' or ',', not {self.decimal!r}")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise SettingsError(f"--separator is one character, such as ';', not {self.separator!r}")
+        if self.aggregate not in (None, *AGGREGATES):
+            raise SettingsError(f"--aggregate is sum, mean or none, not {self.aggregate!r}")
+        if self.forecast_factor is not None and not 0 < abs(self.forecast_factor) < 1e100:
+            raise SettingsError(f"--forecast-factor is a number such as 1000, not {self.forecast_factor}")
+        if odd := [text for text in self.where if "=" not in text[1:] and text != "none"]:
+            raise SettingsError(f"--where takes a column and a value, as in fuel=WIND, not {odd[0]!r}")
         if len(self.time) > 5:
             raise SettingsError("--time names at most five columns: year, month, day, hour and minute")
 
@@ -54,8 +74,9 @@ class Choices:
         """These choices as the words of a command line."""
         words = [] if self.day_first is None else ["--day-first" if self.day_first else "--month-first"]
         words += ["--utc"] if self.utc else []
+        words += ["--forecast-factor", repr(self.forecast_factor)] if self.forecast_factor else []
         for name in vars(self):
-            if name not in ("day_first", "utc", "habits"):
+            if name not in ("day_first", "utc", "forecast_factor", "habits"):
                 for value in self.named(name):
                     words += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else value]
         return words
@@ -64,12 +85,14 @@ class Choices:
         """The flags that hold for later files too: the format's, and the roles that are turned off."""
         declined = {name: "none" for name, value in vars(self).items() if value in ("none", ("none",))}
         declined.pop("issued_at", None)
-        return declined | {name: value for name in FORMAT_FLAGS if (value := getattr(self, name)) is not None}
+        given = {name: value for name in FORMAT_FLAGS if (value := getattr(self, name)) is not None}
+        given |= {"where": list(self.where)} if self.where else {}
+        return declined | given | ({"date": "name"} if self.date == "name" else {})
 
     def following(self, habits: Habits) -> "Choices":
         """These choices for files that follow others. A flag that is given again replaces the earlier one."""
         again: dict[str, Any] = {
-            name: (value,) if getattr(self, name) == () else value
+            name: tuple([value] if isinstance(value, str) else value) if getattr(self, name) == () else value
             for name, value in habits.flags.items()
             if getattr(self, name) in (None, ())
         }

@@ -17,6 +17,8 @@ class Habits:
     issued_at: str | None = None  # "none" once forecasts have come without a rule
     # The seconds that a forecast is for: positive if its time is their start, negative if it is their end.
     reach: float | None = None
+    # In seconds: the step of the "forecast" and of the "actual", and the coarser one's "phase".
+    steps: dict[str, float] = field(default_factory=dict)
     topics: dict[str, str] = field(default_factory=dict)  # of the series that are named after files
     wide: dict[str, Any] = field(default_factory=dict)  # a `WideLayout`
 

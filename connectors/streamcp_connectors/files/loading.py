@@ -1,7 +1,8 @@
 """The one way in: paths and the user's choices to what the engine takes."""
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from functools import reduce
 from pathlib import Path
@@ -22,18 +23,20 @@ from streamcp_connectors.files.columns.grouping import (
 )
 from streamcp_connectors.files.columns.reshaping import reshape
 from streamcp_connectors.files.columns.roles import ROLES, Columns, MissingColumnError
+from streamcp_connectors.files.columns.selecting import select
 from streamcp_connectors.files.formats.delimited import read_delimited
 from streamcp_connectors.files.formats.excel import read_excel
 from streamcp_connectors.files.formats.jsonlines import Event, is_json, read_json
-from streamcp_connectors.files.formats.parquet import read_parquet
+from streamcp_connectors.files.formats.parquet import read_arrow, read_parquet
 from streamcp_connectors.files.formats.sources import Source, as_utf8, open_sources, with_line_feeds
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, convert, has_leads, series_notes
-from streamcp_connectors.files.rows.combining import combine
+from streamcp_connectors.files.rows.checks import factor_notes, has_batch_numbers, mark_notes
+from streamcp_connectors.files.rows.combining import Joining, combine
 from streamcp_connectors.files.rows.issue_rule import IssueRule
 from streamcp_connectors.files.rows.issuing import assumed_rules, with_issue_times
 from streamcp_connectors.files.rows.logs import is_log, replay
-from streamcp_connectors.files.rows.ranges import aligned
+from streamcp_connectors.files.rows.ranges import aligned, are_ends
 from streamcp_connectors.files.sheet import BadRow, DoubtError, Sheet, listed, quoted
 
 
@@ -108,8 +111,9 @@ def load(paths: Iterable[str | Path], choices: Choices | None = None, **options:
         raise TableError("no file was named")
 
     def read(choices: Choices) -> Loaded:
-        sheets, choices = reshape([_read(source, choices) for source in sources], choices)
-        return load_sheets(sheets, choices, **options)
+        with _as_table_errors(named):
+            sheets = select([_read(source, choices) for source in sources], choices)
+            return load_sheets(*reshape(sheets, choices), **options)
 
     try:
         loaded = read(choices)
@@ -117,6 +121,15 @@ def load(paths: Iterable[str | Path], choices: Choices | None = None, **options:
         raise _with_other_doubts(doubt, choices, read) from None
     loaded.arguments = arguments_for(named, choices, loaded)
     return loaded
+
+
+@contextmanager
+def _as_table_errors(paths: list[str]) -> Iterator[None]:
+    """For whatever odd type or value no reader has foreseen."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise TableError(f"cannot read {listed(paths, 3)}: {str(error).splitlines()[0]}") from error
 
 
 def _with_other_doubts(first: DoubtError, choices: Choices, read: Callable[[Choices], object]) -> TableError:
@@ -160,26 +173,32 @@ def load_sheets(
     inputs: Collection[str] = (),
     assume_day_ahead: bool = True,
     partial: bool = False,
+    missing: Collection[float] = (),
 ) -> Loaded:
     """`load`, for cells that have been read.
 
     `inputs` names the optional columns to look for, among "scale", "lower", "upper" and "weight". With
     `assume_day_ahead`, forecasts count as issued as far ahead as their header says. If `partial`, the files
-    may have only forecasts or only actuals.
+    may have only forecasts or only actuals. `missing` is the engine's setting.
     """
     choices = with_usual_pair(sheets, choices)
     rule, habits = _given_rule(choices), choices.habits
     groups = group_alike(sheets, apart=is_pair(sheets, choices))
     columns = recognise_groups(groups, choices, inputs, partial)
     if any(is_log(sheet, found) for (sheet, _), found in zip(groups, columns, strict=True)):
-        if rule:
-            raise SettingsError("--issued-at is for tables; a log is replayed in its own order")
+        for flag in ("issued_at", "where", "aggregate", "forecast_factor"):
+            if getattr(choices, flag) not in (None, (), "none", ("none",)):
+                raise SettingsError(f"--{flag.replace('_', '-')} is for tables; a log is replayed as it is")
         return _load_log(sheets, groups, columns, choices, timezone)
 
-    parts = []
-    for (sheet, files), found in zip(groups, columns, strict=True):
-        with naming(sheet.name):
-            parts.append(convert(sheet, files, found, choices, timezone))
+    parts = _converted(groups, columns, choices, timezone)
+    notes = []
+    if not (choices.group or habits.headers("group")) and any(map(has_batch_numbers, parts)):
+        header = next(found["group"][0] for found in columns if found["group"])
+        notes.append(f"No value of {quoted(header)} returns, so it is no group unless --group names it.")
+        choices = replace(choices, group="none")
+        columns = recognise_groups(groups, choices, inputs, partial)
+        parts = _converted(groups, columns, choices, timezone)
     for part in parts:
         for file, position, cause in part.refused.rows():
             sheets[file].refuse(position, cause)
@@ -191,7 +210,7 @@ def load_sheets(
             {"utc": True},
         )
     parts, reach = aligned(parts, habits.reach)
-    whole = combine(parts, sheets, habits, partial)
+    whole, steps = combine(parts, sheets, Joining(choices, partial, are_ends(parts, reach), missing))
     bad_rows = [row for sheet in sheets for row in sorted(sheet.bad_rows, key=lambda row: row.position)]
     frame = whole.frame
     if frame.is_empty():
@@ -199,6 +218,9 @@ def load_sheets(
         raise TableError(f"no row can be read{first}")
     if not partial:
         _check_not_empty(whole, parts, sheets)
+    notes += factor_notes(whole, parts, steps, choices)
+    as_written = parts if choices.aggregate in ("sum", "mean") else [whole]
+    notes += [note for part in as_written for note in mark_notes(part, missing)]
 
     has_forecasts, assumed = not whole.columns.has_only_actuals, dict[str, str]()
     dated = "time" in frame.columns and (frame["time"].dtype.is_temporal() or time_unit is not None)
@@ -216,6 +238,7 @@ def load_sheets(
     lasting = Habits(
         choices.lasting(),
         reach=reach,
+        steps=asdict(steps),
         issued_at=(rule or "none") if has_forecasts or choices.issued_at else None,
     )
     return Loaded(
@@ -227,7 +250,7 @@ def load_sheets(
         sheets=[sheet.emptied() for sheet in sheets],
         origins=frame.select(FILE, POSITION),
         bad_rows=bad_rows,
-        notes=[note for sheet in sheets for note in sheet.notes] + whole.notes,
+        notes=[note for sheet in sheets for note in sheet.notes] + whole.notes + notes,
         issued_at=rule,
         issued_at_is_assumed=bool(rule) and not choices.issued_at and not habits.issued_at,
         delay=whole.span if says_when or rule or not has_forecasts else None,
@@ -238,6 +261,14 @@ def load_sheets(
             for name, other in assumed.items()
         },
     )
+
+
+def _converted(groups: list[Group], columns: list[Columns], choices: Choices, zone: str | None) -> list[Part]:
+    parts = []
+    for (sheet, files), found in zip(groups, columns, strict=True):
+        with naming(sheet.name):
+            parts.append(convert(sheet, files, found, choices, zone))
+    return parts
 
 
 def _event_names(columns: list[Columns]) -> dict[str, Any]:
@@ -262,6 +293,8 @@ def _read(source: Source, choices: Choices) -> Sheet:
     if source.kind == "parquet":
         return read_parquet(name, content)
     assert isinstance(content, bytes)
+    if source.kind == "arrow":
+        return read_arrow(name, content)
     if source.kind == "excel":
         return read_excel(name, content, choices)
     # JSON is decoded line by line, so that a line cut inside a character costs only itself.

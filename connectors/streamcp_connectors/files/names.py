@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from streamcp.events import ALIASES, SERIES_WORDS
@@ -21,7 +21,9 @@ TIME_WORDS = _set("time date datetime timestamp mtu datum zeit zeitstempel uhrze
 PERIOD_NAMES = _set("t period month week day year step periodstart intervalstart start")
 HOUR_NAMES = _set("hour hr he hourending hourbeginning stunde hora heure")
 MARKET_PERIOD_NAMES = _set("period settlementperiod sp tradingperiod interval periodo position")
-ISSUE_WORDS = _set("issue issued created creation published publish run origin made reference evaluated")
+ISSUE_WORDS = _set(
+    "issue issued created creation published publish run origin made reference evaluated available"
+)
 LEVEL_NAMES = _set("quantile quantilelevel percentile outputtypeid")
 HOUR_FILLERS = _set("end ending start beginning number of day opr operating delivery market trading local")
 START_WORDS = _set("start starting beginning begin from von beginn anfang debut")
@@ -46,10 +48,13 @@ LEAD_WORDS = _set("j d h am pm hour week most recent latest")
 DERIVED_WORDS = _set(
     "error err residual diff difference deviation bias mae mape rmse ape accuracy std sd variance lower upper"
     " lo hi confidence horizon lead id version type name flag status"
+    " errors resid residuals delta abweichung differenz fehler ecart"
 )
 FILLER_WORDS = _set("day ahead dayahead da intraday current total of the wert werte")
 COMPOUND = re.compile(
     r"(prognose|vorhersage|\bist(?=wert|last|verbrauch|erzeugung|einspeisung)"
+    r"|forecast(?!er|ing)(?:ed|s\b)?|predicted|observed|measured|(?<!f)(?<!contr)actual(?!i|ly)(?:s\b)?"
+    r"|\btotal(?=[a-z]{4})"
     r"|(?:(?<![a-z])|(?<=interval))(?:start|end)(?=time|date))"
 )
 NUMBER_WORDS = dict(zip(["one", "two", "three", "four", "five", "six", "seven"], "1234567", strict=True))
@@ -59,6 +64,11 @@ AHEAD = re.compile(
     r"|(?:\b[dj][-+]|\b(?=\dda\b))(?P<days>[1-9])(?:da)?\b|\bda\b"
 )
 DAYS_IN = {"day": 1, "d": 1, "week": 7, "wk": 7, "month": 31, "year": 366}
+QUANTILE = re.compile(
+    r"(?:(?:forecast|prediction|pred|yhat)[ _.-]?)?(?:(?P<word>quantile|percentile|q)[ _.-]?)?"
+    r"(?P<mark>p)?(?P<number>0[.,]\d+|\d\d?(?:\.\d+)?)(?P<sign> ?%)?"
+)
+OPERATOR = re.compile(r"[-−–/]|(?<![a-z])(?:minus|less|vs)(?![a-z])")
 UNITS = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 
 
@@ -112,6 +122,12 @@ def is_hour(header: str) -> bool:
     return joined(header) in HOUR_NAMES or set() < set(words(header)) - HOUR_FILLERS <= {"hour", "hr"}
 
 
+def is_only_time(header: str) -> bool:
+    """Whether a text is a usual header of times, and does not merely mention them."""
+    parts = set(words(header))
+    return strength("time", header) >= USUAL or is_hour(header) or set() < parts - HOUR_FILLERS <= TIME_WORDS
+
+
 def _all_words(header: str) -> tuple[str, ...]:
     return words(header.replace("(", " ").replace("[", " "))
 
@@ -136,10 +152,36 @@ def names_no_quantity(header: str) -> bool:
     return all(word.isdigit() for word in subject(header) - LEAD_WORDS - MODEL_WORDS)
 
 
+def percentile(header: str) -> float | None:
+    """The level that a header such as "Forecast P10", "quantile_0.1", "10%" or "0.1" names."""
+    found = QUANTILE.fullmatch(fold(UNITS.sub(" ", header)))
+    if not found:
+        return None
+    number, is_percent = float(found["number"].replace(",", ".")), found["mark"] or found["sign"]
+    if number < 1 and not is_percent:
+        return 100 * number or None
+    return number if is_percent or found["word"] else None
+
+
 def quantile_name(header: str) -> str | None:
-    """The engine's name for a header such as "Forecast P10"."""
-    found = re.fullmatch(r"forecast[ _]?p(\d{1,2}(?:\.\d+)?)", fold(UNITS.sub(" ", header)))
-    return f"forecast_p{float(found[1]):g}" if found else None
+    """The engine's name for such a header."""
+    return None if (level := percentile(header)) is None else f"forecast_p{level:g}"
+
+
+def is_comparison(header: str, headers: Collection[str]) -> bool:
+    """Whether a header such as "y-yhat" or "Actual minus Forecast" sets an actual against a forecast."""
+    text = fold(header[:300]).removeprefix("abs").replace("(", " ").replace(")", " ")
+    for sign in OPERATOR.finditer(text):
+        sides = text[: sign.start()].strip(" _|"), text[sign.end() :].strip(" _|")
+        # A bare hyphen also joins words, as in "real-time forecast".
+        is_operator = (
+            sign[0] != "-" or text[sign.end() :].startswith(" ") or {*sides} <= {*map(fold, headers)}
+        )
+        if is_operator and any(
+            strength("actual", a) and strength("forecast", f) for a, f in (sides, sides[::-1])
+        ):
+            return True
+    return False
 
 
 def is_utc(header: str) -> bool:

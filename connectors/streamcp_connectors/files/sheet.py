@@ -1,6 +1,7 @@
 """A table as a reader found it, before its columns have a meaning."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 import polars as pl
@@ -44,6 +45,7 @@ class Sheet:
     unit: str  # what a position counts: "line", "row" or "item"
     verbatim: bool = False  # written by a program, so labels and numeric times mean what they say
     point_is_decimal: bool = True  # whether 1.234 can be trusted not to mean 1234
+    day_zero: datetime = datetime(1899, 12, 30)  # from which a spreadsheet numbers its days
     bad_rows: list[BadRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     text: bytes | None = None  # JSON as it came, in case it turns out to be a log
@@ -52,6 +54,9 @@ class Sheet:
     def emptied(self) -> "Sheet":
         """Only what `where` needs, so that the cells can be freed."""
         return replace(self, cells=pl.DataFrame(), positions=pl.Series(), text=None)
+
+    def filtered(self, keep: pl.Series) -> "Sheet":
+        return replace(self, cells=self.cells.filter(keep), positions=self.positions.filter(keep))
 
     def filled_down(self, keys: list[pl.Series]) -> "Sheet":
         """A date or a name that is written once for a block of rows, as merged cells are saved."""

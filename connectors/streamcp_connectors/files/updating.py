@@ -15,7 +15,7 @@ from streamcp_connectors.files.backtesting import located
 from streamcp_connectors.files.loading import Loaded
 from streamcp_connectors.files.memory import Memory, Sums, packed, unpacked
 from streamcp_connectors.files.rows.canonical import in_order
-from streamcp_connectors.files.rows.combining import as_instants
+from streamcp_connectors.files.rows.times import as_instants
 from streamcp_connectors.files.sheet import listed, quoted
 from streamcp_connectors.files.writing import BLOCK_ROWS
 

@@ -15,6 +15,7 @@ from polars.io.plugins import register_io_source
 
 from streamcp.errors import SettingsError, TableError
 from streamcp.state import is_state_file, replacing
+from streamcp_connectors.files.rows.times import as_instants, to_utc
 from streamcp_connectors.stdout import while_read
 
 COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
@@ -55,8 +56,18 @@ def format_of(path: str | Path) -> tuple[str, str]:
     raise SettingsError(f"--out {path}: end the name in .parquet, .csv, .tsv, .jsonl or .xlsx")
 
 
-def write_table(frame: pl.DataFrame, path: str | Path, then: Callable[[], object] = lambda: None) -> None:
-    """Write the file whole or not at all. It takes its place only once `then` has succeeded too."""
+def write_table(
+    frame: pl.DataFrame, path: str | Path, then: Callable[[], object] = lambda: None, zone: str | None = None
+) -> None:
+    """Write the file whole or not at all. It takes its place only once `then` has succeeded too.
+
+    `zone` is that of the clock readings. Where one occurs twice, text gives its column offsets. Parquet does
+    not, since a column's type must not change on one morning of the year.
+    """
+    for role in ("time", "issued") if zone and format_of(path)[0] != ".parquet" else ():
+        times = frame.get_column(role, default=pl.Series())
+        if times.dtype == pl.Datetime and to_utc(times, zone).null_count() > times.null_count():
+            frame = as_instants(frame, role, zone).with_columns(pl.col(role).dt.convert_time_zone(str(zone)))
     starts = range(0, max(frame.height, 1), BLOCK_ROWS)
     write_blocks((frame.slice(start, BLOCK_ROWS) for start in starts), frame.height, path, then)
 

@@ -60,8 +60,13 @@ class ParquetSource:
 
     @classmethod
     def open(cls, rows: ParquetRows, choices: Choices, **options: Any) -> "ParquetSource | None":
-        """`options` are those of `files.load`. None if the files must be told apart, or joined."""
-        if is_pair(rows.inputs, choices):
+        """`options` are those of `files.load`. None if the files must be told apart, joined or altered."""
+        if (
+            is_pair(rows.inputs, choices)
+            or choices.where
+            or choices.date
+            or choices.aggregate in ("sum", "mean")
+        ):
             return None
         with reading_parquet(rows.name):
             cells = _sample(rows, choices)

@@ -100,7 +100,18 @@ def parse_numbers(column: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
     good = (text.str.contains(PATTERNS[mark]) & parsed.is_finite()).fill_null(False)
     rows = unread.arg_true()
     values = values.scatter(rows, parsed.set(~good, None)).alias(column.name)
+    if rest.str.contains("%", literal=True).any():
+        values = _in_one_unit(values, column.str.contains("%", literal=True).fill_null(False))
     return values, unread.scatter(rows, ~good & ~is_missing(rest))
+
+
+def _in_one_unit(values: pl.Series, is_percent: pl.Series) -> pl.Series:
+    """51% is 51, except among fractions, as which a spreadsheet holds its own percentages."""
+    percents, bare = (values.filter(rows).abs().cast(pl.Float64).mean() for rows in (is_percent, ~is_percent))
+    are_fractions = (
+        isinstance(percents, float) and isinstance(bare, float) and 0 < bare < min(percents / 10, 2)
+    )
+    return (values / 100).zip_with(is_percent, values) if are_fractions else values
 
 
 def _tidy(text: pl.Series) -> pl.Series:

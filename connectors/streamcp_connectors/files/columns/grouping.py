@@ -44,10 +44,8 @@ def group_alike(sheets: list[Sheet], apart: bool = False) -> list[Group]:
     alike: dict[object, list[int]] = {}
     for index, sheet in enumerate(sheets):
         if sheet.cells.height:
-            alike.setdefault(
-                (tuple(sheet.cells.schema.items()), sheet.verbatim, sheet.point_is_decimal, apart and index),
-                [],
-            ).append(index)
+            spelling = sheet.verbatim, sheet.point_is_decimal, sheet.day_zero
+            alike.setdefault((*sheet.cells.schema.items(), spelling, apart and index), []).append(index)
         elif len(sheets) > 1:
             sheet.notes.append(f"{sheet.name} has no rows.")
     if not alike:
@@ -81,8 +79,9 @@ def recognise_groups(
     headers, errors = [header for sheet in sheets for header in sheet.cells.columns], []
 
     def attempt(sheet: Sheet, without: str | None = None) -> Columns:
+        others = () if is_pair(groups, choices) else headers
         with naming(sheet.name):
-            return recognise(sheet.cells, _own_choices(sheet, headers, choices), inputs, without, headers)
+            return recognise(sheet.cells, _own_choices(sheet, headers, choices), inputs, without, others)
 
     def as_much_as_it_has(sheet: Sheet) -> Columns:
         own = []

@@ -47,7 +47,10 @@ def reshape(sheets: list[Sheet], choices: Choices) -> tuple[list[Sheet], Choices
 def _turned(sheet: Sheet, choices: Choices) -> Sheet:
     gappy = [column for column in sheet.cells if 2 * column.null_count() >= len(column)]
     filled = sheet.filled_down([c for c in gappy if names.strength("series", c.name) or looks_like_dates(c)])
-    turned = _spread_kinds(_spread_quantiles(_gather_slots(filled)), choices)
+    gathered = _gather_slots(filled)
+    turned = _spread_kinds(_spread_quantiles(gathered), choices)
+    if turned is gathered is not filled and (role := _role_of_file(sheet)):
+        turned = replace(turned, cells=turned.cells.drop(role, strict=False).rename({"value": role}))
     return sheet if turned is filled else turned
 
 
@@ -58,7 +61,7 @@ def _gather_slots(sheet: Sheet) -> Sheet:
         sheet = replace(
             sheet, cells=sheet.cells.drop(h for h in sheet.cells.columns if layout.TOTAL.fullmatch(h))
         )
-    return _gather(sheet, labels, header, _role_of_file(sheet) or "value")
+    return _gather(sheet, labels, header, "value")
 
 
 def _spread_quantiles(sheet: Sheet) -> Sheet:

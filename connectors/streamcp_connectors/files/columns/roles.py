@@ -1,5 +1,6 @@
 """Which of a table's columns plays which role."""
 
+import re
 import shlex
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -74,7 +75,7 @@ def recognise(
     `inputs` are those of METHOD_INPUTS that the chosen methods read. `without` is "forecast" or "actual" if
     another file has that column. `others` are the headers of all files.
     """
-    search = _Search(cells, others)
+    search = _Search(cells, others, choices.named(without) if without else ())
     unwanted = {without} if without else set()
     if without == "forecast":
         unwanted = {*ROLES, "quantiles", "probabilities"} - {"series", "time", "actual"}
@@ -124,8 +125,9 @@ def _check_same_subject(role: str, headers: Iterable[str], earlier: list[str]) -
 
 
 class _Search:
-    def __init__(self, cells: pl.DataFrame, others: Sequence[str]) -> None:
+    def __init__(self, cells: pl.DataFrame, others: Sequence[str], elsewhere: Sequence[str]) -> None:
         self.cells, self.others = cells, others
+        self.elsewhere = elsewhere  # What the flags call the forecasts or actuals that another file has.
         self.roles: dict[str, tuple[str, ...]] = {}
         self.unfound: list[str] = []  # They matter only if the table has the values that are sought.
 
@@ -170,7 +172,7 @@ class _Search:
             found = [h for h in found if self.cells[h].dtype == pl.Boolean or _is_context(self.cells[h])]
             if self.roles.get(role) != ():
                 self.roles[role] = (*self.roles.get(role, ()), *found)
-        self.roles.setdefault("quantiles", tuple(filter(names.quantile_name, self.free)))
+        self.roles.setdefault("quantiles", _quantiles(self.cells, self.free))
         chances = [header for header in self.free if header.startswith("p_") or header == "probabilities"]
         # p_10 and p_90 beside a forecast are quantiles, not the chances of classes.
         # A prediction in words is only the likeliest class.
@@ -227,9 +229,16 @@ class _Search:
         """Join a column of dates and a column of times of day."""
         if _is_clock(self.cells[time]):
             days = [h for h in dated if h in self.free and not names.strength("issued", h)]
+            days = days or [h for h in self.free if _is_day_number(self.cells[h])]
             if len(days) > 1:
                 raise _ambiguous("time", days, [days[0], time])
-            self.roles["time"] = (*days, time)
+            if not days:
+                raise DoubtError(
+                    f"{quoted(time)} holds times of day, and the date is missing; give it as in"
+                    " --date 2024-03-01, or give --date name if each file's name has it",
+                    {"date": "2024-03-01"},
+                )
+            self.roles["time"] = (days[0],) if _has_clock(self.cells[days[0], time]) else (days[0], time)
         elif _is_whole_days(self.cells[time]):
             clocks = [h for h in self.free if _is_clock(self.cells[h]) and not names.strength("issued", h)]
             clocks = [header for header in clocks if not names.is_end(header)] or clocks
@@ -241,10 +250,11 @@ class _Search:
             self.roles["time"] = (time, *clocks)
 
     def take_values(self) -> None:
-        numeric = [header for header in self.free if is_numeric(self.cells[header])]
+        own = [header for header in self.free if not names.is_comparison(header, self.cells.columns)]
+        numeric = [header for header in own if is_numeric(self.cells[header])]
         forecasts = list(self.roles.get("forecast", ()))
         if "forecast" not in self.roles:
-            named = [header for header in self.free if names.strength("forecast", header)]
+            named = [header for header in own if names.strength("forecast", header)]
             named = [header for header in named if not names.is_tail_quantile(header)] or named
             forecasts = [header for header in named if header in numeric] or named
         if "actual" not in self.roles:
@@ -262,20 +272,27 @@ class _Search:
         if not forecasts and (
             self.roles["quantiles"] or (self.roles.get("lower") and self.roles.get("upper"))
         ):
+            # The engine itself knows a median under its own name.
+            medians = [h for h in self.roles["quantiles"] if names.percentile(h) == 50]
+            points = medians or [header for header in rest if names.joined(header) == "mean"]
+            self.roles["forecast"] = tuple(h for h in points[:1] if not _says_forecast(h))
             return  # quantile forecasts need no point forecast
         if not forecasts:
             raise _absent(["forecast"], "no column is named like a forecast", rest)
         # Where a file has several quantities, only forecasts of the actual's own can be compared with it.
-        topic = names.subject(actual)
-        same = [header for header in forecasts if topic and topic <= names.subject(header)]
-        self.roles["forecast"] = tuple(same or _likest(actual, forecasts) or forecasts)
+        forecasts = _without_residuals(self.cells, forecasts, actual)
+        actual = actual or " ".join(self.elsewhere)
+        if topic := names.subject(actual) - {"y"}:
+            same = [header for header in forecasts if topic <= names.subject(header)]
+            forecasts = same or _likest(actual, forecasts) or forecasts
+        self.roles["forecast"] = tuple(forecasts)
 
     def _take_actual(self, forecasts: list[str], numeric: list[str]) -> None:
         topics = {names.subject(header) for header in forecasts} - {frozenset()}
         rest = [header for header in self.free if header not in forecasts]
         found = [header for header in self._candidates("actual", names.POSSIBLE) if header in rest]
         found = [header for header in found if header in numeric] or found
-        paired = {header for forecast in forecasts for header in _likest(forecast, found)}
+        paired = {header for forecast in forecasts or self.elsewhere for header in _likest(forecast, found)}
         # "load" beside "load_forecast"
         twins = [h for h in rest if h in numeric and names.subject(h) in topics]
         paired |= {twin for twin in twins if paired and not _likest(twin, found)}
@@ -284,7 +301,11 @@ class _Search:
         if not found and (forecasts or "forecast" in self.roles or self.roles["quantiles"] or is_labels):
             targets = [header for header in rest if names.joined(header) in names.TARGET_NAMES]
             found = [header for header in targets if is_labels or not is_words(self.cells[header])]
-        if not found and forecasts and all(map(names.names_no_quantity, forecasts)):
+        if (
+            not found
+            and (forecasts or self.roles["quantiles"])
+            and all(map(names.names_no_quantity, forecasts))
+        ):
             found = [h for h in rest if h in numeric and names.joined(h) in names.QUANTITY_NAMES]
         if not found:
             problem = "it has no actuals (what really happened), or no column is named like them"
@@ -318,6 +339,41 @@ class _Search:
             raise _ambiguous("series", varying, varying)
         constant = [header for header, count in counts.items() if count == 1 and even_constant]
         self._settle("series", varying or constant[:1])
+
+
+def _says_forecast(quantile: str) -> bool:
+    return bool(re.match("forecast[ _]?p", names.fold(quantile)))
+
+
+def _quantiles(cells: pl.DataFrame, headers: list[str]) -> tuple[str, ...]:
+    """P10 and Q1 mean other things too, so without "forecast" it takes one on each side of the median."""
+    levels = {h: level for h in headers if (level := names.percentile(h)) is not None}
+    if plain := tuple(filter(_says_forecast, levels)):
+        return plain
+    if "status" in cells.columns:  # These are our own results.
+        levels = {h: level for h, level in levels.items() if not re.fullmatch(r"quantile_[0-9.]+", h)}
+    levels = {h: level for h, level in levels.items() if level and not is_words(cells[h])}
+    is_fan = min(levels.values(), default=50) < 50 < max(levels.values(), default=50)
+    return tuple(levels) if is_fan and len(set(levels.values())) == len(levels) else ()
+
+
+def _without_residuals(cells: pl.DataFrame, forecasts: list[str], actual: str) -> list[str]:
+    """A column that holds another's errors is no forecast, whatever it is called."""
+    if len(forecasts) < 2 or not actual or not all(is_numeric(cells[h]) for h in (actual, *forecasts)):
+        return forecasts
+    sample = cells[[actual, *forecasts]].drop_nulls().head(100)
+    values = sample.select(pl.all().cast(pl.String).str.replace(",", ".").cast(pl.Float64, strict=False))
+    values = values.filter(pl.all_horizontal(pl.all().abs() < 1e100))
+    if values.n_unique() < 10:
+        return forecasts
+    columns = values[:, 1:].to_numpy()
+    errors = abs(columns - values[:, :1].to_numpy())
+    sizes = errors.mean(axis=0)
+    return [
+        header
+        for header, column, size in zip(forecasts, columns.T, sizes, strict=True)
+        if not ((abs(errors - abs(column)[:, None]).mean(axis=0) < sizes / 20) & (sizes < size)).any()
+    ]
 
 
 def _likest(header: str, others: list[str]) -> list[str]:
@@ -359,9 +415,24 @@ def _is_whole_days(column: pl.Series) -> bool:
         return column.dtype == pl.Date
     if column.dtype == pl.Datetime:
         return bool((column == column.dt.truncate("1d")).all())
-    if {"date", "datum"} & set(names.words(column.name)) and is_numeric(column):  # 20240301, or day 45352
-        return bool(column.cast(pl.String).str.contains(r"^([0-9]{5}|[0-9]{8})$").all())
-    return looks_like_dates(column) and not column.str.contains(r"[1-9]0?:[0-9]|:[0-9]?[1-9]").any()
+    if not looks_like_dates(column):
+        return _is_day_number(column)
+    return not column.str.contains(r"[1-9]0?:[0-9]|:[0-9]?[1-9]").any()
+
+
+def _is_day_number(column: pl.Series) -> bool:
+    """20240301, or a spreadsheet's 45352."""
+    if {"date", "datum"}.isdisjoint(names.words(column.name)) or not is_numeric(column):
+        return False
+    return bool(column.cast(pl.String).str.contains(r"^([0-9]{5}|[0-9]{8})$").all())
+
+
+def _has_clock(pair: pl.DataFrame) -> bool:
+    """Whether the first column has a time of day of its own, so that the second adds nothing."""
+    stamps = pair.to_series()
+    if stamps.dtype == pl.String:
+        stamps = stamps.str.replace(r"(:[0-9]{2})[-+][0-9:]+$", "${1}")
+    return not _is_whole_days(stamps) and 2 * stamps.n_unique() > pair.n_unique()
 
 
 def _could_be_model(header: str) -> bool:

@@ -14,7 +14,7 @@ import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.formats import layout
+from streamcp_connectors.files.formats import layout, trimming
 from streamcp_connectors.files.formats.sources import check_line_lengths
 from streamcp_connectors.files.limits import MAX_COLUMNS, MAX_ROWS_ABOVE_HEADER
 from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check_width
@@ -30,17 +30,19 @@ def read_delimited(name: str, text: bytes, choices: Choices) -> Sheet:
     separator = choices.separator or _sniff(name, top, choices)
     heads = [row for batch in _batches(iter(top), separator, []) for row in zip(*batch, strict=True)]
     check_width(name, max((len(cells) for _, cells in heads), default=0))
-    header_line, header = heads[layout.find_header(name, [cells for _, cells in heads], choices.headers)]
+    last, header = layout.read_header(name, [cells for _, cells in heads], choices.headers)
+    header_line = heads[last][0]
     while len(header) > 1 and not header[-1].strip():
         header.pop()
     columns, width = layout.column_names(header), len(header)
 
     faults: list[tuple[int, str]] = []
+    misfits: dict[int, list[str]] = {}
     by_row, positions = pl.Series(dtype=pl.String), pl.Series(dtype=pl.Int64)
     for lines, rows in _batches(_lines(text), separator, faults):
         if rows and (lines[0] <= header_line or {*map(len, rows)} != {width}):
             kept = [
-                line > header_line and _fit(line, cells, width, faults)
+                line > header_line and _fit(line, cells, width, faults, misfits)
                 for line, cells in zip(lines, rows, strict=True)
             ]
             lines, rows = [*compress(lines, kept)], [*compress(rows, kept)]
@@ -58,7 +60,7 @@ def read_delimited(name: str, text: bytes, choices: Choices) -> Sheet:
     for line, cause in sorted(faults):
         if line > header_line:
             sheet.refuse(line, cause)
-    return layout.trim(sheet)
+    return trimming.trim(sheet, misfits)
 
 
 def _lines(text: bytes) -> Iterator[str]:
@@ -107,7 +109,9 @@ def _batches(
         done += used
 
 
-def _fit(line: int, cells: list[str], width: int, faults: list[tuple[int, str]]) -> bool:
+def _fit(
+    line: int, cells: list[str], width: int, faults: list[tuple[int, str]], misfits: dict[int, list[str]]
+) -> bool:
     """Drop empty cells past the header's end. Any other misfit may have shifted values between columns."""
     if len(cells) >= width and not "".join(cells[width:]).strip():
         del cells[width:]
@@ -115,8 +119,11 @@ def _fit(line: int, cells: list[str], width: int, faults: list[tuple[int, str]])
     content = "".join(cells).strip()
     if not content or content.startswith(("#", "```")):
         return False
-    if len(cells) == 1 and layout.PROSE.search(content):  # perhaps a footnote, which `trim` decides
-        cells += [""] * (width - 1)
+    is_remark = cells[0].endswith(":") or (len(cells) == 1 and trimming.PROSE.search(content))
+    if is_remark and len(cells) < width:  # perhaps a footnote, which `trim` decides
+        cells += [""] * (width - len(cells))
         return True
+    if trimming.is_wordy(cells):
+        misfits[line] = cells
     faults.append((line, f"the header has {width} cells and this row has {len(cells)}"))
     return False

@@ -5,6 +5,7 @@ import re
 import string
 import zipfile
 import zlib
+from datetime import datetime, timedelta
 from typing import IO, TYPE_CHECKING
 
 import polars as pl
@@ -12,7 +13,7 @@ import polars as pl
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.formats import layout
+from streamcp_connectors.files.formats import layout, trimming
 from streamcp_connectors.files.formats.sources import ZIP_MAGIC
 from streamcp_connectors.files.limits import MAX_ROWS_ABOVE_HEADER, MAX_SHEET_CELLS
 from streamcp_connectors.files.sheet import DoubtError, Sheet, check_width, listed, quoted
@@ -21,35 +22,47 @@ if TYPE_CHECKING:
     from fastexcel import ExcelReader
 
 FILLED_CELL = re.compile(rb' r="([A-Z]{1,7}[0-9]{1,10})"[^<>/]*>')
+ERROR_VALUE = re.compile(rb"(<(?:\w+:)?v>)#[A-Z_]+[!?]?(?=<)")
+SETTINGS, FROM_1904 = "xl/workbook.xml", re.compile(rb"date1904=.(1|true)")
+MOST_DRIFT = timedelta(milliseconds=100)
 DIGITS, LETTERS = string.digits.encode(), string.ascii_uppercase.encode()
 
 
 def read_excel(name: str, data: bytes, choices: Choices) -> Sheet:
     import fastexcel
 
-    try:
-        _check_extent(name, data)
+    def open_table(data: bytes) -> tuple["ExcelReader", str, pl.DataFrame]:
         book = fastexcel.read_excel(data)
         title = _choose_sheet(name, book, choices)
-        grid = _grid(name, book, title)
+        return book, title, _grid(name, book, title)
+
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(ZIP_MAGIC) else None
+        if archive:
+            _check_extent(name, archive)
+        try:
+            book, title, grid = open_table(data)
+        except fastexcel.CalamineError:
+            if not archive:
+                raise
+            book, title, grid = open_table(_with_old_errors(archive))
+        is_1904 = archive and SETTINGS in archive.namelist() and FROM_1904.search(archive.read(SETTINGS))
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise TableError(f"{name} is damaged, protected or not a workbook: {cause}") from None
-    header = layout.find_header(name, grid.head(MAX_ROWS_ABOVE_HEADER + 20).rows(), choices.headers)
+    header, titles = layout.read_header(name, grid.head(MAX_ROWS_ABOVE_HEADER + 20).rows(), choices.headers)
     cells = grid[header + 1 :]
-    cells.columns = layout.column_names(grid.row(header))
+    cells.columns = layout.column_names(titles)
     sheet = Sheet(name, cells, pl.int_range(header + 2, grid.height + 1, eager=True), "row")
     sheet.point_is_decimal = not _has_grouped_text(book, title, cells, header + 1)
+    sheet.day_zero = datetime(1904, 1, 1) if is_1904 else sheet.day_zero
     if len(book.sheet_names) > 1:
         sheet.notes.append(f"Read the sheet {quoted(title)} of {name}.")
-    return layout.trim(sheet)
+    return trimming.trim(sheet)
 
 
-def _check_extent(name: str, data: bytes) -> None:
+def _check_extent(name: str, archive: zipfile.ZipFile) -> None:
     """The reader allocates a sheet's whole rectangle, so one stray cell far away could exhaust memory."""
-    if not data.startswith(ZIP_MAGIC):
-        return
-    archive = zipfile.ZipFile(io.BytesIO(data))
     for member in archive.namelist():
         if member.startswith("xl/worksheets/"):
             letters, rows = _last_cell(archive.open(member))
@@ -72,6 +85,14 @@ def _last_cell(xml: IO[bytes]) -> tuple[bytes, int]:
             rows = max(rows, *map(int, numbers))
         tail = block[-300:]
     return letters, rows
+
+
+def _with_old_errors(archive: zipfile.ZipFile) -> bytes:
+    """The reader refuses a sheet for one error value that it does not know, such as #SPILL!."""
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as copy:
+        for member in dict.fromkeys(archive.namelist()):
+            copy.writestr(member, ERROR_VALUE.sub(rb"\1#N/A", archive.read(member)))
+    return data.getvalue()
 
 
 def _choose_sheet(name: str, book: "ExcelReader", choices: Choices) -> str:
@@ -132,5 +153,18 @@ def _grid(name: str, book: "ExcelReader", title: str) -> pl.DataFrame:
     for text, exact in zip(texts, floats, strict=True):
         # The reader's own text stops at nine decimals.
         rounded = (text.cast(pl.Float64, strict=False) != exact).fill_null(False)
-        columns.append(exact.cast(pl.String).zip_with(rounded, text) if rounded.any() else text)
+        columns.append(
+            exact.cast(pl.String).zip_with(rounded, text) if rounded.any() else _without_drift(text)
+        )
     return pl.DataFrame(columns)
+
+
+def _without_drift(text: pl.Series) -> pl.Series:
+    """Times that were filled down by a formula such as =A2+1/24 stray from whole seconds."""
+    if not text.str.contains(r":[0-9]{2}\.[0-9]+$").any():
+        return text
+    times = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False)
+    whole = times.dt.round("1s")
+    if whole.n_unique() < 3 or ((times - whole).abs() >= MOST_DRIFT).any():
+        return text
+    return whole.dt.to_string("%Y-%m-%d %H:%M:%S").fill_null(text)

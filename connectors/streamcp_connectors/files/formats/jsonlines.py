@@ -1,9 +1,11 @@
-"""JSON Lines, or a JSON array, with an object for each row."""
+"""JSON with an object for each row: one on each line, or a list of them, which an object may wrap."""
 
 import io
+import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from itertools import islice
 from operator import getitem
@@ -14,8 +16,9 @@ import polars as pl
 
 from streamcp.errors import EventError, TableError
 from streamcp.events import ENTRIES
+from streamcp_connectors.files import names
 from streamcp_connectors.files.limits import MAX_JSON_CELLS
-from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check_width
+from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check_width, listed, quoted
 from streamcp_connectors.jsonl import decode
 
 Event = dict[str, Any]
@@ -23,6 +26,8 @@ BATCH_ROWS = 20_000
 NESTED = {field: entries.prefix for field, entries in ENTRIES.items()}
 ARRAY = re.compile(rb"\s*\[\s*\{")
 COLUMNS = re.compile(rb'\s*\{\s*"(?!x"|probabilities")[^"]*":\s*\{\s*"0":')  # pandas' default layout
+NEXT_OBJECT = re.compile(rb"\}[ \t]*\n\s*\{")  # with no comma before it
+MOST_WRAPPERS = 10
 OBJECT_LINE = re.compile(rb'^[ \t]*\{\s*"', re.MULTILINE)
 
 
@@ -63,6 +68,7 @@ def read_json(name: str, text: bytes, wanted: Collection[str] = ()) -> Sheet:
         raise TableError(
             f'{name} holds one JSON object for each column; save one for each row, as orient="records" does'
         )
+    text, notes = _unwrapped(name, text)
     bad_rows: list[BadRow] = []
     events = read_events(name, text, bad_rows)
     batches: list[pl.DataFrame] = []
@@ -92,9 +98,40 @@ def read_json(name: str, text: bytes, wanted: Collection[str] = ()) -> Sheet:
         raise TableError(f"{name} does not have one JSON object on each line{first}")
     cells = pl.concat(batches, how="diagonal_relaxed", rechunk=True)
     unit = "item" if ARRAY.match(text) else "line"
-    return Sheet(
-        name, cells, pl.concat(positions), unit, verbatim=True, bad_rows=bad_rows, text=text, shapes=shapes
-    )
+    sheet = Sheet(name, cells, pl.concat(positions), unit, verbatim=True, bad_rows=bad_rows, notes=notes)
+    return replace(sheet, text=text, shapes=shapes)
+
+
+def _unwrapped(name: str, text: bytes) -> tuple[bytes, list[str]]:
+    """The list of rows in a text that is one object, as web services answer, and a note of where it was."""
+    if ARRAY.match(text) or NEXT_OBJECT.search(text):
+        return text, []
+    try:
+        document = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return text, []  # Its lines are judged one by one.
+    if not (lists := dict(_lists_in(document, ()))):
+        return text, []
+
+    def merit(path: tuple[str, ...]) -> tuple[bool, int]:
+        """Beside the rows there may be lists of links, or of the fields' descriptions."""
+        has_times = any(names.strength("time", key) for key in lists[path][0])
+        return has_times, len(lists[path])
+
+    best = max(lists, key=merit)
+    others = [".".join(path) for path in lists if path != best and merit(path)[0]]
+    rest = f", and not those under {listed(others, 3)}" if others else ""
+    return json.dumps(lists[best]).encode(), [
+        f"Read the rows under {quoted('.'.join(best))} in {name}{rest}."
+    ]
+
+
+def _lists_in(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[Event]]]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        yield path, value
+    elif isinstance(value, dict) and len(path) < MOST_WRAPPERS:
+        for key, inner in value.items():
+            yield from _lists_in(inner, (*path, key))
 
 
 def _with_paths(row: Event, paths: dict[str, list[str]]) -> Event:

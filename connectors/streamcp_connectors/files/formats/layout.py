@@ -1,20 +1,18 @@
-"""Where the table is among titles, export details, units, empty rows and totals."""
+"""Where the header is among titles and export details, and what it calls each column."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import zip_longest
 
 import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
 from streamcp_connectors.files.limits import MAX_ROWS_ABOVE_HEADER
-from streamcp_connectors.files.sheet import Sheet
 
 VALUE = re.compile(r"[-+]?\d[\d\s.,:/TZ+-]*")
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean|mittelwert)\s*:?", re.IGNORECASE)
-PROSE = re.compile(r"[^\W\d_]{2}[:,]? [^\W\d_]{2}")
 SLOT = re.compile(
     r"(?:(?:he|hr?|hour(?: ?ending)?|stunde|hora|p|sp|period)[ _]?)?"
     r"(?P<label>\d{1,3})(?:\.0)? ?(?P<mark>[a-z*]?)(?P<repeat> \(\d+\))?"
@@ -47,6 +45,53 @@ def find_header(name: str, rows: Sequence[Sequence[str | None]], wanted: Sequenc
     if merit(best)[1] < 0 and named < 2:
         raise TableError(f"{name} has no header; add a first row such as time,forecast,actual")
     return best
+
+
+def read_header(
+    name: str, rows: Sequence[Sequence[str | None]], wanted: Sequence[str]
+) -> tuple[int, list[str]]:
+    """The index of the header's last row, and its cells. Two rows may name a column together."""
+    index = find_header(name, rows, wanted)
+    above, header, below = (_texts(rows, place) for place in (index - 1, index, index + 1))
+    has_spans = any(not upper and lower for upper, lower in [*zip(header, below, strict=False)][1:])
+    is_units = all(UNIT.fullmatch(cell) for cell in below if cell)
+    if both := _joined(above, header, _has_repeats(header) or _is_multiindex(above, header)):
+        last = index
+    elif both := _joined(
+        header, below, has_spans or _has_repeats(header) or (_is_multiindex(header, below) and not is_units)
+    ):
+        last = index + 1
+    else:
+        return index, header
+    first, *rest = _texts(rows, last + 1) or [""]
+    if names.is_known(first) and not any(rest):  # pandas names the index in a row of its own.
+        return last + 1, [first, *both[1:]]
+    return last, both
+
+
+def _texts(rows: Sequence[Sequence[str | None]], index: int) -> list[str]:
+    return [(cell or "").strip() for cell in rows[index]] if 0 <= index < len(rows) else []
+
+
+def _has_repeats(row: list[str]) -> bool:
+    return len(set(filter(None, row))) < sum(map(bool, row))
+
+
+def _is_multiindex(upper: list[str], lower: list[str]) -> bool:
+    """As pandas writes one: both rows leave the corner empty, and name every other column."""
+    return [*map(bool, upper)] == [*map(bool, lower)] == [False] + [True] * (len(lower) - 1)
+
+
+def _joined(upper: list[str], lower: list[str], is_wanted: bool) -> list[str] | None:
+    """Names from two rows, if they tell all columns apart. An upper cell spans the empty ones after it."""
+    if not (is_wanted and any(upper[1:]) and any(lower[1:])) or any(map(VALUE.fullmatch, [*upper, *lower])):
+        return None
+    pairs = list(zip_longest(upper, lower, fillvalue=""))
+    spans = pl.Series([over or None for over, _ in pairs], dtype=pl.String).forward_fill().fill_null("")
+    both = [
+        f"{span} {under}".strip() if under else over for span, (over, under) in zip(spans, pairs, strict=True)
+    ]
+    return None if _has_repeats(both) else both
 
 
 def slot_columns(headers: Sequence[str]) -> tuple[str, dict[str, str]]:
@@ -82,46 +127,3 @@ def column_names(header: Sequence[str | None]) -> list[str]:
             name = f"{name} ({number})"
         result[name] = None
     return list(result)
-
-
-def trim(sheet: Sheet) -> Sheet:
-    """A sheet of text without padding, empty rows, repeated headers, a row of units, totals and footnotes."""
-    cells = sheet.cells.select(_stripped(column) for column in sheet.cells)
-    empty = pl.all_horizontal(pl.all().is_null())
-    header = pl.all_horizontal(
-        pl.nth(index).is_null() | (pl.nth(index) == name) for index, name in enumerate(cells.columns)
-    )
-    keep = cells.select(~empty & ~header).to_series()
-    cells, positions, notes = cells.filter(keep), sheet.positions.filter(keep), list(sheet.notes)
-    if cells.height > 1 and all(cell is None or UNIT.fullmatch(cell) for cell in cells.row(0)):
-        notes.append(f"Skipped {sheet.where(positions[0])}, which holds units and no values.")
-        cells, positions = cells[1:], positions[1:]
-    for _ in range(min(cells.height - 1, MAX_ROWS_ABOVE_HEADER)):
-        held = "totals" if _is_total(cells) else "a footnote" if _is_footnote(cells) else None
-        if not held:
-            break
-        notes.append(f"Skipped {sheet.where(positions[-1])}, which holds {held}.")
-        cells, positions = cells[:-1], positions[:-1]
-    return replace(sheet, cells=cells, positions=positions, notes=notes)
-
-
-def _stripped(column: pl.Series) -> pl.Series:
-    return column.str.strip_chars().replace("", None)
-
-
-def _is_footnote(cells: pl.DataFrame) -> bool:
-    """A last row of only words, unlike a row that was cut off in its series' name."""
-    first, *rest = cells.row(-1)
-    if any(rest) or not PROSE.search(first):
-        return False
-    return bool(cells.to_series().str.starts_with(first).sum() == 1)
-
-
-def _is_total(cells: pl.DataFrame) -> bool:
-    """A last row that says "Total" and has no date, unlike a row of a series that is called Total."""
-    last = cells.row(-1)
-    for column, cell in zip(cells, last, strict=True):
-        if cell and TOTAL.fullmatch(cell):
-            dated = any(re.search(r"\d[-/.]\w+[-/.]\d|\d:\d", other or "") for other in last)
-            return not dated and (column == cell).sum() == 1
-    return False

@@ -1,8 +1,8 @@
 """Parquet files and folders as one run of rows under one schema, any range of which can be read."""
 
+import io
 import json
 import os
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,26 +12,22 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import accumulate, groupby
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Any
 
 import polars as pl
 
 from streamcp.errors import TableError
 from streamcp.ledger import label_text
-from streamcp_connectors.files.formats.delta import LOG, live_files
-from streamcp_connectors.files.formats.sources import is_parquet
+from streamcp_connectors.files.formats.folders import Partition, partition_of, parts_of, typed
+from streamcp_connectors.files.formats.sources import ARROW_STREAM_MAGIC
 from streamcp_connectors.files.limits import MAX_PARQUET_CELLS
-from streamcp_connectors.files.sheet import Sheet, check_width, listed, quoted
+from streamcp_connectors.files.sheet import Sheet, check_width, quoted
 
 Content = bytes | Path
 Layout = tuple[tuple[str, pl.DataType | None], ...]  # A file's columns and their types. None is INT96.
-Partition = dict[str, str | None]
 
 _ROW = "\n row in run"
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_OTHER_LOGS = {"**/_delta_log": "Delta", "**/.hoodie": "Hudi", "**/metadata/*.metadata.json": "Iceberg"}
-# A footer's schema element in Thrift's compact form: the type INT96, a repetition, and the name that follows.
-_INT96 = rb"\x15\x06(?:\x15.\x15|\x25).\x18"
+_MOST_DIGITS = 38  # of a decimal that polars can read
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class Dataset:
     def open(cls, content: Content) -> "Dataset":
         """Only the files' footers are read."""
         notes: list[str] = []
-        found = _parts_of(content, notes) if isinstance(content, Path) and content.is_dir() else {content: {}}
+        found = _found(content, notes)
         known: dict[Layout, Layout] = {}  # Parts share one copy of a layout.
         layouts, heights = [], []
         for part in found:
@@ -63,7 +59,7 @@ class Dataset:
         )
         keys = dict.fromkeys(key for partition in found.values() for key in partition if key not in schema)
         partitions = pl.DataFrame(
-            [_typed(key, [values.get(key) for values in found.values()]) for key in keys]
+            [typed(key, [values.get(key) for values in found.values()]) for key in keys]
         )
         parts = [part.absolute() if isinstance(part, Path) else part for part in found]
         starts = list(accumulate(heights, initial=0))
@@ -119,43 +115,26 @@ def read_parquet(name: str, content: Content) -> Sheet:
     return Sheet(name, cells, positions, "row", verbatim=True, notes=dataset.notes)
 
 
-def _parts_of(folder: Path, notes: list[str]) -> dict[Content, Partition]:
-    whole = folder.resolve()
-    if table := next((path for path in (whole, *whole.parents) if (path / LOG).is_dir()), None):
-        parts = {path: values for path, values in live_files(table).items() if whole in path.parents}
-    else:
-        for pattern, kind in _OTHER_LOGS.items():
-            if any(folder.glob(pattern)):
-                remedy = "name the table's own folder" if kind == "Delta" else "export it as plain Parquet"
-                raise TableError(f"{folder} holds a table in {kind}'s format, with removed files; {remedy}")
-        files = sorted(path for path in folder.rglob("*") if path.is_file() and _is_shown(path, folder))
-        parts = {path: _partition(path) for path in files if path.suffix == ".parquet" or is_parquet(path)}
-        if others := [path for path in files if path not in parts and path.stat().st_size]:
-            names = [str(path.relative_to(folder)) for path in others]  # A long path would lose its end.
-            notes.append(f"Not Parquet, so not read: {listed(names)}.")
-    if not parts:
-        raise TableError(f"{folder} is a folder without Parquet files; name the files in it")
-    return dict(parts.items())
+def read_arrow(name: str, content: bytes) -> Sheet:
+    """Feather, or an Arrow stream. By way of Parquet, its types are read as that format's are."""
+    import pyarrow as pa
+    from pyarrow import feather, parquet
+
+    try:
+        is_stream = content.startswith(ARROW_STREAM_MAGIC)
+        table = (
+            pa.ipc.open_stream(content).read_all() if is_stream else feather.read_table(io.BytesIO(content))
+        )
+        parquet.write_table(table, copy := io.BytesIO())
+    except (pa.ArrowException, OSError) as error:
+        raise TableError(f"{name} cannot be read as Feather or Arrow: {error}") from None
+    return read_parquet(name, copy.getvalue())
 
 
-def _is_shown(path: Path, folder: Path) -> bool:
-    """As in Spark, a name with a point or an underscore first is no data, except a partition's."""
-    steps = path.relative_to(folder).parts
-    return not any(step[0] == "." or (step[0] == "_" and "=" not in step) for step in steps)
-
-
-def _partition(path: Path) -> Partition:
-    pairs = (step.partition("=") for step in path.parent.parts)
-    return {
-        unquote(key): None if value == _HIVE_NULL else unquote(value) for key, sign, value in pairs if sign
-    }
-
-
-def _typed(name: str, values: list[str | None]) -> pl.Series:
-    """Numbers or dates only where that loses nothing, so that 007 and 7 stay apart."""
-    text = pl.Series(name, values, pl.String)
-    readings = text.cast(pl.Int64, strict=False), text.str.to_date("%Y-%m-%d", strict=False)
-    return next((typed for typed in readings if typed.cast(pl.String).equals(text)), text)
+def _found(content: Content, notes: list[str]) -> dict[Content, Partition]:
+    if isinstance(content, bytes):
+        return {content: {}}
+    return dict(parts_of(content, notes).items()) if content.is_dir() else {content: partition_of(content)}
 
 
 def _open(parts: list[Content]) -> pl.LazyFrame:
@@ -170,9 +149,12 @@ def _true_type(part: Content, name: str, kind: pl.DataType) -> pl.DataType | Non
 def _scan(parts: list[Content], layout: Layout) -> pl.LazyFrame:
     """Files of one layout, with their columns in types that every later step can take."""
     scan, columns = _open(parts), []
-    for place, (name, kind) in enumerate(layout):
-        column = pl.nth(place)
-        if kind == pl.Binary:
+    for name, kind in layout:
+        column = pl.selectors.by_name(name).as_expr()
+        if isinstance(kind, pl.Decimal) and kind.precision > _MOST_DIGITS:
+            texts = pl.defer(partial(_wide_decimals, parts, name), schema={name: pl.String})
+            scan = pl.concat([scan.drop(pl.selectors.by_name(name)), texts], how="horizontal")
+        elif kind == pl.Binary:
             columns.append(column.map_batches(_as_text, pl.String, is_elementwise=True))
         elif isinstance(kind, pl.Datetime) and (kind.time_zone or "").startswith(("+", "-")):
             offset = datetime.strptime(str(kind.time_zone), "%z").utcoffset()
@@ -205,18 +187,24 @@ def _as_text(column: pl.Series) -> pl.Series:
     )
 
 
+def _with_pyarrow(part: Content) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(io.BytesIO(part) if isinstance(part, bytes) else part)
+
+
 def _is_int96(part: Content, name: str) -> bool:
     """Spark stores instants so by default, with no mark of a zone. Arrow's writers say what they mean."""
-    footer = part if isinstance(part, bytes) else _footer(part)
-    element = _INT96 + re.escape(bytes([len(name.encode()) % 128]) + name.encode())
-    return b"ARROW:schema" not in footer and bool(re.search(element, footer, re.DOTALL))
+    if "ARROW:schema" in pl.read_parquet_metadata(part):
+        return False
+    with _with_pyarrow(part) as file:
+        return any((column.path, column.physical_type) == (name, "INT96") for column in file.schema)
 
 
-def _footer(path: Path) -> bytes:
-    with path.open("rb") as file:
-        file.seek(-8, os.SEEK_END)
-        file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
-        return file.read()
+def _wide_decimals(parts: list[Content], name: str) -> pl.DataFrame:
+    """As text, without the zeros that pad them."""
+    texts = [pl.Series(name, _with_pyarrow(part).read([name])[0].cast("string")) for part in parts]
+    return pl.concat(texts).str.replace(r"\.0*$|(\.[0-9]*[1-9])0+$|^(0)E.*", "${1}${2}").to_frame()
 
 
 def _shared_schema(schemas: dict[Content, pl.Schema]) -> pl.Schema:

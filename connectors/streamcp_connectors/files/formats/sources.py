@@ -1,6 +1,7 @@
 """Paths to bytes: standard input, compressed files and zip archives, within the size limits."""
 
 import io
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -12,12 +13,17 @@ from streamcp.errors import SettingsError, TableError
 from streamcp_connectors.files.limits import MAX_BYTES, MAX_LINE_BYTES
 from streamcp_connectors.files.sheet import DoubtError
 
-Kind = Literal["parquet", "excel", "text"]
+Kind = Literal["parquet", "arrow", "excel", "text"]
 ZIP_MAGIC = b"PK\x03\x04"
 PARQUET_MAGIC = b"PAR1"
+ARROW_STREAM_MAGIC = b"\xff\xff\xff\xff"
 XLS_MAGIC = b"\xd0\xcf\x11\xe0"
+KINDS: dict[bytes, Kind] = {PARQUET_MAGIC: "parquet", XLS_MAGIC: "excel"}
+KINDS |= {b"ARROW1": "arrow", b"FEA1": "arrow", ARROW_STREAM_MAGIC: "arrow"}
+URL = re.compile(r"[a-z][a-z0-9+]+:/")  # `Path` keeps one of the slashes.
 WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls"}
+TABLE_SUFFIXES |= {".feather", ".arrow"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,10 @@ def open_sources(path: str | Path) -> Iterator[Source]:
         with sys.stdin.buffer if str(path) == "-" else open(path, "rb") as stream:
             data = _read_within_limit(name, stream)
     except OSError as error:
+        if scheme := URL.match(name):  # The rest of an address may hold a key.
+            raise TableError(
+                f"only local files are read, not {scheme[0]}/ addresses; download it first, or pipe it to -"
+            ) from None
         raise TableError(f"cannot read {name}: {error.strerror}") from None
     yield from _unpack(name, _decompress(name, data))
 
@@ -109,8 +119,9 @@ def _decompress(name: str, data: bytes) -> bytes:
 
 def _unpack(name: str, data: bytes, nested: bool = False) -> Iterator[Source]:
     if not data.startswith(ZIP_MAGIC):
-        kinds: dict[bytes, Kind] = {PARQUET_MAGIC: "parquet", XLS_MAGIC: "excel"}
-        yield Source(name, kinds.get(data[:4], "text"), data)
+        yield Source(
+            name, next((kind for magic, kind in KINDS.items() if data.startswith(magic)), "text"), data
+        )
         return
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))

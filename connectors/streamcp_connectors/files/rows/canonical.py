@@ -83,6 +83,8 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
             column = column.str.to_lowercase().replace({"true": "1", "false": "0"})
         result[name], unread = parse_numbers(column, mark)
         causes = _refuse(causes, column, unread, "is not a finite number")
+        if choices.forecast_factor and is_in_forecasts_unit(name, forecasts):
+            result[name] = result[name] * choices.forecast_factor
     if "probabilities" in columns["probabilities"]:
         result["probabilities"] = cells["probabilities"]
 
@@ -126,6 +128,12 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
             spelled=times.spelled,
             slot_minutes=times.slot_minutes,
         ),
+    )
+
+
+def is_in_forecasts_unit(name: str, forecasts: tuple[str, ...]) -> bool:
+    return name in (*forecasts, "scale", "lower", "upper") or name.startswith(
+        ("forecast_p", PREFIXES["rival"])
     )
 
 

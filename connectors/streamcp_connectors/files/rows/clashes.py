@@ -101,5 +101,7 @@ def _column_hint(part: Part) -> tuple[str, dict[str, Any]]:
             role = "time" if is_slot and not names.strength("series", column.name) else "series"
             headers = (*columns[role], column.name)
             flags = " ".join(f"--{role} {shlex.quote(header)}" for header in headers)
-            return f"; if they are for different {role.rstrip('s')}s, give {flags}", {role: headers}
+            one = shlex.quote(f"{column.name}={column[0]}"[:200])
+            choice = "times," if role == "time" else f"series, keep one with --where {one}, or"
+            return f"; if they are for different {choice} give {flags}", {role: headers}
     return "; no column that is left tells them apart, so add one for the series or the issue time", {}

@@ -1,30 +1,100 @@
 """Several files as one table: stacked, or forecasts joined to their actuals."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
+from streamcp_connectors.files.choices import AGGREGATES, Choices
 from streamcp_connectors.files.columns.roles import IDENTITY as IDENTITY
 from streamcp_connectors.files.habits import Habits
-from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, in_order
+from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, in_order, is_in_forecasts_unit
+from streamcp_connectors.files.rows.checks import first_forecast, keys_of, misfit, shift_notes
 from streamcp_connectors.files.rows.clashes import without_clashes
-from streamcp_connectors.files.rows.times import is_zoned
-from streamcp_connectors.files.sheet import Sheet, listed, quoted
+from streamcp_connectors.files.rows.steps import Steps
+from streamcp_connectors.files.rows.times import as_instants, is_zoned
+from streamcp_connectors.files.sheet import DoubtError, Sheet, listed, quoted
 
 FOUND = "\n found"
 
 
-def combine(parts: list[Part], sheets: list[Sheet], habits: Habits, partial: bool = False) -> Part:
-    """If `partial`, actuals that no forecast here is for stay, as rows of their own."""
+@dataclass(frozen=True)
+class Joining:
+    """What the caller says about bringing forecasts and actuals together."""
+
+    choices: Choices
+    partial: bool  # whether actuals that no forecast here is for stay, as rows of their own
+    by_ends: bool  # whether a time is the end of its range
+    missing: Collection[float]
+
+
+def combine(parts: list[Part], sheets: list[Sheet], how: Joining) -> tuple[Part, Steps]:
     sides = [[part for part in parts if part.columns.has_only_actuals == side] for side in (False, True)]
-    stacks = [_stack(side, sheets, habits) for side in sides if side]
-    if len(stacks) == 1:
-        return without_clashes(stacks[0], sheets)
-    return _join(stacks[0], stacks[1], sheets, partial)
+    stacks = [_stack(side, sheets, how.choices.habits) for side in sides if side]
+    if len(stacks) == 2:
+        return _join(stacks[0], stacks[1], sheets, how)
+    whole = without_clashes(stacks[0], sheets)
+    halves = _halves(whole)
+    if how.choices.aggregate in ("sum", "mean") and whole.zone and len(halves) == 1:
+        halves = {role: replace(whole, frame=_on_one_clock([whole], True)[0]) for role in halves}
+    steps = _steps_of(halves, how)
+    if not steps.differ or how.choices.aggregate == "none":
+        return whole, steps
+    if len(halves) == 1:
+        is_new = steps.actual != how.choices.habits.steps.get("actual")
+        is_fitted = steps.finer in halves and (how.choices.aggregate or (steps.finer == "actual" and is_new))
+        return _at_one_step(halves, steps, how)[steps.finer] if is_fitted else whole, steps
+    if how.choices.aggregate:
+        return _join(replace(halves["forecast"], notes=[]), halves["actual"], sheets, how)
+    note = f"Check the steps: {steps}. If one covers several of the other, give --aggregate sum or mean."
+    return replace(whole, notes=[*whole.notes, note]), steps
+
+
+def _halves(whole: Part) -> dict[str, Part]:
+    """The rows that have forecasts and those that have actuals, of those sides that have any."""
+    frame, halves = whole.frame, {}
+    values = [name for name in frame.columns if is_in_forecasts_unit(name, whole.forecasts)]
+    if values:
+        rows = frame.drop("actual", strict=False).filter(pl.any_horizontal(pl.col(values).is_not_null()))
+        halves["forecast"] = replace(whole, frame=rows)
+    if "actual" in frame.columns:
+        rows = frame[[*keys_of(frame), "actual", FILE, POSITION]].drop_nulls("actual")
+        halves["actual"] = replace(whole, frame=rows, forecasts=())
+    return {role: half for role, half in halves.items() if half.frame.height}
+
+
+def _steps_of(sides: dict[str, Part], how: Joining) -> Steps:
+    zone = next((side.zone for side in sides.values()), None)
+    return Steps.of({role: side.frame for role, side in sides.items()}, how.choices.habits.steps, zone)
+
+
+def _at_one_step(sides: dict[str, Part], steps: Steps, how: Joining) -> dict[str, Part]:
+    """Equal times are paired unasked only where that plainly fits best, as for forecasts of instants."""
+
+    def by(aggregate: str) -> dict[str, Part]:
+        if aggregate == "none":
+            return sides
+        return sides | {steps.finer: steps.coarsened(sides[steps.finer], aggregate, how.by_ends, how.missing)}
+
+    if how.choices.aggregate:
+        return by(how.choices.aggregate)
+    fits = {}
+    for aggregate in AGGREGATES if len(sides) == 2 else ():
+        tried = by(aggregate)
+        if (error := misfit(first_forecast(tried["forecast"]), tried["actual"].frame)) is not None:
+            fits[aggregate] = error / (1 if aggregate == "none" else 1.25)
+    best = min(fits, key=fits.__getitem__) if len(fits) > 1 else None
+    if best == "none":
+        note = f"Paired equal times, which fit best, although {steps}. --aggregate says otherwise."
+        return sides | {"actual": replace(sides["actual"], notes=[*sides["actual"].notes, note])}
+    raise DoubtError(
+        f"the steps differ: {steps}. Give --aggregate sum for amounts such as MWh, --aggregate mean for rates"
+        " such as MW, or --aggregate none to pair equal times" + (f"; the {best} fits best" if best else ""),
+        {"aggregate": best or "mean"},
+    )
 
 
 def _stack(parts: list[Part], sheets: list[Sheet], habits: Habits) -> Part:
@@ -67,19 +137,26 @@ def _stack(parts: list[Part], sheets: list[Sheet], habits: Habits) -> Part:
     )
 
 
-def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], partial: bool) -> Part:
+def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], how: Joining) -> tuple[Part, Steps]:
     """Each forecast with the actual for its series and time."""
     if not all("time" in part.frame.columns for part in (forecasts, actuals)):
         raise TableError(
             "forecasts and actuals in separate files need a time column each; add one, or name it with --time"
         )
     zone = forecasts.zone or actuals.zone
+    zoned = {is_zoned(part.frame["time"]) for part in (forecasts, actuals)}
+    zone_is_open = len(zoned) > 1 and not (zone or how.choices.utc)
     sides = [replace(part, zone=part.zone or zone) for part in (forecasts, actuals)]
     frames = _with_like_series(_on_one_clock(sides, zone is not None))
     forecasts, actuals = (
         without_clashes(replace(part, frame=frame), sheets) for part, frame in zip(sides, frames, strict=True)
     )
-    left, keys = forecasts.frame, [name for name in ("series", "time") if name in frames[0].columns]
+    halves, habits = {"forecast": forecasts, "actual": actuals}, how.choices.habits
+    steps = _steps_of(halves, how)
+    were_paired = (steps.forecast, steps.actual) == (habits.steps.get("forecast"), habits.steps.get("actual"))
+    if steps.differ and (how.choices.aggregate or not were_paired):
+        forecasts, actuals = _at_one_step(halves, steps, how).values()
+    left, keys = forecasts.frame, keys_of(forecasts.frame)
     right = actuals.frame.drop_nulls("actual").unique(keys, keep="first", maintain_order=True)
     frame = left.join(
         right.select(*keys, pl.col("actual").alias(FOUND)),
@@ -93,11 +170,13 @@ def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], partial: bool) ->
         actual=pl.coalesce(FOUND, "actual" if "actual" in left.columns else None)
     ).drop(FOUND)
     notes = [*forecasts.notes, *actuals.notes]
-    if partial:
+    notes += shift_notes(forecasts, replace(actuals, frame=right), zone_is_open, not habits.columns)
+    if how.partial:
         rest = right.join(left, on=keys, how="anti", nulls_equal=True, maintain_order="left")
         frame = pl.concat([frame, rest], how="diagonal_relaxed")
     elif matched or left.is_empty() or right.is_empty():
-        notes.append(f"{matched:,} of {frame.height:,} forecasts found their actual in another file.")
+        elsewhere = "" if forecasts.columns is actuals.columns else " in another file"
+        notes.append(f"{matched:,} of {frame.height:,} forecasts found their actual{elsewhere}.")
     else:
         one, other = (_example(side, keys, sheets) for side in (left, right))
         is_unmet = "series" in keys and left.join(right, on="series", how="semi").is_empty()
@@ -107,14 +186,9 @@ def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], partial: bool) ->
         raise TableError(
             f"no forecast has an actual for the same series and time: {one}, and {other}{remedy}"
         )
-    return replace(
-        forecasts,
-        frame=in_order(frame, forecasts.forecasts),
-        zone=zone,
-        span=actuals.span,
-        notes=notes,
-        habits=forecasts.habits.then(actuals.habits),
-    )
+    habits = forecasts.habits.then(actuals.habits)
+    frame = in_order(frame, forecasts.forecasts)
+    return replace(forecasts, frame=frame, zone=zone, span=actuals.span, notes=notes, habits=habits), steps
 
 
 def _with_like_series(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
@@ -124,7 +198,7 @@ def _with_like_series(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
         which, other = ("forecasts", "actuals")[:: 1 if "series" in frames[0].columns else -1]
         raise TableError(
             f"the {which} are for several series, such as {quoted(named[0][0])}, but the {other} name none;"
-            " give them a column of series, or a column of values for each series"
+            " keep one with --where, or give them a column of series, or a column of values for each series"
         )
     if not named:
         return frames
@@ -155,20 +229,6 @@ def _on_one_clock(parts: list[Part], in_utc: bool = False) -> list[pl.DataFrame]
         elif len(kinds) > 1:
             frames = [frame.cast({role: pl.Float64}) if role in frame.columns else frame for frame in frames]
     return frames
-
-
-def as_instants(frame: pl.DataFrame, role: str, zone: str | None) -> pl.DataFrame:
-    if role not in frame.columns:
-        return frame
-    time = pl.col(role)
-    if not is_zoned(frame[role]):
-        # As in the engine, row order settles a local time that occurs twice.
-        first = pl.struct(name for name in IDENTITY if name in frame.columns).is_first_distinct()
-        which = pl.when(first).then(pl.lit("earliest")).otherwise(pl.lit("latest"))
-        time = time.cast(pl.Datetime("us")).dt.replace_time_zone(
-            zone or "UTC", ambiguous=which, non_existent="null"
-        )
-    return frame.with_columns(time.dt.convert_time_zone("UTC").dt.cast_time_unit("us"))
 
 
 def _file_names(

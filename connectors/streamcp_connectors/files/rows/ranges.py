@@ -1,5 +1,6 @@
 """Actuals that are stamped at the other end of their hour or period than the forecasts."""
 
+import math
 from dataclasses import replace
 from datetime import timedelta
 
@@ -7,7 +8,8 @@ import polars as pl
 
 from streamcp_connectors.files import names
 from streamcp_connectors.files.rows.canonical import Part
-from streamcp_connectors.files.rows.combining import as_instants
+from streamcp_connectors.files.rows.steps import step_of
+from streamcp_connectors.files.rows.times import as_instants
 
 DAY = timedelta(days=1)
 
@@ -20,6 +22,11 @@ def aligned(parts: list[Part], earlier: float | None) -> tuple[list[Part], float
         _moved(part, reach) if reach and part.columns.has_only_actuals and _side(part) * reach < 0 else part
         for part in parts
     ], reach
+
+
+def are_ends(parts: list[Part], reach: float | None) -> bool:
+    """Of parts that are `aligned`."""
+    return reach < 0 if reach else any(_side(part) < 0 for part in parts)
 
 
 def _side(part: Part) -> int:
@@ -40,6 +47,8 @@ def _reach(part: Part) -> float | None:
 def _moved(part: Part, reach: float) -> Part:
     frame = as_instants(part.frame, "time", part.zone) if part.zone else part.frame
     own, wanted = ("end", "start") if reach > 0 else ("start", "end")
+    length = part.span.total_seconds() if part.span else step_of(frame)
+    reach = math.copysign(length, reach) if length and length < DAY.total_seconds() else reach
     return replace(
         part,
         frame=frame.with_columns(pl.col("time") - timedelta(seconds=reach)),

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import polars as pl
 
 from streamcp.errors import TableError
+from streamcp.tables import Ints, distinct, placed_in
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.dates import Times, parse_times
 from streamcp_connectors.files.cells.numbers import is_missing, is_numeric, parse_numbers
@@ -27,7 +28,6 @@ HEADER_ZONES |= {"UTC": "UTC", "GMT/BST": "Europe/London", "GMT": "UTC"}
 ZONE_NAME = re.compile(
     rf"(?<![A-Z])({'|'.join(HEADER_ZONES)})(?![A-Z])(?: ?([-+][0-9]{{1,2}})(?::?([0-9]{{2}}))?)?"
 )
-SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 SAMPLE_ROWS = 100
 SERIAL_DAYS = (25_569, 73_051)  # 1970 to 2100
 
@@ -58,7 +58,7 @@ def read_times(
     if len(parts["time"]) == 2:
         day = parts["time"][0]
         if is_numeric(day) and not _is_spelled_date(day.cast(pl.String)):
-            parts["time"][0] = _numeric(day, mark, sheet.verbatim, result.remarks).alias(day.name)
+            parts["time"][0] = _numeric(day, mark, sheet, result.remarks).alias(day.name)
         header, usual = parts["time"][1].name, choices.habits.slot_minutes
         minutes = usual[header] if header in usual else slot_minutes(parts["time"][1])
         result.slot_minutes[header] = minutes
@@ -73,7 +73,7 @@ def read_times(
             elif text.dtype != pl.String and not text.dtype.is_integer():
                 raise TableError(f"the {role} column {quoted(text.name)} holds {text.dtype}, not times")
             elif is_numeric(text) and not _is_spelled_date(text.cast(pl.String)):
-                numbers = _numeric(text, mark, sheet.verbatim, result.remarks)
+                numbers = _numeric(text, mark, sheet, result.remarks)
                 if numbers.dtype.is_temporal():
                     parsed[role] = Times(numbers)
                 else:
@@ -126,6 +126,25 @@ def to_utc(values: pl.Series, zone: str | None) -> pl.Series:
     if not is_zoned(values):
         values = values.dt.replace_time_zone(zone or "UTC", ambiguous="null", non_existent="null")
     return values.dt.convert_time_zone("UTC")
+
+
+def as_instants(frame: pl.DataFrame, role: str, zone: str | None) -> pl.DataFrame:
+    """The column in UTC. As in the engine, row order settles a local time that occurs twice."""
+    if role not in frame.columns or frame.is_empty():
+        return frame.cast({name: pl.Datetime("us", "UTC") for name in frame.columns if name == role})
+    instants = to_utc(frame[role], zone)
+    if zone and instants.null_count() > frame[role].null_count():
+        other = frame.get_column("issued" if role == "time" else "time", default=None)
+        written = None if other is None else other.to_physical().cast(pl.Float64).to_numpy()
+        # A backtest's results list each series once for each method and model.
+        cells = [_codes(frame, "series", "method", "model"), _codes(frame, "horizon", "group")]
+        instants = placed_in(zone, frame[role], cells, written)
+    return frame.with_columns(instants.alias(role))
+
+
+def _codes(frame: pl.DataFrame, *labels: str) -> Ints:
+    columns = frame.select(pl.repeat(0, pl.len()), pl.selectors.by_name(labels, require_all=False))
+    return distinct(columns.hash_rows())[0]
 
 
 def is_zoned(values: pl.Series) -> bool:
@@ -208,13 +227,13 @@ def _is_spelled_date(text: pl.Series) -> bool:
     return bool(text.filter(~is_missing(text)).str.contains(pattern).all())
 
 
-def _numeric(text: pl.Series, mark: str, verbatim: bool, remarks: list[str]) -> pl.Series:
+def _numeric(text: pl.Series, mark: str, sheet: Sheet, remarks: list[str]) -> pl.Series:
     whole = text.cast(pl.Int64, strict=False)
     numbers = parse_numbers(text, mark)[0]
     integral = whole.null_count() == numbers.null_count()
     dated = bool({"date", "datum", "datetime"} & set(names.words(text.name))) or not integral
-    if dated and not verbatim and numbers.is_between(*SERIAL_DAYS).all():
+    if dated and not sheet.verbatim and numbers.is_between(*SERIAL_DAYS).all():
         remarks.append("spreadsheet day numbers")
         seconds = (numbers * 86_400).round().cast(pl.Int64)
-        return pl.select(pl.lit(SPREADSHEET_EPOCH) + pl.duration(seconds=pl.lit(seconds))).to_series()
+        return pl.select(pl.lit(sheet.day_zero) + pl.duration(seconds=pl.lit(seconds))).to_series()
     return whole if integral else numbers

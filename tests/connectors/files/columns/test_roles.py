@@ -55,7 +55,10 @@ def roles(headers, inputs=(), **choices):
         ("@time,forecast,actual,x_temp,$x_note", "time=time forecast=forecast actual=actual context=x_temp"),
         ("@time,forecast,actual,p_10,p_90", "time=time forecast=forecast actual=actual"),
         ("p_cat,p_dog,$label", "probabilities=p_cat,p_dog actual=label"),
-        ("@ds,pred_p10,pred_p50,pred_p90,obs", "time=ds forecast=pred_p50 actual=obs"),
+        (
+            "@ds,pred_p10,pred_p50,pred_p90,obs",
+            "time=ds forecast=pred_p50 actual=obs quantiles=pred_p10,pred_p50,pred_p90",
+        ),
         ("p_a,p_b,$y_pred,$y_true", "probabilities=p_a,p_b actual=y_true"),
         ("@date,sales,price,prediction", "time=date forecast=prediction actual=sales"),
         ("@Date,Consommation,Prévision_J-1,Fioul", "time=Date forecast=Prévision_J-1 actual=Consommation"),
@@ -190,3 +193,45 @@ def test_the_order_of_a_name_and_its_description_does_not_choose_the_series(read
 def test_issue_dates_may_be_a_spreadsheets_day_numbers(read):
     frame = read("reference_date,target_end_date,forecast,actual\n45352,45359,1,2\n").frame
     assert frame.select(pl.col("time", "issued").dt.to_string("%F")).rows() == [("2024-03-08", "2024-03-01")]
+
+
+@pytest.mark.parametrize(
+    ("headers", "forecast", "actual"),
+    [
+        *(
+            (f"@ds,yhat,y,{derived}", "yhat", "y")
+            for derived in ("y-yhat", "yhat - y", "abs(y-yhat)", "y_minus_yhat", "y/yhat", "resid_yhat")
+        ),
+        ("@time,Predicted,Actual,Actual - Predicted", "Predicted", "Actual"),
+        ("@time,Load forecast,Actual load,Forecast vs Actual", "Load forecast", "Actual load"),
+        ("@time,yhat,y_pred_ets,y", "yhat,y_pred_ets", "y"),
+        ("@time,real-GDP forecast,other forecast,actual", "real-GDP forecast,other forecast", "actual"),
+        ("@DATETIME,TOTALDEMAND,FORECASTDEMAND", "FORECASTDEMAND", "TOTALDEMAND"),
+        ("@time,windactual,windforecast,forecasterror,contractual", "windforecast", "windactual"),
+    ],
+)
+def test_forecasts_among_what_is_computed_from_them(headers, forecast, actual):
+    found = roles(headers)
+    assert (found["forecast"], found["actual"]) == (forecast, actual)
+
+
+@pytest.mark.parametrize("error", [lambda miss: miss, lambda miss: -miss, abs])
+def test_errors_under_any_name_are_no_forecast(read, error):
+    rows = "".join(f"{n},{error(n % 5 - 2)},{80 + n},{70 + n},{78 + n + n % 5}\n" for n in range(30))
+    loaded = read("time,Forecast Fark,Forecast A,Forecast B,Actual\n" + rows)
+    assert loaded.forecasts == ("Forecast A", "Forecast B")
+
+
+@pytest.mark.parametrize(
+    "spelled", ["quantile_P10,quantile_P90", "0.1,0.9", "P10,P90", "q0.1,q0.9", "10%,90%", "quantile_10,Q90"]
+)
+def test_quantiles_as_libraries_name_them(read, spelled):
+    loaded = read(f"timestamp,available_at,load,mean,{spelled}\n2024-03-02 01:00,2024-03-01 10:00,5,4,3,6\n")
+    row = loaded.frame.row(0, named=True)
+    assert (row.pop("time").day, row.pop("issued").day) == (2, 1)
+    assert row == {"forecast": 4, "actual": 5, "forecast_p10": 3, "forecast_p90": 6}
+
+
+@pytest.mark.parametrize("others", ["P10,P25", "Q1,Q2,Q3,Q4", "quantile_5,quantile_95,$status"])
+def test_what_only_resembles_a_models_quantiles(others):
+    assert "quantiles" not in roles(f"@time,forecast,actual,{others}")

@@ -4,6 +4,7 @@ import io
 import lzma
 import zipfile
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from xopen import xopen
@@ -171,7 +172,8 @@ def test_a_missing_file(tmp_path):
 
 def test_quantiles_as_headers(read):
     loaded = read("item_id,timestamp,0.1,0.3,0.5,0.7,0.9,target\na,1,1,2,3,4,5,6\n", forecast=("0.5",))
-    assert loaded.frame.rows() == [("a", 1, 3, 6)]
+    assert loaded.frame.rows() == [("a", 1, 3, 6, 1, 2, 4, 5)]
+    assert loaded.frame.columns[4:] == ["forecast_p10", "forecast_p30", "forecast_p70", "forecast_p90"]
 
 
 @pytest.mark.parametrize(
@@ -199,3 +201,58 @@ def test_a_last_row_that_was_cut_off_is_no_footnote(read, cut):
 def test_commas_in_dates_and_numbers_do_not_hide_a_header_between_semicolons(read):
     rows = "".join(f"Oct {day}, 2024 1:00 AM;1,000,001.5;1,000,002.5\n" for day in (1, 2, 3))
     assert read("Start date;forecast;actual\n" + rows).frame["actual"].to_list() == [1_000_002.5] * 3
+
+
+OTHER_TABLES = {
+    "narrower": "\nDATE,TIME,Reading\n2024/3/1,0:00,827\n2024/3/1,0:05,828\n",
+    "as wide": "Date,Time,Solar,Wind\n2024/3/1,0:00,827,1\n",
+    "padded": "\nFive minute data,,,\nTime,Reading,,\n2024-03-01 00:05,827,,\n",
+    "without times": "\nRegion,Peak\nnorth,5\nsouth,7\n",
+}
+
+
+@pytest.mark.parametrize("other", OTHER_TABLES.values(), ids=OTHER_TABLES)
+def test_another_table_is_passed_over_until_the_header_returns(read, other):
+    loaded = read(CLEAN + other)
+    assert (loaded.frame.rows(), loaded.bad_rows) == (EXPECTED, [])
+    assert any(
+        note.startswith("Skipped another table, which starts at data.csv line") for note in loaded.notes
+    )
+    assert read(CLEAN + other + "\ufeff" + HEADER.upper() + "b,2024-03-01 00:00,1,2\n").frame.height == 4
+
+
+@pytest.mark.parametrize(
+    "remark", ["Time change,see below,,", "Holiday,no data", "closed,closed,closed,closed"]
+)
+def test_a_remark_among_the_rows_costs_only_itself(read, remark):
+    loaded = read(CLEAN.replace("NA,", f"\n{remark}\nNA,"))
+    assert (loaded.frame.rows(), len(loaded.bad_rows)) == (EXPECTED, 1)
+
+
+@pytest.mark.parametrize(
+    "closing",
+    ['C,"END OF REPORT",75', "C,END OF REPORT,75,", "FTR,3", "<EOF>", "(3 rows)", "Exported:,2024-04-01"],
+)
+def test_a_closing_line_is_no_row(read, closing):
+    loaded = read(f"{CLEAN}{closing}\n")
+    assert (loaded.frame.rows(), loaded.bad_rows) == (EXPECTED, [])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        ",Solar,Solar,Wind,Wind\n,Forecast,Actual,Forecast,Actual",
+        ",Solar,,Wind,\ntime,Forecast,Actual,Forecast,Actual",
+        "time,Solar,,Wind,\n,Forecast,Actual,Forecast,Actual",
+        "fuel,Solar,Solar,Wind,Wind\nkind,Forecast,Actual,Forecast,Actual\ntime,,,,",
+    ],
+)
+def test_two_rows_may_name_a_column(read, header):
+    loaded = read(f"{header}\n2024-03-01 00:00,1,2,3,4\n", actual="Wind Actual")
+    assert (loaded.frame.rows(), loaded.bad_rows) == ([(datetime(2024, 3, 1), 3, 4)], [])
+
+
+def test_an_address_is_not_taken_for_a_missing_file():
+    with pytest.raises(TableError, match="only local files are read, not s3://") as error:
+        load([Path("s3://key:secret@bucket/a.csv")])
+    assert "secret" not in str(error.value)

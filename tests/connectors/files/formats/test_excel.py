@@ -1,7 +1,7 @@
 import io
 import re
 import zipfile
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 
 import pytest
 import xlsxwriter
@@ -104,3 +104,35 @@ def test_the_size_limit_counts_filled_cells_and_not_the_declared_size(read):
         read(declaring(b"", workbook(data=[HEADER, *ROWS], far="XFD1048576")))
     formatted = declaring(b'<dimension ref="A1:XFD1048576"/>', workbook(data=[HEADER, *ROWS]))
     assert read(formatted).frame.rows() == EXPECTED
+
+
+def test_an_error_value_of_a_later_excel_is_an_empty_cell(read):
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(data) as book:
+        sheet = book.add_worksheet()
+        for index, row in enumerate([HEADER, [1, 5], [2, 6, 7]]):
+            sheet.write_row(index, 0, row)
+        sheet.write_formula("C2", "=1/0", None, "#DIV/0!")
+    archive = zipfile.ZipFile(data)
+    with zipfile.ZipFile(spilled := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, archive.read(name).replace(b"#DIV/0!", b"#SPILL!"))
+    assert read(spilled.getvalue()).frame.rows() == [(1, 5, None), (2, 6, 7)]
+
+
+@pytest.mark.parametrize(("step", "drift"), [(3600, -0.002), (60, 0.004), (0.25, 0)])
+def test_times_that_a_formula_filled_down_lose_their_drift(read, step, drift):
+    times = [datetime(2024, 3, 1) + timedelta(seconds=n * step) for n in range(12)]
+    rows = [[moment + timedelta(seconds=n * drift), 1, 2] for n, moment in enumerate(times)]
+    assert read(workbook(data=[HEADER, *rows])).frame["time"].to_list() == times
+
+
+@pytest.mark.parametrize(("options", "number"), [({}, 45352), ({"date_1904": True}, 43890)])
+def test_day_numbers_count_from_the_workbooks_own_first_day(read, options, number):
+    loaded = read(workbook(data=[["date", "forecast", "actual"], [number, 1, 2]], options=options))
+    assert loaded.frame["time"].to_list() == [datetime(2024, 3, 1)]
+
+
+@pytest.mark.parametrize(("cell", "value"), [(0.49, 0.51), (49, 51), ("49%", 51)])
+def test_a_percentage_in_text_takes_the_unit_of_its_column(read, cell, value):
+    assert read(workbook(data=[HEADER, [1, 1, cell], [2, 1, "51%"]])).frame["actual"][1] == value

@@ -80,3 +80,18 @@ def test_sparse_keys_count_towards_the_limit_on_cells(read, monkeypatch):
     assert read(lines(pair(1), pair(2), pair(3))).frame.height == 3
     with pytest.raises(TableError, match="limit of 9 cells"):
         read(lines(pair(1), pair(2), pair(3, note="x")))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rows: {"total": 2, "records": rows},
+        lambda rows: {"links": [], "items": rows},
+        lambda rows: {"result": {"fields": [{"id": name} for name in rows[0]], "records": rows}},
+    ],
+)
+def test_rows_that_a_web_service_wraps_in_an_object(read, wrap, indent):
+    loaded = read(json.dumps(wrap([pair(1), pair(2)]), indent=indent))
+    assert loaded.frame.to_dicts() == [pair(1), pair(2)]
+    assert loaded.where(1) == "data.csv item 2"

@@ -1,6 +1,9 @@
 import json
+import os
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 from uuid import UUID
 
 import pandas as pd
@@ -8,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import streamcp
 from streamcp.errors import TableError
@@ -133,7 +137,23 @@ def commit(table, version, *actions):
 
 
 def add(path, **more):
-    return {"add": {"path": path, "partitionValues": {"series": "a"}, **more}}
+    facts = {"partitionValues": {"series": "a"}, "size": 1, "modificationTime": 1, "dataChange": True}
+    return {"add": {"path": path, **facts, **more}}
+
+
+def described(**configuration):
+    kinds = {"series": "string", "time": "timestamp", "forecast": "double", "actual": "double"}
+    mapped = [
+        {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": name} if configuration else {}
+        for number, name in enumerate(kinds, 1)
+    ]
+    fields = [
+        {"name": name, "type": kind, "nullable": True, "metadata": metadata}
+        for (name, kind), metadata in zip(kinds.items(), mapped, strict=True)
+    ]
+    facts = {"id": "1", "format": {"provider": "parquet", "options": {}}, "partitionColumns": ["series"]}
+    schema = json.dumps({"type": "struct", "fields": fields})
+    return {"metaData": {**facts, "schemaString": schema, "configuration": configuration}}
 
 
 @pytest.fixture
@@ -144,8 +164,15 @@ def delta(tmp_path):
         tmp_path,
         {"x y/0.parquet": early, "1.parquet": stale, "2.parquet": late, "uncommitted.parquet": stale},
     )
-    commit(tmp_path, 0, {"protocol": {"minReaderVersion": 1}}, add("x%20y/0.parquet"), add("1.parquet"))
-    commit(tmp_path, 1, add("2.parquet"), {"remove": {"path": "1.parquet"}})
+    commit(
+        tmp_path,
+        0,
+        {"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}},
+        described(),
+        add("x%20y/0.parquet", modificationTime=0),
+        add("1.parquet"),
+    )
+    commit(tmp_path, 1, add("2.parquet"), {"remove": {"path": "1.parquet", "dataChange": True}})
     return tmp_path
 
 
@@ -155,30 +182,97 @@ def test_a_delta_table_is_read_as_its_log_says(delta):
 
 
 def test_a_delta_log_may_start_at_a_checkpoint(delta):
+    DeltaTable(delta).create_checkpoint()
     (delta / "_delta_log" / f"{0:020}.json").unlink()
-    with pytest.raises(TableError, match="whole log"):
-        load([delta])
-    kind = pa.struct({"path": pa.string(), "partitionValues": pa.map_(pa.string(), pa.string())})
-    adds = pa.array([add(path)["add"] for path in ("x%20y/0.parquet", "1.parquet")], kind)
-    pq.write_table(pa.table({"add": adds}), delta / "_delta_log" / f"{0:020}.checkpoint.parquet")
     assert bounds(delta).equals(expected(ROWS.filter(series="m0")))
+
+
+@pytest.mark.parametrize("spell", [str, Path.as_uri])
+def test_a_delta_table_may_hold_a_file_that_lies_elsewhere(delta, tmp_path_factory, spell):
+    elsewhere = (delta / "2.parquet").rename(tmp_path_factory.mktemp("clone") / "2.parquet")
+    commit(delta, 2, add(spell(elsewhere)), {"remove": {"path": "2.parquet", "dataChange": True}})
+    assert bounds(delta).equals(expected(ROWS.filter(series="m0")))
+
+
+def test_a_delta_table_as_its_own_library_writes_it(tmp_path):
+    write_deltalake(tmp_path, ROWS.with_columns(actual=9.0), partition_by="series")
+    write_deltalake(tmp_path, ROWS, mode="overwrite")
+    assert bounds(tmp_path).sort().equals(expected().sort())
+    assert bounds(tmp_path / "series=m1").equals(expected(ROWS.filter(series="m1")))
+
+
+def reading(feature):
+    versions = {"minReaderVersion": 3, "minWriterVersion": 7}
+    return {"protocol": {**versions, "readerFeatures": [feature], "writerFeatures": [feature]}}
+
+
+# Row 0 alone, as the protocol writes it inline: a magic number and a 64-bit roaring bitmap, in Z85.
+VECTOR = {
+    "storageType": "i",
+    "pathOrInlineDv": "^Bg9^0rr910000000000iXQKl0rr91000005c8Xg00000",
+    "sizeInBytes": 34,
+}
+DELETED = {"deletionVector": VECTOR | {"cardinality": 1}, "stats": '{"numRecords": 50}'}
 
 
 @pytest.mark.parametrize(
     ("actions", "cause"),
     [
+        ([reading("deletionVectors"), add("1.parquet", **DELETED)], "uses deletion vec"),
         (
-            [add("2.parquet", deletionVector={"cardinality": 1}), {"remove": {"path": "2.parquet"}}],
-            "deletion vec",
+            [reading("columnMapping"), described(**{"delta.columnMapping.mode": "name"})],
+            "uses column mapping",
         ),
-        ([{"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}], "column mapping"),
-        ([{"protocol": {"readerFeatures": ["v2Checkpoint"]}}], "v2Checkpoint"),
+        ([reading("fromTheFuture")], "fromTheFuture"),
     ],
 )
 def test_a_delta_table_that_plain_files_do_not_describe_is_refused(delta, actions, cause):
     commit(delta, 2, *actions)
     with pytest.raises(TableError, match=cause):
         load([delta])
+
+
+def test_a_delta_table_without_its_extra(delta, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(TableError, match="install streamcp's `delta` extra"):
+        load([delta])
+
+
+def test_links_in_a_folder_are_followed_once(tmp_path):
+    first, second = ROWS.partition_by("series", include_key=False)
+    folder = write(tmp_path, {"all/series=m0/a.parquet": first, "moved/a.parquet": second}) / "all"
+    for name, target in {"series=m1": "../moved", "latest": "series=m0", "series=m0/up": ".."}.items():
+        (folder / name).symlink_to(target)
+    assert load([folder]).frame["series"].to_list() == ["m0"] * 100 + ["m1"] * 100
+    (tmp_path / "moved").rename(tmp_path / "gone")
+    with pytest.raises(TableError, match=r"series=m1 links to \.\./moved, which is not there"):
+        load([folder])
+
+
+@pytest.mark.parametrize("save", [pl.DataFrame.write_parquet, pl.DataFrame.write_csv])
+def test_a_file_that_is_named_has_its_paths_series(tmp_path, save):
+    for day, rows in enumerate((EARLY, LATE)):
+        for (name,), part in rows.partition_by("series", include_key=False, as_dict=True).items():
+            (tmp_path / f"series={name}").mkdir(exist_ok=True)
+            save(part, tmp_path / f"series={name}" / str(day))
+    loaded = load(tmp_path.glob("*/*"))
+    assert sorted(loaded.frame["series", "forecast"].rows()) == sorted(ROWS["series", "forecast"].rows())
+
+
+def test_decimals_that_are_wider_than_polars_holds(tmp_path):
+    wide = pa.array(map(Decimal, ["1.25", "0", "100"]), pa.decimal256(76, 38))
+    columns = {"time": [1, 2, 3], "unused": wide, "forecast": wide, "actual": [4.0, 5, 6]}
+    pq.write_table(pa.table(columns), tmp_path / "a")
+    assert load([tmp_path / "a"]).frame.rows() == [(1, 1.25, 4), (2, 0, 5), (3, 100, 6)]
+
+
+@pytest.mark.parametrize("save", [pl.DataFrame.write_ipc, pl.DataFrame.write_ipc_stream])
+def test_feather_and_arrow_streams(tmp_path, save):
+    save(ROWS, tmp_path / "a", compression="zstd")
+    assert bounds(tmp_path / "a").equals(expected())
+    os.truncate(tmp_path / "a", 300)
+    with pytest.raises(TableError, match="cannot be read as Feather"):
+        load([tmp_path / "a"])
 
 
 def test_a_file_of_which_nearly_all_is_refused_names_its_first_bad_row(tmp_path):

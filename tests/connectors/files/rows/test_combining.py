@@ -128,3 +128,9 @@ def test_the_order_of_columns_does_not_depend_on_the_files(save):
 def test_actuals_that_cannot_be_joined_get_a_remedy_that_applies(save, actuals, remedy):
     with pytest.raises(TableError, match=remedy):
         load([save("zone,time,forecast\na,1,2\n", "f.csv"), save(actuals, "a.csv")], Choices(time=("time",)))
+
+
+def test_a_repeated_hour_meets_its_own_actual_in_a_file_that_runs_backwards(save):
+    rows = [f"2024-10-27 0{hour}:00,{n}\n" for n, hour in enumerate("012234")]
+    paths = save("time,forecast\n" + "".join(rows), "f.csv"), save("time,actual\n" + "".join(rows[::-1]))
+    assert load(paths, timezone="Europe/Berlin").frame["actual"].to_list() == list(range(6))

@@ -263,3 +263,17 @@ def test_times_in_utc_can_have_local_days(read):
         datetime(2024, 3, 1, 23, tzinfo=UTC),
         datetime(2024, 3, 1, 9, tzinfo=UTC),
     )
+
+
+@pytest.mark.parametrize(
+    ("days", "first"),
+    [
+        (["2025-06-08 21:00:00+00:00", "2025-06-08 22:00:00+00:00"], datetime(2025, 6, 8, 21, tzinfo=UTC)),
+        (["2025-06-09T00:00:00+03:00", "2025-06-09T01:00:00+03:00"], datetime(2025, 6, 8, 21, tzinfo=UTC)),
+        (["2025-06-09T00:00:00+03:00"] * 2, datetime(2025, 6, 9)),
+        (["20250609"] * 2, datetime(2025, 6, 9)),
+    ],
+)
+def test_a_clock_is_joined_only_to_a_date_that_lacks_one(read, days, first):
+    loaded = read(f"date,time,forecast,actual\n{days[0]},00:00,1,2\n{days[1]},01:00,1,2\n")
+    assert loaded.frame["time"].to_list() == [first, first + timedelta(hours=1)]
