@@ -2,7 +2,14 @@
 
 from streamcp.engine.engine import Engine, fleet_of, held_actuals
 from streamcp.engine.health import health
-from streamcp.engine.opened import SMALL_BUDGET, OpenEngine, open_state, read_state, write_state_file
+from streamcp.engine.opened import (
+    SMALL_BUDGET,
+    OpenEngine,
+    open_state,
+    read_state,
+    read_status,
+    write_state_file,
+)
 from streamcp.events.encoding import PackedFeatures, blank_features
 
 __all__ = [
@@ -16,5 +23,6 @@ __all__ = [
     "held_actuals",
     "open_state",
     "read_state",
+    "read_status",
     "write_state_file",
 ]

@@ -240,7 +240,7 @@ class Engine:
         from streamcp.engine.status import status_table
 
         with self._turns:
-            return status_table(self._fleet, now)
+            return status_table(list(self._fleet.held), self._fleet.records(), self.settings, now)
 
     def seed(
         self, scores: Iterable[float], *, series: object = None, horizon: object = None, group: object = None

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from streamcp.engine.engine import DEFAULT_BUDGET, Engine, Path
 from streamcp.errors import SettingsError
 from streamcp.events.names import GivenNames
@@ -14,13 +16,15 @@ from streamcp.settings.settings import Settings
 from streamcp.state.database import Database, is_database
 from streamcp.state.format import VERSION
 from streamcp.state.reading import Saved, naming, read_file, saved_in
+from streamcp.state.records import record_layout, record_type
 from streamcp.state.retiming import CLOCK_SETTINGS
+from streamcp.state.schema import versions
 from streamcp.state.settings import saved_settings
 
 if TYPE_CHECKING:
     import polars as pl
 
-SMALL_BUDGET = 32 * 2**20  # For work that uses each series once.
+SMALL_BUDGET = 48 * 2**20  # For work that uses each series once.
 _EVENTS_IN_MEMORY = 8192  # Between looks at the budget, while no event has to load its series.
 _EVENTS_PER_GROUP = 2  # For each series of a group. They are mostly a forecast and an outcome.
 
@@ -139,7 +143,7 @@ def open_state(
         fleet = PagedFleet(settings, database, budget)
         if not is_new:
             header, series = saved_in(database)
-            if _fits(header, fleet):
+            if _fits(header, settings):
                 fleet.take_in(header | {"series": []}, [])
             else:
                 fleet.take_in(header, series)
@@ -156,18 +160,13 @@ def read_state(
     It has no bookmark. Close it soon, since a writer's log grows for as long as it is open.
     """
     with naming(path), ExitStack() as on_failure:
-        fleet = None
-        if is_database(path):
-            database = Database.open(path)
+        database = _opened_as_it_lies(path, changes or {})
+        if database:
             on_failure.callback(database.close)
             header, _ = saved_in(database, with_bookmark=False)
             fleet = PagedFleet(saved_settings(header, **changes or {}), database, budget)
-            if _fits(header, fleet):
-                fleet.take_in(header | {"series": []}, [])
-            else:
-                fleet.close()
-                fleet = None
-        if fleet is None:
+            fleet.take_in(header | {"series": []}, [])
+        else:
             database = Database.create(path, temporary=True)
             on_failure.callback(database.close)
             with read_file(path) as saved:
@@ -175,6 +174,33 @@ def read_state(
         fleet.is_read_only = True
         on_failure.pop_all()
     return OpenEngine(fleet)
+
+
+def read_status(path: Path, now: object = None) -> "pl.DataFrame":
+    """`Engine.status` of a file. It loads no compiled code, which would take longer than all else."""
+    from streamcp.engine.status import status_table
+
+    with naming(path):
+        if not (database := _opened_as_it_lies(path, {})):
+            with read_state(path) as engine:
+                return engine.status(now)
+        with closing(database):
+            settings = saved_settings(saved_in(database, with_bookmark=False)[0])
+            records = np.frombuffer(database.records(), record_type(len(settings.levels)))
+    return status_table(list(database.places), records, settings, now)
+
+
+def _opened_as_it_lies(path: Path, changes: Mapping[str, Any]) -> Database | None:
+    """For reading. None for a file that must first be converted."""
+    if not is_database(path):
+        return None
+    with ExitStack() as unless_it_fits:
+        database = unless_it_fits.enter_context(closing(Database.open(path)))
+        header, _ = saved_in(database, with_bookmark=False)
+        if not _fits(header, saved_settings(header, **changes)):
+            return None
+        unless_it_fits.pop_all()
+    return database
 
 
 def write_state_file(path: Path, saved: Saved) -> None:
@@ -192,11 +218,12 @@ def _convert(saved: Saved, database: Database, changes: Mapping[str, Any], budge
     return fleet
 
 
-def _fits(header: Mapping[str, Any], fleet: PagedFleet) -> bool:
+def _fits(header: Mapping[str, Any], settings: Settings) -> bool:
     """Whether the saved series and their records can be used as they lie."""
     saved = saved_settings(header)
     return (
         header["version"] == VERSION
-        and header.get("record") == fleet.record_layout
-        and all(getattr(saved, name) == getattr(fleet.settings, name) for name in (*CLOCK_SETTINGS, "levels"))
+        and header.get("components") == versions(settings)
+        and header.get("record") == record_layout(len(settings.levels))
+        and all(getattr(saved, name) == getattr(settings, name) for name in (*CLOCK_SETTINGS, "levels"))
     )

@@ -1,23 +1,25 @@
 """How each series is doing, as a table with the worst first."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from streamcp.engine.health import WORST_FIRST, statuses
 from streamcp.errors import SettingsError
-from streamcp.events.times import format_time
-from streamcp.fleet.fleet import Fleet
+from streamcp.events.times import Clock, format_time
+from streamcp.settings.settings import Settings
 from streamcp.tables.moments import as_datetimes
 
 
-def status_table(fleet: Fleet, now: object) -> pl.DataFrame:
-    settings, rows = fleet.settings, fleet.records()["summary"]
+def status_table(names: list[str], records: NDArray[Any], settings: Settings, now: object) -> pl.DataFrame:
+    rows = records["summary"]
     has_times = ~np.isnan(np.fmax(rows["last_forecast"], rows["last_actual"]))
     dated = rows["dated"] == 1
     present = np.full(len(rows), np.nan)
     if now is not None:
-        moment, kind = fleet.encoder.clock.read("now", now)
+        moment, kind = Clock(settings.timezone, settings.time_unit, settings.utc).read("now", now)
         comparable = has_times & (dated == bool(kind))
         if has_times.any() and not comparable.any():
             raise SettingsError(f"now must be a {'number' if kind else 'date'}, like the times of the series")
@@ -33,7 +35,7 @@ def status_table(fleet: Fleet, now: object) -> pl.DataFrame:
     }
     table = pl.DataFrame(
         {
-            "series": pl.Series(list(fleet.held), dtype=pl.String),
+            "series": pl.Series(names, dtype=pl.String),
             "status": pl.Series(statuses(rows, settings, present), dtype=pl.String),
             "last_forecast": times("last_forecast"),
             "last_actual": times("last_actual"),

@@ -1,15 +1,12 @@
 """What every way into an engine shares: the series, the compiled methods, the counts and their saving."""
 
-import zlib
 from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError, SettingsError, StateError
@@ -33,6 +30,7 @@ from streamcp.settings.spans import span_length
 from streamcp.state.database import Database
 from streamcp.state.format import VERSION, encode_state
 from streamcp.state.loading import load_series
+from streamcp.state.records import record_layout, record_type
 from streamcp.state.saving import series_parts
 from streamcp.state.schema import versions
 
@@ -46,6 +44,7 @@ class Fleet:
         if settings.quantiles and (settings.sets_only or not self.methods.plan.quantiles):
             raise SettingsError(no_distribution(settings, "quantiles"))
         self.store = store or Store(settings.max_series, len(settings.levels))
+        self.record_type = record_type(len(settings.levels))
         self.encoder = Encoder(settings, self.methods, self.store)
         self.paths = PathBook(settings, self.store) if settings.paths else None
         self.decoder = Decoder(settings, self.encoder)
@@ -97,15 +96,6 @@ class Fleet:
     def heads(self) -> NDArray[Any]:
         """`Store.heads`, in the order of `held`."""
         return self.store.heads()[[self.store.indices[name] for name in self.held]]
-
-    @cached_property
-    def record_type(self) -> np.dtype[Any]:
-        summary, head = self.new_runner().summaries([]).dtype, repack_fields(self.store.heads().dtype)
-        return np.dtype([("summary", summary), ("head", head)])
-
-    @property
-    def record_layout(self) -> int:
-        return zlib.crc32(str(self.record_type.descr).encode())
 
     def records(self, names: Sequence[str] | None = None) -> NDArray[Any]:
         """All that counts, status and retiring need of these series, or of those `held`."""
@@ -183,7 +173,9 @@ class Fleet:
 
     def write_header(self, database: Database) -> None:
         header = self._header(list(self.held), is_whole=True)
-        database.set_note("header", header | {"version": VERSION, "record": self.record_layout})
+        database.set_note(
+            "header", header | {"version": VERSION, "record": record_layout(len(self.settings.levels))}
+        )
         database.set_note("bookmark", self.bookmark)
 
     def write(self, database: Database) -> None:

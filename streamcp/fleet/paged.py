@@ -200,7 +200,7 @@ class PagedFleet(Fleet):
     @property
     def group_size(self) -> int:
         """How many series one step of a large call may load."""
-        return min(max(self.budget // (4 * self._typical_bytes), 1), _LARGEST_GROUP)
+        return min(max(self.budget // (2 * self._typical_bytes), 1), _LARGEST_GROUP)
 
     def each(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:

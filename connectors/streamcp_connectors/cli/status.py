@@ -42,24 +42,24 @@ def status(
 
     The exit status is 1 if any is stale or has low coverage.
     """
-    from streamcp.engine import read_state
+    from streamcp.engine import read_status
     from streamcp_connectors.files.sheet import listed
 
-    with read_state(state) as engine:
-        table = engine.status(now=datetime.now(UTC) if now == "now" else moment(now))
-        if unknown := [name for name in series or () if name not in engine.names]:
-            raise SettingsError(f"{state} has no series {listed(unknown)}")
+    table = read_status(state, datetime.now(UTC) if now == "now" else moment(now))
     if series:
+        if unknown := [name for name in series if name not in table["series"]]:
+            raise SettingsError(f"{state} has no series {listed(unknown)}")
         table = table.filter(table["series"].is_in(series))
     if as_json:
         write_json(table.to_dicts())
     else:
-        _print(table, top, min(engine.settings.levels, key=lambda level: abs(level - 90)))
+        levels = [name.removeprefix("recent_width_") for name in table.columns if "width" in name]
+        _print(table, top, min(levels, key=lambda level: abs(float(level) - 90)))
     if table["status"].is_in(["stale", "low_coverage"]).any():
         raise typer.Exit(1)
 
 
-def _print(table: "pl.DataFrame", top: int, level: float) -> None:
+def _print(table: "pl.DataFrame", top: int, level: str) -> None:
     from streamcp_connectors.files.sheet import listed
 
     shown, console = table.head(top), plain_console()

@@ -14,9 +14,14 @@ def troubled_intervals(engine: Engine, intervals: pl.DataFrame, before: pl.DataF
     """
     if intervals.is_empty() or (intervals["status"] == "ok").all():
         return {}
+    intervals = intervals[
+        [name for name in ("series", "time", OFFSET, "status") if name in intervals.columns]
+    ]
+    if "series" in intervals.columns:
+        troubled = intervals.filter(pl.col("status") != "ok")["series"].unique()
+        intervals = intervals.filter(pl.col("series").is_in(troubled.implode(), nulls_equal=True))
     try:
-        read = [name for name in ("series", "time", OFFSET, "status") if name in intervals.columns]
-        rows = series_and_times(fleet_of(engine), intervals[read])
+        rows = series_and_times(fleet_of(engine), intervals)
     except TableError:  # A log may have dates for one series and numbers for another.
         rows = pl.DataFrame({"series": "", "time": pl.Series([None] * intervals.height, dtype=pl.Float64)})
     rows = rows.with_columns(intervals["status"])

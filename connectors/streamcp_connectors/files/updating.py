@@ -17,7 +17,6 @@ from streamcp_connectors.files.memory import Memory, Sums, packed, unpacked
 from streamcp_connectors.files.rows.canonical import in_order
 from streamcp_connectors.files.rows.times import as_instants
 from streamcp_connectors.files.sheet import listed, quoted
-from streamcp_connectors.files.writing import BLOCK_ROWS
 
 
 @dataclass
@@ -165,6 +164,6 @@ def _digest(data: pl.DataFrame | list[dict[str, Any]]) -> str:
     if isinstance(data, list):
         digest.update(ascii(data).encode())
     else:
-        for block in data.iter_slices(BLOCK_ROWS):
+        for block in data.iter_slices(20_000):
             digest.update(block.write_ndjson().encode())
     return digest.hexdigest()
