@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from streamcp.backtesting import BacktestResult, backtest
     from streamcp.engine.engine import Engine
     from streamcp.events.distribution import Distribution
-    from streamcp.events.records import Batch, Counts, Interval
+    from streamcp.events.records import Batch, Counts, Interval, Intervals
     from streamcp.lwo import LeaveWindowOut, lag_features, latest_lags
     from streamcp.settings.settings import Settings
     from streamcp.training import Fitted, fit
@@ -35,6 +35,7 @@ __all__ = [
     "FeedWarning",
     "Fitted",
     "Interval",
+    "Intervals",
     "LeaveWindowOut",
     "Settings",
     "SettingsError",
@@ -55,6 +56,7 @@ _HOMES = {
     "Batch": "events.records",
     "Counts": "events.records",
     "Interval": "events.records",
+    "Intervals": "events.records",
     "Distribution": "events.distribution",
     "Settings": "settings.settings",
     "LeaveWindowOut": "lwo",

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -15,8 +16,9 @@ from streamcp.events.distribution import Distribution
 from streamcp.events.fields import CONTEXT_FIELDS
 from streamcp.events.lists import is_list
 from streamcp.events.names import GivenNames, Names
-from streamcp.events.records import REFUSED, Batch, Counts, Interval, Record
+from streamcp.events.records import REFUSED, Batch, Counts, Interval, Intervals, Record
 from streamcp.events.renaming import Renamer
+from streamcp.fleet.arrays import Arrays, OnError, apply_arrays
 from streamcp.fleet.feeder import Feeder
 from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.previews import preview
@@ -25,6 +27,7 @@ from streamcp.fleet.retirement import Retirement
 from streamcp.fleet.retraction import retract
 from streamcp.fleet.seeding import seed_window
 from streamcp.fleet.single_calls import SingleCalls
+from streamcp.ledger.binding import Runner
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import HAS_CONTEXT, HAS_FORECAST, HAS_OUTCOME
 from streamcp.ledger.outcomes import known_outcomes
@@ -142,6 +145,42 @@ class Engine:
             return batch.settlements if self.settings.monitor else None
         with self._turns:
             return self._calls.observe(series, time, actual)
+
+    def predict_many(
+        self,
+        forecasts: Any = None,
+        *,
+        series: Any = None,
+        time: Any = None,
+        issued: Any = None,
+        on_error: OnError = None,
+        **fields: Any,
+    ) -> Intervals:
+        """`predict` for arrays, in C order. All arguments broadcast, as do the entries of `x`.
+
+        A bad value raises before any is applied, or goes to `on_error` and gets NaN bounds.
+
+        >>> bounds = Engine("split").predict_many(np.zeros((2, 3)), series=[["a"], ["b"]], time=[1, 2, 3])
+        >>> bounds.upper[90].shape
+        (2, 3)
+        """
+        given = {"forecast": forecasts, "series": series, "time": time, "issued": issued}
+        return self._apply_arrays(Arrays(given | _context(fields)), on_error)
+
+    def observe_many(
+        self, actuals: Any, *, series: Any = None, time: Any = None, on_error: OnError = None
+    ) -> list[Record] | None:
+        """`observe` for arrays, under the rules of `predict_many`. NaN is a missing actual."""
+        answers = self._apply_arrays(Arrays({"actual": actuals, "series": series, "time": time}), on_error)
+        return list(answers.settlements) if self.settings.monitor else None
+
+    def _apply_arrays(self, arrays: Arrays, on_error: OnError) -> Intervals:
+        with self._turns:
+            return apply_arrays(self._fleet, self._array_runner, arrays, on_error)
+
+    @cached_property
+    def _array_runner(self) -> Runner:
+        return self._fleet.new_runner()
 
     def retract(self, start: object, end: object = None, *, series: object = None) -> None:
         """Void the actuals from `start` to `end`, both included, and undo what they taught.

@@ -1,15 +1,16 @@
 """Builds records from the compiled loop's answers."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
-from functools import lru_cache
+from collections.abc import Mapping, Sequence, Set
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamcp.events.columns import Floats
 from streamcp.events.encoding import Encoder
-from streamcp.events.lists import Steps
+from streamcp.events.lists import zipped
 from streamcp.events.records import ECHOED, Record
 from streamcp.events.times import format_time
 from streamcp.ledger.labels import class_key, label_text
@@ -18,29 +19,6 @@ from streamcp.settings.settings import Settings
 
 _STATUSES = np.array(STATUSES, object)
 _REPEATED = ("id", *ECHOED)
-_FLOAT = frozenset([float])
-
-
-@lru_cache(maxsize=256)
-def _zipper(*names: str) -> Callable[..., list[Record]]:
-    """Makes records of columns. A dict display is twice as fast as any other way, so one is written out.
-
-    The names are the engine's own, never a user's.
-
-    >>> _zipper("a", "b")([1, 2], [3, 4])
-    [{'a': 1, 'b': 3}, {'a': 2, 'b': 4}]
-    """
-    values = [f"value_{place}" for place in range(len(names))]
-    display = ", ".join(f"{name!r}: {value}" for name, value in zip(names, values, strict=True))
-    zipper: Callable[..., list[Record]] = eval(
-        f"lambda *columns: [{{{display}}} for {', '.join(values)} in zip(*columns)]"
-    )
-    return zipper
-
-
-def _counts_and_statuses(answers: NDArray[np.float64]) -> tuple[list[int], list[str]]:
-    codes = answers[:, :2].astype(np.intp)
-    return codes[:, 0].tolist(), _STATUSES[codes[:, 1]].tolist()
 
 
 def label_sets(
@@ -64,67 +42,69 @@ class Decoder:
         self.value_names = [*self.bound_names, *settings.quantile_names]
         """What an answer holds between the status and the chance of passing the threshold."""
 
+    def record(
+        self, event: Mapping[str, Any], answer: list[float], included: Mapping[float, float]
+    ) -> Record:
+        """One forecast's record. `included` is for a label set."""
+        record = {name: event[name] for name in _REPEATED if name in event}
+        if event.get("probabilities") is None:
+            forecast = event.get("forecast")
+            record["forecast"] = (
+                self._encoder.read_forecast(None, event)[0] if forecast is None else float(forecast)
+            )
+            record.update(zip(self.value_names, answer[2:], strict=False))
+            if event.get("threshold") is not None and not math.isnan(answer[-1]):
+                record["probability_above"] = answer[-1]
+        else:
+            sets = label_sets(event["probabilities"], included, len(self._names))
+            record.update({f"set_{level}": labels for level, labels in zip(self._names, sets, strict=True)})
+        record["n"], record["status"] = int(answer[0]), STATUSES[int(answer[1])]
+        return record
+
     def records(
         self,
-        events: Sequence[Mapping[str, Any]],
+        events: Sequence[dict[str, Any]],
         keys: Set[str],
-        answers: NDArray[np.float64],
         rows: list[int],
-        members: NDArray[np.float64],
+        answers: Floats,
+        forecasts: Floats,
+        included: Mapping[int, Mapping[float, float]],
     ) -> list[Record]:
-        """One record for each forecast. Its fields are gathered one at a time, which is faster."""
-        columns: dict[str, list[Any]] = {}
-        lacking = []
+        """`record` for these rows of `events`, a field at a time, which is faster."""
+        asked = events if len(rows) == len(events) else [events[row] for row in rows]
+        if "probabilities" in keys or not rows:
+            triples = zip(asked, answers.T.tolist(), rows, strict=True)
+            return [self.record(event, answer, included.get(row, {})) for event, answer, row in triples]
+        columns, lacking = {}, []
         for name in _REPEATED:
             if name in keys:
                 try:
-                    columns[name] = [event[name] for event in events]
+                    columns[name] = list(map(itemgetter(name), asked))
                 except KeyError:
-                    columns[name] = [event.get(name) for event in events]
+                    columns[name] = [event.get(name) for event in asked]
                     lacking.append(name)
-        forecasts = columns["forecast"] = [event.get("forecast") for event in events]
-        columns.update(zip(self.value_names, answers[:, 2:-1].T.tolist(), strict=True))
-        if "threshold" in keys:
-            columns["probability_above"] = answers[:, -1].tolist()
-        columns["n"], columns["status"] = _counts_and_statuses(answers)
-        records = _zipper(*columns)(*columns.values())
-
+        records = zipped(columns | self._columns(forecasts, answers, "threshold" in keys), len(rows))
         for name in lacking:
-            for record, event in zip(records, events, strict=True):
+            for record, event in zip(records, asked, strict=True):
                 if name not in event:
                     del record[name]
-        for place in np.flatnonzero(np.isnan(answers[:, -1])).tolist() if "threshold" in keys else ():
+        for place in np.flatnonzero(np.isnan(answers[-1])).tolist() if "threshold" in keys else ():
             del records[place]["probability_above"]
-        if not _FLOAT.issuperset(map(type, forecasts)):
-            included = members_by_row(members) if len(members) else {}
-            for record, event, row, forecast in zip(records, events, rows, forecasts, strict=True):
-                if forecast is not None:
-                    record["forecast"] = float(forecast)
-                elif event.get("probabilities") is None:
-                    record["forecast"] = self._encoder.read_forecast(None, event)[0]
-                else:
-                    self._swap_in_sets(record, event["probabilities"], included.get(row, {}))
         return records
 
-    def path_record(self, steps: Steps, answers: NDArray[np.float64]) -> Record:
+    def path_record(self, event: Mapping[str, Any], forecasts: Floats, answers: Floats) -> Record:
         """One record for a path, with a list wherever a forecast's record has a value of its own."""
-        record = steps.id | {name: steps.event[name] for name in ECHOED if name in steps.event}
-        record["forecast"] = steps.forecasts.tolist()
-        record.update(zip(self.value_names, answers[:, 2:-1].T.tolist(), strict=True))
-        if steps.event.get("threshold") is not None:
-            chances = answers[:, -1].tolist()
+        record = {name: event[name] for name in _REPEATED if name in event}
+        record |= self._columns(forecasts, answers, event.get("threshold") is not None)
+        if chances := record.get("probability_above"):
             record["probability_above"] = [None if math.isnan(chance) else chance for chance in chances]
-        record["n"], record["status"] = _counts_and_statuses(answers)
         return record
 
-    def _swap_in_sets(
-        self, record: Record, probabilities: Mapping[Any, Any], included: Mapping[float, float]
-    ) -> None:
-        for name in ("forecast", *self.value_names, "probability_above"):
-            record.pop(name, None)
-        sets = label_sets(probabilities, included, len(self._names))
-        record.update({f"set_{level}": labels for level, labels in zip(self._names, sets, strict=True)})
-        record.update(n=record.pop("n"), status=record.pop("status"))
+    def _columns(self, forecasts: Floats, answers: Floats, has_chance: bool) -> dict[str, list[Any]]:
+        names = [*self.value_names, *["probability_above"] * has_chance]
+        counts, statuses = answers[:2].astype(np.intp)
+        columns = {"forecast": forecasts.tolist(), **dict(zip(names, answers[2:].tolist(), strict=False))}
+        return columns | {"n": counts.tolist(), "status": _STATUSES[statuses].tolist()}
 
     def settlement(self, event: Mapping[str, Any], row: Sequence[float]) -> Record:
         """The monitoring record of a forecast that this event settled."""

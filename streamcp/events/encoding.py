@@ -20,14 +20,17 @@ from streamcp.events.fields import (
     MAX_VALUE,
     MIXED_CLOCKS,
     are_plain,
+    category_key,
     clock_objection,
     entry_keys,
+    is_category,
     is_null,
     is_quoted_number,
     median_of,
     missing_marks,
     needs_objection,
     no_distribution,
+    read_feature,
     read_number,
     sum_objection,
 )
@@ -84,19 +87,20 @@ class Encoder:
         self._settings, self._methods = settings, methods
         self.clock_objections = clock_objection(settings)
         self.takes_ticks = not (settings.time_unit or False in self.clock_objections)
-        plan = methods.plan
+        self.plan = plan = methods.plan
+        self.bind_ensembles = methods.bind_ensembles
         self.is_local = bool(settings.timezone) and "utc_offset" in plan.reads
         self.by_lead = bool(settings.by)
         self.always_context = bool(plan.needs or settings.by or self.is_local or "series_key" in plan.reads)
-        self._numbers = [
+        self.context_numbers = [
             (place, name, allowed)
             for place, (name, allowed) in enumerate(CONTEXT_NUMBERS.items())
             if name in (*plan.needs, *plan.reads, "threshold")
         ]
         self.marks = missing_marks(settings)
-        self._entry_fields = [name for name in ENTRIES if name in plan.reads]
+        self.entry_fields = [name for name in ENTRIES if name in plan.reads]
 
-    def encode_event(self, event: Mapping[str, Any]) -> bytes:
+    def encode_event(self, event: Mapping[str, Any], index: int | None = None) -> bytes:
         get = event.get
         if "id" in event:
             check_echo(event["id"])
@@ -109,12 +113,23 @@ class Encoder:
             get("forecast"),
             get("actual", NO_ACTUAL),
             None if CONTEXT_FIELDS.isdisjoint(event) else event,
+            index,
         )
 
     def encode(
-        self, series: Any, time: Any, issued: Any, forecast: Any, actual: Any, more: Mapping[str, Any] | None
+        self,
+        series: Any,
+        time: Any,
+        issued: Any,
+        forecast: Any,
+        actual: Any,
+        more: Mapping[str, Any] | None,
+        index: int | None = None,
     ) -> bytes:
-        """Raises `EventError` before it changes anything. Exact types are tested first, for speed."""
+        """Raises `EventError` before it changes anything. Exact types are tested first, for speed.
+
+        Without an `index`, the series' own is found, or reserved.
+        """
         flags = HAS_FORECAST
         if forecast is None and more is None:
             forecast, flags = _NAN, 0
@@ -155,7 +170,8 @@ class Encoder:
         if flags & HAS_FORECAST and (more is not None or self.always_context):
             context = self.encode_context(series, more or {}, flags, time, issued)
             flags |= HAS_CONTEXT
-        index = self.store.indices.get(series or "") if type(series) is str or series is None else None
+        if index is None and (type(series) is str or series is None):
+            index = self.store.indices.get(series or "")
         if index is None:
             index = self.store.index(series)
         return _pack_event(index, flags, time, issued, forecast, actual) + context
@@ -177,7 +193,7 @@ class Encoder:
         if more.get("quantiles") is not None and (items := _read_entries("quantiles", more["quantiles"])):
             return median_of(items[::2], items[1::2]), HAS_FORECAST
         sides = [side for side in ("lower", "upper") if more.get(side) is not None]
-        if sides and "lower" in self._methods.plan.needs:
+        if sides and "lower" in self.plan.needs:
             if len(sides) < 2:
                 raise EventError(f"method {self._settings.method} needs both lower and upper")
             return sum(read_number(side, more[side]) for side in sides) / 2, HAS_FORECAST
@@ -195,25 +211,25 @@ class Encoder:
     def encode_context(
         self, series: object, more: Mapping[str, Any], flags: int, time: float, issued: float
     ) -> bytes:
-        plan, numbers, items = self._methods.plan, [_NAN] * len(CONTEXT_NUMBERS), []
+        plan, numbers, items = self.plan, [_NAN] * len(CONTEXT_NUMBERS), []
         if flags & PROBABILITIES:
             self.require_sets()
             items = _read_entries("probabilities", more["probabilities"])
             if sum(items[1::2]) > MAX_PROBABILITY_SUM:
                 raise EventError(sum_objection(sum(items[1::2])))
         else:
-            for place, name, allowed in self._numbers:
+            for place, name, allowed in self.context_numbers:
                 if name in more and not is_null(more[name]):
                     numbers[place] = read_number(name, more[name], allowed)
                     if name == "threshold" and not plan.quantiles:
                         raise EventError(no_distribution(self._settings, "a threshold"))
                 elif name in plan.needs and flags & HAS_FORECAST:
                     raise EventError(needs_objection(self._settings, name))
-            for name in self._entry_fields:
+            for name in self.entry_fields:
                 if more.get(name) is not None:
                     items += _read_entries(name, more[name])
                     if name != "x":
-                        self._methods.bind_ensembles()
+                        self.bind_ensembles()
         lead = time - issued
         by_lead = self.by_lead and not math.isnan(lead)
         if by_lead:
@@ -228,7 +244,7 @@ class Encoder:
 
     def plain_context(self, x: object) -> bytes | None:
         """A quick `encode_context` for numeric features alone, unless `always_context`. Otherwise, None."""
-        if "x" not in self._entry_fields:
+        if "x" not in self.entry_fields:
             return None
         if type(x) is PackedFeatures:
             return self._bare_context[:-8] + x
@@ -262,7 +278,7 @@ class PackedFeatures(bytes):
 def blank_features(names: tuple[str, ...]) -> tuple["array[float]", list[int]]:
     """The words of an `x` with these names (a count, then keys and values), and each value's place."""
     words, places = array("d", [len(names)]), {}
-    for name, _, key in _keyed_names("x", names):
+    for name, _, _, key in keyed_names("x", names):
         words.extend((key, _NAN))
         places[name] = len(words) - 1
     return words, [places[name] for name in names]
@@ -284,13 +300,16 @@ def _read_entries(field: str, entries: Any) -> list[float]:
         raise EventError(f"{field} must be an object of numbers, not {type(entries).__name__}")
     allowed = ENTRIES[field].values
     items: list[float] = []
-    for name, shown, key in _keyed_names(field, tuple(entries)):
+    for name, text, shown, key in keyed_names(field, tuple(entries)):
         value = entries[name]
         if type(value) is float and allowed.lowest <= value <= allowed.highest:
             items += key, value
-        elif not is_null(value):
-            is_switch = field == "x" and isinstance(value, bool | np.bool_)
-            items += key, read_number(shown, float(value) if is_switch else value, allowed)
+        elif field != "x":
+            items += () if is_null(value) else (key, read_number(shown, value, allowed))
+        elif is_category(value):
+            items += category_key(text, value), 1.0
+        elif not math.isnan(number := read_feature(shown, value)):
+            items += key, number
     return items
 
 
@@ -299,19 +318,19 @@ def _context_layout(
     bare: bytes, names: tuple[Any, ...]
 ) -> tuple[tuple[float, ...], Callable[[tuple[float, ...]], Any], Callable[..., bytes]]:
     """The words that these features' contexts share, what puts those and the values in order, and packing."""
-    keyed = _keyed_names("x", names)
-    constants = (*np.frombuffer(bare)[:-1].tolist(), len(names), *(key for _, _, key in keyed))
+    keyed = keyed_names("x", names)
+    constants = (*np.frombuffer(bare)[:-1].tolist(), len(names), *(key for *_, key in keyed))
     places = {name: place for place, name in enumerate(names, start=len(constants))}
     order = list(range(CONTEXT_WORDS))
-    for key_place, (name, _, _) in enumerate(keyed, start=CONTEXT_WORDS):
+    for key_place, (name, *_) in enumerate(keyed, start=CONTEXT_WORDS):
         order += key_place, places[name]
     return constants, itemgetter(*order), struct.Struct(f"{len(order)}d").pack
 
 
 @lru_cache(maxsize=128)
-def _keyed_names(field: str, names: tuple[Any, ...]) -> list[tuple[Any, str, float]]:
-    """Each name as it was given, as a message shows it, and as a key."""
+def keyed_names(field: str, names: tuple[Any, ...]) -> list[tuple[Any, str, str, float]]:
+    """Each name as it was given, as text, as a message shows it, and as a key."""
     texts = [label_text(f"a name in {field}", name) for name in names]
     keyed = sorted(zip(texts, entry_keys(field, texts), names, strict=True), key=lambda entry: entry[0])
     form = "the probability of {!r}" if field == "probabilities" else field + ".{}"
-    return [(name, form.format(text), key) for text, key, name in keyed]
+    return [(name, text, form.format(text), key) for text, key, name in keyed]

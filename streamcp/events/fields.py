@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError, SettingsError
-from streamcp.ledger.labels import class_key
+from streamcp.ledger.labels import class_key, label_text
 from streamcp.methods.base.keys import text_key
 from streamcp.settings.settings import Settings, as_percents
 
@@ -102,6 +102,22 @@ def is_null(value: object) -> bool:
     if isinstance(value, float | np.floating):
         return math.isnan(value)
     return value is None or type(value).__name__ == "NAType"  # pandas' own null.
+
+
+def is_category(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and bool(value.strip()) and not is_quoted_number(value)
+
+
+def category_key(name: str, value: str) -> float:
+    """Twice a name's key, and so from `FIRST_CATEGORY` up."""
+    return 2 * text_key(repr((name, label_text(f"x.{name}", value))))
+
+
+def read_feature(shown: str, value: Any) -> float:
+    """An entry of `x` that is no category. NaN if it is null or blank."""
+    if is_null(value) or (isinstance(value, str) and not value.strip()):
+        return math.nan
+    return read_number(shown, float(value) if isinstance(value, bool | np.bool_) else value)
 
 
 def missing_marks(settings: Settings) -> frozenset[float]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -85,6 +86,44 @@ class Interval:
         body += f", quantiles={self.quantiles}" if self.percents else ""
         body += "" if self.probability_above is None else f", probability_above={self.probability_above}"
         return f"Interval({body}, n={self.n}, status={self.status!r})"
+
+
+class Intervals:
+    """The answers to an array of forecasts: an `Interval` whose numbers are arrays of that shape.
+
+    A refused forecast has NaN bounds, an `n` of 0 and the status `refused`.
+    """
+
+    sets: Mapping[float, NDArray[np.object_]] | None = None
+    settlements: Sequence[Record] = ()
+
+    def __init__(
+        self,
+        levels: tuple[float, ...],
+        percents: tuple[float, ...],
+        answers: NDArray[np.float64],
+        shape: tuple[int, ...],
+        has_chance: bool,
+    ) -> None:
+        self._answers = answers = answers.reshape(len(answers), *shape)
+        self.lower = ByLevel(zip(levels, answers[2::2], strict=False))
+        self.upper = ByLevel(zip(levels, answers[3::2], strict=False))
+        self.quantiles = ByLevel(zip(percents, answers[2 + 2 * len(levels) :], strict=False))
+        self.probability_above: NDArray[np.float64] | None = answers[-1] if has_chance else None
+
+    @cached_property
+    def n(self) -> NDArray[np.int64]:
+        return np.asarray(np.nan_to_num(self._answers[0]), np.int64)
+
+    @cached_property
+    def status(self) -> NDArray[np.str_]:
+        codes = np.asarray(np.nan_to_num(self._answers[1], nan=-1), np.intp)
+        return np.array([*STATUSES, "refused"])[codes]
+
+    def __repr__(self) -> str:
+        statuses, counts = np.unique(self.status, return_counts=True)
+        shown = dict(zip(statuses.tolist(), counts.tolist(), strict=True))
+        return f"Intervals(shape={self._answers.shape[1:]}, status={shown})"
 
 
 @dataclass

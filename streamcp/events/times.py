@@ -6,7 +6,8 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache, partial
 from itertools import repeat
 from numbers import Integral, Real
-from operator import attrgetter, sub
+from operator import sub
+from types import NoneType
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -14,12 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError
+from streamcp.events.columns import Floats, Ints, compact
 from streamcp.ledger.layout import DATED, NAIVE_TIME, OFFSET_TIME
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+_DAY = 86_400e6
 _EXACT_SECONDS = 2**33  # Up to here, a float of seconds still tells microseconds apart.
 # A day inside what `datetime` can hold, so that any zone's offset can be added.
 EARLIEST, LATEST = (
@@ -65,7 +68,6 @@ class Clock:
         self.utc_offset = lru_cache(maxsize=4096)(
             partial(_utc_offset, ZoneInfo(timezone) if timezone else UTC)
         )
-        self.read_path = lru_cache(maxsize=64)(self._read_path)
 
     def read(self, name: str, value: object) -> tuple[float, int]:
         """The time and its kind."""
@@ -93,49 +95,78 @@ class Clock:
             raise EventError(f"{name} {value} is out of range")
         return micros, kind
 
-    def read_many(self, name: str, values: list[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        """`read` for a list of text and numbers. None gives NaN, of kind 0."""
-        given = dict.fromkeys(values)
-        given.pop(None, None)
-        times, kinds = self._read_alike(given) or self._read_each(name, given)
+    def read_many(self, name: str, values: list[Any] | NDArray[np.datetime64]) -> tuple[Floats, Ints]:
+        """`read` for each. None gives NaN of kind 0, and a value that `read` refuses gives NaN of kind -1."""
+        if isinstance(values, np.ndarray):
+            micros = values.astype("datetime64[us]").view(np.int64).astype(np.float64)
+            is_exact = np.abs(micros).max(initial=0) < 1e6 * _EXACT_SECONDS
+            return self._placed(name, micros, values) if is_exact else self._read_each(name, values)
+        types = set(map(type, values))
+        # Equal dates may differ in their zone, and True equals 1.
+        is_shared = types <= {NoneType, str, int, float}
+        given = list(dict.fromkeys(values)) if is_shared else values
+        if NoneType in types:
+            given = [value for value in given if value is not None]
+        times, kinds = self._read_alike(name, given, types - {NoneType}) or self._read_each(name, given)
         if len(given) == len(values):
             return times, kinds
-        places = dict(zip(given, range(len(given)), strict=True))
-        order = np.fromiter(map(places.get, values, repeat(-1)), np.int64, len(values))
+        if is_shared:
+            places = dict(zip(given, range(len(given)), strict=True))
+            order = np.fromiter(map(places.get, values, repeat(-1)), np.int64, len(values))
+        else:
+            is_given = np.array([value is not None for value in values])
+            order = np.where(is_given, is_given.cumsum() - 1, -1)
         return np.append(times, math.nan)[order], np.append(kinds, 0)[order]
 
-    def _read_path(self, values: tuple[Any, ...]) -> NDArray[np.float64] | None:
-        """The times, if they are all of one kind."""
-        times, kinds = self._read_alike(values) or self._read_each("time", values)
-        return None if np.count_nonzero(kinds - kinds[0]) else times
+    def utc_offsets(self, micros: Floats) -> Floats:
+        """`utc_offset` for each. Only the days on which the clocks change are gone through time by time."""
+        codes, days = compact((micros // _DAY).astype(np.int64))
+        ends = np.array([self.utc_offset(_DAY * (day + end)) for day in days for end in (0, 1)])
+        offsets, is_changing = ends[::2][codes], (ends[::2] != ends[1::2])[codes]
+        offsets[is_changing] = list(map(self.utc_offset, micros[is_changing].tolist()))
+        return offsets
 
-    def _read_each(self, name: str, values: Collection[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        readings = [self.read(name, value) for value in values]
-        times = np.array([time for time, _ in readings], np.float64)
-        return times, np.array([kind for _, kind in readings], np.int64)
+    def _read_each(self, name: str, values: Collection[Any]) -> tuple[Floats, Ints]:
+        readings = []
+        for value in values:
+            try:
+                readings.append(self.read(name, value))
+            except EventError:
+                readings.append((math.nan, -1))
+        times, kinds = np.array(readings, np.float64).reshape(-1, 2).T
+        return times.copy(), kinds.astype(np.int64)
 
-    def _read_alike(self, values: Collection[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]] | None:
+    def _read_alike(self, name: str, values: list[Any], types: set[type]) -> tuple[Floats, Ints] | None:
         """Times of one usual spelling, read with no Python call for each. None for any others."""
-        if type(next(iter(values), None)) is int and not self._time_unit and set(map(type, values)) == {int}:
-            if min(values) < -MAX_TICK or max(values) > MAX_TICK:
-                return None
+        if types == {int} and not self._time_unit and min(values) >= -MAX_TICK and max(values) <= MAX_TICK:
             return np.fromiter(values, np.float64, len(values)), np.zeros(len(values), np.int64)
         try:
-            moments = list(map(datetime.fromisoformat, values))
+            moments = values if types == {datetime} else list(map(datetime.fromisoformat, values))
         except (TypeError, ValueError):
             return None
-        zones = set(map(attrgetter("tzinfo"), moments))
-        if zones == {None} and not self._zone:
-            spans = map(sub, moments, repeat(_NAIVE_EPOCH))
-            seconds, kind = map(timedelta.total_seconds, spans), self.naive_kind
-        elif zones == {UTC} or (zones and zones.isdisjoint((None, UTC))):
-            seconds, kind = map(datetime.timestamp, moments), DATED if UTC in zones else self.offset_kind
-        else:
+        offsets = list(map(datetime.utcoffset, moments))
+        naive_count = offsets.count(None)
+        if 0 < naive_count < len(moments):
             return None
-        fractions, whole = np.modf(np.fromiter(seconds, np.float64, len(moments)))
+        spans = map(sub, moments, repeat(_NAIVE_EPOCH if naive_count else _EPOCH))
+        fractions, whole = np.modf(np.fromiter(map(timedelta.total_seconds, spans), np.float64, len(moments)))
         if np.count_nonzero(np.abs(whole) >= _EXACT_SECONDS):
             return None
-        return whole * 1e6 + np.rint(fractions * 1e6), np.full(len(moments), kind)
+        micros = whole * 1e6 + np.rint(fractions * 1e6)
+        if naive_count:
+            return self._placed(name, micros, moments)
+        return micros, np.where(np.fromiter(offsets, np.bool_, len(offsets)), self.offset_kind, DATED)
+
+    def _placed(self, name: str, readings: Floats, values: Any) -> tuple[Floats, Ints]:
+        """The instants of times without a zone. Those within a day of a clock change are read one by one."""
+        kinds = np.full(len(readings), self.naive_kind)
+        if not self._zone:
+            return readings, kinds
+        before, after = self.utc_offsets(np.concatenate([readings - _DAY, readings + _DAY])).reshape(2, -1)
+        times, near = readings - before, np.flatnonzero(before != after).tolist()
+        if near:
+            times[near], kinds[near] = self._read_each(name, [values[place] for place in near])
+        return times, kinds
 
     def _read_epoch(self, name: str, value: float) -> float:
         if self._time_unit is None:

@@ -1,25 +1,29 @@
 """Moves a list of Python events through the compiled loop."""
 
-from collections.abc import Collection, Sequence, Set
-from itertools import groupby
+import math
+from collections.abc import Sequence, Set
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamcp.errors import EventError
 from streamcp.events.actions import DROP, is_action, retracted_times
-from streamcp.events.batch_encoding import FEWEST_EVENTS, encode_plain
+from streamcp.events.columns import Columns, Floats
+from streamcp.events.decoding import members_by_row
 from streamcp.events.encoding import LEDGER_REFUSALS
-from streamcp.events.lists import Steps, is_list
+from streamcp.events.lists import SINGLE_TYPES, Steps, is_list
+from streamcp.events.reading import read_events
 from streamcp.events.records import REFUSED, Batch, Record
 from streamcp.events.renaming import OWN_KEYS, Renamer, refuse_second_series
+from streamcp.fleet.applying import Application, by_series, placed
 from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.retraction import retract
-from streamcp.fleet.whole_paths import refuse_in_whole
+from streamcp.fleet.single_calls import Inbox
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.layout import (
+    HAS_FORECAST,
     LANDING_FIELDS,
     LANDINGS,
     MEMBER_FIELDS,
@@ -30,28 +34,43 @@ from streamcp.methods.base.interface import STATUSES
 
 Event = dict[str, Any]
 RETRACTED, DROPPED = -1, -2  # The fates of actions, among the landings.
-_MOST_WAITING_BYTES = 1 << 20
-_NO_MEMBERS = np.empty((0, len(MEMBER_FIELDS)))
+FEWEST_EVENTS = 24  # Below this, setting up the columns costs more than it saves.
+_MOST_VALUES = 100_000  # Of the lists in one batch.
+
+
+class _Unrolled:
+    """Events that go to the ledger together, with a row for each step of those that have lists."""
+
+    def __init__(self, rows: list[Event], places: list[int]) -> None:
+        self.rows, self.places = rows, places
+        self.lists: dict[int, Steps] = {}  # By their first rows.
+        self.size = 0
+
+    def add(self, event: Event, place: int) -> None:
+        rows = [event]
+        if is_list(event.get("time")):
+            steps = self.lists[len(self.rows)] = Steps(event)
+            rows, self.size = steps.steps, self.size + steps.size
+        self.rows += rows
+        self.places += [place] * len(rows)
 
 
 class Feeder:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._runner = fleet.new_runner()
-        self._job, self._run = self._runner.address, self._runner.run.ctypes.data
+        self._inbox = Inbox(self._runner)
         self._encoder = fleet.encoder
         self._renamer = Renamer(fleet.settings.names)
-        self._apply = self._runner.apply
         self._troubled = 0
         self._keeps_order = False
-        self._landings: list[NDArray[np.float64]] = []
-        self._inbox, self._answers = memoryview(b""), np.empty((0, 0))
+        self._landings: list[Floats] = []
 
     def list_landings(self) -> None:
         """Note where each accepted event goes in the ledger, until `take_landings` is called."""
         self._runner.run["lists_landings"] = self._keeps_order = True
 
-    def take_landings(self) -> NDArray[np.float64]:
+    def take_landings(self) -> Floats:
         self._runner.run["lists_landings"] = self._keeps_order = False
         return np.concatenate([*self._landings, self._runner.take(LANDINGS, len(LANDING_FIELDS))])
 
@@ -94,37 +113,6 @@ class Feeder:
             start = stop + 1
         self._take_events(batch, events[start:], places[start:], keys)
 
-    def _act(self, batch: Batch, event: Event) -> None:
-        name, times = label_text("series", event["series"]), [np.nan]
-        index = self._fleet.store.indices.get(name)
-        if event["action"] != DROP:
-            applied = retract(self._fleet, name, retracted_times(event))
-            times = [] if applied is None else applied["time"].tolist()
-        elif index is not None:
-            self._fleet.drop([name])
-            batch.dropped.append(name)
-        if self._keeps_order and index is not None:
-            fate = DROPPED if event["action"] == DROP else RETRACTED
-            own = np.array([(index, time, np.nan, np.nan, np.nan, fate) for time in times])
-            self._landings += self._runner.take(LANDINGS, len(LANDING_FIELDS)), own
-
-    def _take_events(
-        self, batch: Batch, events: Sequence[Event], places: Sequence[int], keys: Set[str]
-    ) -> None:
-        if self._take_plain(batch, events, places, keys):
-            return
-        have_lists = [is_list(event.get("time")) for event in events]
-        if True not in have_lists:
-            self._take_each(batch, events, places, keys)
-            return
-        stop = 0
-        for has_lists, run in groupby(have_lists):
-            part = slice(stop, stop := stop + len(list(run)))
-            if has_lists:
-                self._take_lists(batch, events[part], places[part])
-            elif not self._take_plain(batch, events[part], places[part], keys):
-                self._take_each(batch, events[part], places[part], keys)
-
     def _renamed(
         self, batch: Batch, events: Sequence[Any], places: Sequence[int], renamer: Renamer
     ) -> tuple[list[Event], list[int]]:
@@ -141,143 +129,143 @@ class Feeder:
                 kept_places.append(place)
         return kept, kept_places
 
-    def _check(self, event: Event) -> object:
-        """Raise if an event that has no series cannot be encoded."""
-        try:
-            return (
-                Steps(self._encoder, event)
-                if is_list(event.get("time"))
-                else self._encoder.encode_event(event)
-            )
-        finally:
-            self._fleet.forget_if_new(None)
+    def _check(self, event: Event) -> None:
+        """Raise if an event cannot be encoded."""
+        if is_list(event.get("time")):
+            steps = Steps(event)
+            steps.check(read_events(self._encoder, steps.steps, steps.steps[0].keys()), 0)
+        else:
+            self._encoder.encode_event(event, index=0)
 
-    def _take_plain(
-        self, batch: Batch, events: Sequence[Event], places: Sequence[int], keys: Set[str]
-    ) -> bool:
-        words = encode_plain(self._encoder, events, keys)
-        if words is None:
-            return False
-        order = self._order(words[:, 0])
-        self._report(
-            batch, events, places, keys, self._answered(words.take(order, 0).tobytes(), len(events), order)
-        )
-        return True
+    def _act(self, batch: Batch, event: Event) -> None:
+        name, times = label_text("series", event["series"]), [math.nan]
+        index = self._fleet.store.indices.get(name)
+        if event["action"] != DROP:
+            applied = retract(self._fleet, name, retracted_times(event))
+            times = [] if applied is None else applied["time"].tolist()
+        elif index is not None:
+            self._fleet.drop([name])
+            batch.dropped.append(name)
+        if self._keeps_order and index is not None:
+            fate = DROPPED if event["action"] == DROP else RETRACTED
+            own = np.array([(index, time, math.nan, math.nan, math.nan, fate) for time in times])
+            self._landings += self._runner.take(LANDINGS, len(LANDING_FIELDS)), own
 
-    def _take_each(
+    def _take_events(
         self, batch: Batch, events: Sequence[Event], places: Sequence[int], keys: Set[str]
     ) -> None:
-        pieces, refusals = [], {}
-        for place, event in zip(places, events, strict=True):
+        if not SINGLE_TYPES.issuperset(map(type, map(dict.get, events, repeat("time")))):
+            unrolled = _Unrolled([], [])
+            for event, place in zip(events, places, strict=True):
+                try:
+                    unrolled.add(event, place)
+                except EventError as error:
+                    batch.refusals.append((place, error))
+                if unrolled.size > _MOST_VALUES:
+                    self._take_rows(batch, unrolled, keys)
+                    unrolled = _Unrolled([], [])
+            self._take_rows(batch, unrolled, keys)
+        else:
+            self._take_rows(batch, _Unrolled(list(events), list(places)), keys)
+
+    def _take_rows(self, batch: Batch, unrolled: _Unrolled, keys: Set[str]) -> None:
+        if unrolled.lists or len(unrolled.rows) >= FEWEST_EVENTS:
             try:
-                pieces.append(self._encoder.encode_event(event))
+                self._take_columns(batch, unrolled, keys)
+            finally:
+                self._inbox.aim()
+            return
+        for event, place in zip(unrolled.rows, unrolled.places, strict=True):
+            try:
+                self._take_one(batch, event, place)
             except EventError as error:
-                refusals[place] = error
-        if refusals:
-            batch.refusals += refusals.items()
-            events = [event for place, event in zip(places, events, strict=True) if place not in refusals]
-            places = [place for place in places if place not in refusals]
-        order = None
-        if len(events) >= FEWEST_EVENTS:
-            order = self._order(np.array(pieces, "S8").view(np.float64))  # Each begins with its series.
-            pieces = [pieces[row] for row in order.tolist()]
-        if events:
-            self._report(batch, events, places, keys, self._answered(b"".join(pieces), len(events), order))
+                batch.refusals.append((place, error))
 
-    def _order(self, series: NDArray[np.float64]) -> NDArray[np.intp]:
-        """Series share nothing, and one whose events come together is fetched from memory only once."""
-        return np.arange(len(series)) if self._keeps_order else series.argsort(kind="stable")
-
-    def _report(
-        self,
-        batch: Batch,
-        events: Sequence[Event],
-        places: Sequence[int],
-        keys: Set[str],
-        answers: NDArray[np.float64],
-    ) -> None:
+    def _take_one(self, batch: Batch, event: Event, place: int) -> None:
         fleet = self._fleet
-        is_answered = answers[:, 1] >= 0
-        if rows := is_answered.nonzero()[0].tolist():
-            members = (
-                self._runner.take(MEMBERS, len(MEMBER_FIELDS)) if fleet.methods.has_sets else _NO_MEMBERS
-            )
-            if len(rows) == len(events):
-                batch.records += fleet.decoder.records(events, keys, answers, rows, members)
-                batch.sources += places
-            else:
-                forecasts = [events[row] for row in rows]
-                batch.records += fleet.decoder.records(forecasts, keys, answers[is_answered], rows, members)
-                batch.sources += [places[row] for row in rows]
+        self._troubled |= self._inbox.apply(self._encoder.encode_event(event))
+        answer = self._inbox.answers.tolist()[0]
+        if answer[1] < NO_RECORD:
+            fleet.forget_if_new(event.get("series"))
+            raise EventError(LEDGER_REFUSALS[int(answer[1])])
+        if answer[1] != NO_RECORD:
+            batch.records.append(fleet.decoder.record(event, answer, self._members().get(0, {})))
+            batch.sources.append(place)
+        if fleet.settings.monitor:
+            batch.settlements += fleet.settlements(self._runner, [event])
+
+    def _take_columns(self, batch: Batch, unrolled: _Unrolled, keys: Set[str]) -> None:
+        fleet, events, places = self._fleet, unrolled.rows, unrolled.places
+        columns = read_events(self._encoder, events, keys)
+        for start, steps in unrolled.lists.items():
+            try:
+                steps.check(columns, start)
+            except EventError as error:
+                columns.refusals.update(dict.fromkeys(range(start, start + steps.count), error.cause))
+        with placed(fleet, columns) as indices:
+            order = by_series(columns, indices)
+            application = Application(fleet, columns, indices, np.sort(order) if self._keeps_order else order)
+            paths = self._apply(columns, application, unrolled.lists)
+        columns.refusals.update(application.refusals() if self._troubled else ())
+        causes = {places[row]: cause for row, cause in columns.refusals.items()}
+        batch.refusals += [(place, EventError(cause)) for place, cause in causes.items()]
+
+        is_single = application.answers[1] > NO_RECORD
+        for start in paths:
+            is_single[start : start + unrolled.lists[start].count] = False
+        rows = np.flatnonzero(is_single).tolist()
+        answers, forecasts = application.answers[:, is_single], columns.fields["forecast"][is_single]
+        records = fleet.decoder.records(events, keys, rows, answers, forecasts, self._members())
+        if paths:
+            by_row = paths | dict(zip(rows, records, strict=True))
+            rows = sorted(by_row)
+            records = [by_row[row] for row in rows]
+        batch.records += records
+        batch.sources += [places[row] for row in rows]
         if fleet.settings.monitor:
             batch.settlements += fleet.settlements(self._runner, events)
-        for row in np.flatnonzero(answers[:, 1] < NO_RECORD).tolist() if self._troubled else ():
-            batch.refusals.append((places[row], EventError(LEDGER_REFUSALS[int(answers[row, 1])])))
-            self._fleet.forget_if_new(events[row].get("series"))
 
-    def _take_lists(self, batch: Batch, events: Sequence[Event], places: Sequence[int]) -> None:
-        """They go to the ledger together until a series comes again, which must be checked as it then is."""
-        waiting: dict[int, tuple[Steps, int]] = {}
-        size = 0
-        for event, place in zip(events, places, strict=True):
-            try:
-                steps = Steps(self._encoder, event)
-                if steps.index in waiting or size > _MOST_WAITING_BYTES:
-                    self._take_steps(batch, waiting.values())
-                    waiting, size = {}, 0
-                refuse_in_whole(self._fleet, self._run, steps)
-            except EventError as error:
-                self._take_steps(batch, waiting.values())  # Or a new series among them could be forgotten.
-                waiting, size = {}, 0
-                batch.refusals.append((place, error))
-                self._fleet.forget_if_new(event.get("series"))
-            else:
-                waiting[steps.index] = steps, place
-                size += len(steps.packed)
-        self._take_steps(batch, waiting.values())
+    def _apply(
+        self, columns: Columns, application: Application, lists: dict[int, Steps]
+    ) -> dict[int, Record]:
+        """Each list is applied whole or not at all. Returns the records of paths, by their first rows."""
+        runner, order, book = application.aim(self._runner), application.order, self._fleet.paths
+        assert order is not None
+        records, done, run_address = {}, 0, runner.run.ctypes.data
+        is_first = np.zeros(columns.count, np.bool_)
+        is_first[list(lists)] = True
+        for start in np.flatnonzero(is_first[order]).tolist():
+            first = order.item(start)
+            steps, index = lists[first], int(application.series.item(first))
+            if done < start:
+                self._troubled |= runner.apply(runner.address, done, start)
+            done = start + steps.count
+            if objections := application.objections(run_address, start, done):
+                row, cause = min(objections.items())
+                columns.refusals[first] = f"step {row - first + 1}: {cause}"
+                continue
+            is_path = int(columns.fields["flags"].item(first)) & HAS_FORECAST
+            if book and is_path:
+                book.collect(index)
+            self._troubled |= runner.apply(runner.address, start, done)
+            if is_path:
+                records[first] = self._path_record(steps, index, columns, first, application.answers)
+        self._troubled |= runner.apply(runner.address, done, len(order))
+        return records
 
-    def _take_steps(self, batch: Batch, waiting: Collection[tuple[Steps, int]]) -> None:
-        fleet, book, stop = self._fleet, self._fleet.paths, 0
-        lists = [steps for steps, _ in waiting]
-        if not lists:
-            return
-        for steps in lists:
-            if book and steps.has_forecasts:
-                book.collect(steps.index)
-        answers = self._answered(
-            b"".join(steps.packed for steps in lists), sum(steps.count for steps in lists)
-        )
-        for steps, place in waiting:
-            start, stop = stop, stop + steps.count
-            if steps.has_forecasts:
-                batch.records.append(self._path_record(steps, answers[start:stop]))
-                batch.sources.append(place)
-        if fleet.settings.monitor:
-            each_step = [steps.step(row) for steps in lists for row in range(steps.count)]
-            batch.settlements += fleet.settlements(self._runner, each_step)
-
-    def _path_record(self, steps: Steps, answers: NDArray[np.float64]) -> Record:
-        record = self._fleet.decoder.path_record(steps, answers)
+    def _path_record(self, steps: Steps, index: int, columns: Columns, first: int, answers: Floats) -> Record:
+        rows, fields = slice(first, first + steps.count), columns.fields
+        record = self._fleet.decoder.path_record(steps.event, fields["forecast"][rows], answers[:, rows])
         if book := self._fleet.paths:
-            path = book.answer(
-                steps.index, steps.issued, np.ascontiguousarray(steps.times), steps.forecasts, answers
-            )
+            issued = fields["issued"].item(first)
+            path = book.answer(index, issued, fields["time"][rows], fields["forecast"][rows], answers.T[rows])
             record.update(zip(book.band_names, path.band.T.tolist(), strict=True))
             record.update(zip(book.total_names, path.total.tolist(), strict=True))
             record.update(zip(book.peak_names, path.peak.tolist(), strict=True))
             record.update(path_n=path.n, path_status=STATUSES[path.status])
         return record
 
-    def _answered(
-        self, packed: bytes, count: int, order: NDArray[np.intp] | None = None
-    ) -> NDArray[np.float64]:
-        """`order` gives each packed event's row in the answers, if that is not its place."""
-        if len(packed) > len(self._inbox) or count > len(self._answers):
-            words = np.zeros(max(2 * len(packed), len(self._inbox)) // 8)
-            self._answers = np.zeros((max(2 * count, len(self._answers)), self._runner.answer_width))
-            self._inbox = words.data.cast("B")
-            self._runner.aim(words, self._answers)
-        self._inbox[: len(packed)] = packed
-        self._runner.job["order"] = 0 if order is None else order.ctypes.data
-        self._troubled |= self._apply(self._job, 0, count)
-        return self._answers[:count]
+    def _members(self) -> dict[int, dict[float, float]]:
+        if not self._fleet.methods.has_sets:
+            return {}
+        return members_by_row(self._runner.take(MEMBERS, len(MEMBER_FIELDS)))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,10 @@ from streamcp.state.loading import load_series
 from streamcp.state.records import record_layout, record_type
 from streamcp.state.saving import series_parts
 from streamcp.state.schema import versions
+
+
+class Events(Protocol):
+    def __getitem__(self, row: int, /) -> Mapping[str, Any]: ...
 
 
 class Fleet:
@@ -116,7 +120,7 @@ class Fleet:
         )
         return Counts(*totals[: REFUSED + 1], hits=hits, judged=judged)  # type: ignore[misc]
 
-    def settlements(self, runner: Runner, events: Sequence[Mapping[str, Any]]) -> list[Record]:
+    def settlements(self, runner: Runner, events: Events) -> list[Record]:
         """The monitor's records of what these events, just applied, have settled."""
         rows = sorted(runner.take(SETTLEMENTS, len(SETTLEMENT_FIELDS)).tolist(), key=itemgetter(0))
         return [self.decoder.settlement(events[int(row[0])], row) for row in rows]

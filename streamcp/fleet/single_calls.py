@@ -19,13 +19,14 @@ from streamcp.fleet.fleet import Fleet
 from streamcp.jit.compiler import address_of, direct
 from streamcp.ledger.apply import apply_events
 from streamcp.ledger.atomic import APPLIED, DECLINED, NOTEWORTHY, Shortcut, apply_atomically
-from streamcp.ledger.binding import new_struct
+from streamcp.ledger.binding import Runner, new_struct
 from streamcp.ledger.layout import EVENT_WORDS, HAS_OUTCOME, MEMBER_FIELDS, MEMBERS, NO_RECORD, SETTLEMENTS
 from streamcp.settings.spans import MAX_TICK
 
 Answer = tuple[float, ...]
 _LOWEST = -MAX_VALUE
 _EVENT_SIZE = 8 * EVENT_WORDS
+_CONTEXT_ROOM = 4096  # In bytes. A larger context takes the slower way.
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
@@ -33,11 +34,34 @@ def _decline(*_: object) -> tuple[int, bytes]:
     return DECLINED, b""
 
 
+class Inbox:
+    """Room for one packed event, and its answer."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._apply = runner, partial(runner.apply, runner.address, 0, 1)
+        self.answers = np.zeros((1, runner.answer_width))
+        self._words = np.zeros(_EVENT_SIZE // 8 + _CONTEXT_ROOM // 8)
+        self.aim()
+
+    def aim(self) -> None:
+        """Call this again after the runner has served a batch."""
+        self._bytes = self._words.data.cast("B")
+        self._runner.job[0] = (self._runner.job["run"][0], *[0] * (len(self._runner.job.dtype) - 1))
+        self._runner.aim(self._words, self.answers)
+
+    def apply(self, packed: bytes) -> int:
+        if len(packed) > len(self._bytes):
+            self._words = np.zeros(len(packed) // 8)
+            self.aim()
+        self._bytes[: len(packed)] = packed
+        return self._apply()
+
+
 class SingleCalls:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._encoder, self._runner = fleet, fleet.encoder, fleet.new_runner()
-        self._apply = partial(self._runner.apply, self._runner.address, 0, 1)
-        self._answers = np.zeros((1, self._runner.answer_width))
+        self._inbox = Inbox(self._runner)
+        self._answers = self._inbox.answers
         layout = struct.Struct(f"{self._runner.answer_width - 1}d")
         self._unpack: Callable[[Any], Answer] = layout.unpack
         self._answer = partial(self._unpack, self._answers[0, :-1].data)
@@ -47,11 +71,11 @@ class SingleCalls:
             apply_events=address_of(apply_events),
             busy=fleet.turns.busy.buffer_info()[0],
             indices=id(fleet.store.indices),
+            context_room=_CONTEXT_ROOM,
             answer_size=layout.size,
         )
         self._address = self._shortcut.ctypes.data
         self._apply_atomically = _decline  # Until the first call, so that other uses need not compile it.
-        self._reserve(256)
 
     def quickly(self, series: Any, time: Any, number: Any, flags: int, context: bytes) -> Answer | None:
         """Apply a plain forecast or actual of a known series, without taking a turn. Otherwise, return None.
@@ -132,12 +156,9 @@ class SingleCalls:
         except EventError:
             self._fleet.tally[REFUSED] += 1
             raise
-        if len(packed) > len(self._inbox):
-            self._reserve(len(packed))
-        self._inbox[: len(packed)] = packed
         if self._apply_atomically is _decline and _HAS_GIL:
             self._apply_atomically = direct(apply_atomically)
-        if (troubled := self._apply()) and (status := int(self._answer()[1])) < NO_RECORD:
+        if (troubled := self._inbox.apply(packed)) and (status := int(self._answer()[1])) < NO_RECORD:
             self._fleet.tally[REFUSED] += 1
             self._fleet.forget_if_new(series)
             raise EventError(LEDGER_REFUSALS[status])
@@ -154,9 +175,3 @@ class SingleCalls:
                 for listed in (MEMBERS, SETTLEMENTS):  # Or the next call would get them.
                     self._runner.take(listed, 1)
                 raise
-
-    def _reserve(self, size: int) -> None:
-        events = np.zeros(size // 8)
-        self._inbox = events.data.cast("B")
-        self._runner.aim(events, self._answers)
-        self._shortcut["context_room"] = size - _EVENT_SIZE

@@ -10,21 +10,24 @@ from streamcp.methods.base.interface import CONTEXT_WORDS, Call, Context
 
 
 class Column(Struct):
-    """One float64 column of a table, and where in the event it belongs."""
+    """One float64 column of a batch, and where in the event it belongs."""
 
     values: Pointer
     field: int  # A word of the event and its context, or -1 for an item.
-    key: float  # An item's key.
+    key: float  # An item's key, or NaN if the values are the keys of categories.
 
 
 class Job(Struct):
-    """Events to apply: encoded one after another or, if there are columns, gathered from a table."""
+    """Events to apply: encoded one after another or, if there are columns, gathered from a batch."""
 
     run: Pointer
-    events: Pointer  # For a table: room for one event, with the fields that no column fills.
+    events: Pointer  # With columns: room for one event, with the fields that no column fills.
     columns: Pointer
     column_count: int
-    order: Pointer  # For a table: its rows in the order to take them, or null for as they lie.
+    order: Pointer  # The rows in the order to take them, or null for as they lie.
+    contexts: (
+        Pointer  # If not null: by row, the address of a context that stands in for the gathered one, or 0.
+    )
 
 
 _COLUMN_WORDS = Column.WORDS
@@ -40,7 +43,9 @@ def _gather(event: Pointer, columns: Pointer, column_count: int, row: int) -> No
         if column.field >= 0:
             event[column.field] = value
         elif not math.isnan(value):
-            items[2 * count], items[2 * count + 1] = column.key, value
+            items[2 * count], items[2 * count + 1] = (
+                (value, 1.0) if math.isnan(column.key) else (column.key, value)
+            )
             count += 1
     Context(event + EVENT_WORDS).item_count = count
 
@@ -78,6 +83,8 @@ def apply_events(job_address: int, start: int, stop: int) -> int:
             _gather(event, job.columns, job.column_count, row)
         has_context = int(Event(event).flags) & HAS_CONTEXT
         context = Context(event + EVENT_WORDS if has_context else run.no_context)
+        if address(job.contexts) and ints(job.contexts)[row]:
+            context = Context(words(ints(job.contexts)[row]))
         if int(Event(event).flags) & PROBABILITIES:
             Event(event).forecast = _digest(words(context) + CONTEXT_WORDS, 2 * int(context.item_count))
         apply_event(run, Event(event), context)

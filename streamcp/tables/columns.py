@@ -1,29 +1,16 @@
 """Single columns as arrays, under the same rules as single events."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from streamcp.errors import EventError, TableError
+from streamcp.events.columns import Floats, Ints, Mask, Refusals, convert
 from streamcp.events.fields import ANY_NUMBER, Range
 from streamcp.ledger.labels import label_text
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-Value = TypeVar("Value")
-
-
-class Refusals(dict[int, str]):
-    """The first cause for each refused row."""
-
-    def add(self, mask: Mask, cause: str | Callable[[int], str]) -> None:
-        for row in np.flatnonzero(mask).tolist():
-            if row not in self:
-                self[row] = cause if isinstance(cause, str) else cause(row)
+__all__ = ["Floats", "Ints", "Mask", "Refusals", "convert", "distinct", "floats", "refuse_outside", "texts"]
 
 
 def floats(column: pl.Series) -> Floats:
@@ -71,19 +58,3 @@ def distinct(column: pl.Series) -> tuple[Ints, list[Any]]:
         book, on="value", how="left", nulls_equal=True, maintain_order="left"
     )
     return coded["code"].cast(pl.Int64).to_numpy(), values.to_list()
-
-
-def convert(
-    codes: Ints, values: list[Any], read: Callable[[Any], Value], fallback: Value, refusals: Refusals
-) -> list[Value]:
-    """Read each distinct value once. The rows of one that cannot be read are refused."""
-    results, causes = [], {}
-    for code, value in enumerate(values):
-        try:
-            results.append(read(value))
-        except EventError as error:
-            results.append(fallback)
-            causes[code] = error.cause
-    if causes:
-        refusals.add(np.isin(codes, list(causes)), lambda row: causes[int(codes[row])])
-    return results

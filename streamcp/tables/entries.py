@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import EventError, TableError
+from streamcp.events.columns import Columns
+from streamcp.events.contexts import add_text_feature
 from streamcp.events.fields import ENTRIES, entry_keys, is_quoted_number, median_of
-from streamcp.tables.columns import Floats, Refusals, floats, refuse_outside
+from streamcp.tables.columns import Floats, Refusals, distinct, floats, refuse_outside
 
 
 def flattened(table: pl.DataFrame) -> pl.DataFrame:
@@ -49,14 +51,16 @@ def columns_of(table: pl.DataFrame, field: str) -> list[str]:
     return names
 
 
-def read_entries(field: str, table: pl.DataFrame, refusals: Refusals) -> dict[str, tuple[float, Floats]]:
+def read_entries(field: str, table: pl.DataFrame, batch: Columns) -> None:
     columns, (prefix, _, allowed) = columns_of(table, field), ENTRIES[field]
     try:
         keys = entry_keys(field, [name.removeprefix(prefix) for name in columns])
     except EventError as error:
         raise TableError(f"in the columns {prefix}*, {error.cause}") from None
-    items = {name: (key, floats(table[name])) for name, key in zip(columns, keys, strict=True)}
-    for name, (_, values) in items.items():
+    for name, key in zip(columns, keys, strict=True):
+        if field == "x" and table[name].dtype in (pl.String, pl.Categorical, pl.Enum):
+            add_text_feature(batch, name.removeprefix(prefix), key, distinct(table[name]))
+            continue
+        batch.items[name] = key, (values := floats(table[name]))
         shown = f"the probability of {name.removeprefix(prefix)!r}" if field == "probabilities" else name
-        refuse_outside(shown, values, refusals, allowed)
-    return items
+        refuse_outside(shown, values, batch.refusals, allowed)

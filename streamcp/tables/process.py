@@ -1,6 +1,5 @@
 """Passes a table's rows through the compiled loop, many series at a time on each core."""
 
-import math
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +12,11 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import EventError, TableError
-from streamcp.events.encoding import LEDGER_REFUSALS
 from streamcp.events.records import REFUSED
+from streamcp.fleet.applying import Application, placed
 from streamcp.fleet.fleet import Fleet
-from streamcp.ledger.apply import Column
-from streamcp.ledger.binding import NO_CONTEXT, Runner
-from streamcp.ledger.layout import NO_RECORD, PROBABILITIES, Event
+from streamcp.ledger.binding import Runner
+from streamcp.ledger.layout import PROBABILITIES
 from streamcp.tables.answers import answer_columns
 from streamcp.tables.columns import Floats, Ints
 from streamcp.tables.order import order_rows
@@ -28,7 +26,6 @@ from streamcp.tables.rows import Rows, read_rows
 OnError = Callable[[EventError], object] | None
 Progress = Callable[[int], object] | None
 
-_FIELDS = [*(Event.DTYPE.names or ()), *NO_CONTEXT]
 _SLICE = 65_536  # Rows between reports of progress, and between chances for Ctrl-C.
 
 
@@ -57,19 +54,17 @@ def process_table(
     store, new = fleet.store, [name for name in rows.names if name not in fleet.store.indices]
     if len(store.indices) + len(new) > fleet.settings.max_series:
         raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
-    try:
+    with placed(fleet, rows) as indices:
         # If a refusal is to raise, the series that the ledger might refuse go first, and can be put back.
-        doubtful = [] if on_error else _doubtful(fleet, rows)
+        doubtful = [] if on_error else _doubtful(fleet, rows, indices)
         order, count = _first(rows, order, doubtful)
-        job = _Job(fleet, rows, order, progress, threads or pl.thread_pool_size())
+        job = _Job(fleet, rows, indices, order, progress, threads or pl.thread_pool_size())
         put_back = store.back_up(rows.names[code] for code in doubtful)
         job.run(0, count)
         if count and (refusals := job.refusals()):
             put_back()
             _report(fleet, refusals, None)
         job.run(count, job.taken)
-    finally:
-        store.drop_unopened(new)
     if progress and job.taken < rows.count:
         progress(rows.count - job.taken)
 
@@ -86,16 +81,14 @@ def process_table(
     return Processed(rows, repeats, columns, citations, None)
 
 
-def _doubtful(fleet: Fleet, rows: Rows) -> list[int]:
+def _doubtful(fleet: Fleet, rows: Rows, indices: Floats) -> list[int]:
     """The codes of the series that might refuse a row."""
-    runner, sizes = (
-        fleet.new_runner(),
-        [rows.count] if rows.codes is None else np.bincount(rows.codes).tolist(),
-    )
+    runner = fleet.new_runner()
+    sizes = [rows.count] if rows.codes is None else np.bincount(rows.codes).tolist()
     return [
         code
-        for code, (name, size) in enumerate(zip(rows.names, sizes, strict=False))
-        if size and runner.may_refuse(fleet.store.index(name), rows.flags, size)
+        for code, (index, size) in enumerate(zip(indices.tolist(), sizes, strict=False))
+        if size and runner.may_refuse(int(index), rows.flags, size)
     ]
 
 
@@ -117,10 +110,10 @@ def _report(fleet: Fleet, refusals: dict[int, str], on_error: OnError) -> None:
 
 
 class _Job:
-    """A table as the compiled loop takes it: where each field's column lies, and where the answers go."""
+    """A table's application, on several threads and with its paths."""
 
     def __init__(
-        self, fleet: Fleet, rows: Rows, order: Ints | None, progress: Progress, threads: int
+        self, fleet: Fleet, rows: Rows, indices: Floats, order: Ints | None, progress: Progress, threads: int
     ) -> None:
         self._fleet, self._rows, self._progress, self._threads = fleet, rows, progress, threads
         self.taken = rows.count if order is None else len(order)
@@ -128,30 +121,12 @@ class _Job:
         if fleet.paths and not rows.flags & PROBABILITIES:
             order = np.arange(rows.count) if order is None else order
             self.paths = TablePaths(fleet.paths, rows, order)
-        self._order = None if order is None else np.ascontiguousarray(order, np.int64)
+        self._application = Application(fleet, rows, indices, order)
+        self._order, self.answers = order, self._application.answers
         self.runners: list[Runner] = []
-        self.answers = np.empty(
-            (2 + len(fleet.decoder.value_names) + ("threshold" in rows.fields), rows.count)
-        )
-        self.answers[1] = NO_RECORD  # Refusals are looked for before every row has been applied.
-
-        indices = np.array([fleet.store.index(name) for name in rows.names if rows.count], np.float64)
-        constants = {**NO_CONTEXT, "flags": rows.flags, "series": indices[0] if rows.count else 0}
-        self._event = np.array(
-            [constants.get(name, math.nan) for name in _FIELDS] + [0.0] * 2 * len(rows.items)
-        )
-        self._fields = dict(rows.fields)
-        if rows.codes is not None or self.paths:
-            self._fields["series"] = indices[rows.series_codes()]
-        columns = [(values.ctypes.data, _FIELDS.index(name), 0.0) for name, values in self._fields.items()]
-        columns += [(values.ctypes.data, -1, key) for key, values in rows.items.values()]
-        self._columns = np.array(columns, Column.DTYPE)
 
     def refusals(self) -> dict[int, str]:
-        if not any(runner.run["refused"] for runner in self.runners):
-            return {}
-        refused = np.flatnonzero(self.answers[1] < NO_RECORD).tolist()
-        return {row: LEDGER_REFUSALS[int(self.answers[1, row])] for row in refused}
+        return self._application.refusals() if any(runner.run["refused"] for runner in self.runners) else {}
 
     def run(self, start: int, stop: int) -> None:
         """Apply a stretch of whole series. Progress is told on the caller's own thread."""
@@ -179,19 +154,15 @@ class _Job:
             end = min(start + _SLICE, stop)
             if self.paths:
                 end = self.paths.uncut(end)
-                self.paths.apply(apply, start, end, self._fields["series"], self.answers.T)
+                self.paths.apply(apply, start, end, self._application.series, self.answers.T)
             else:
                 apply(start, end)
             yield end - start
             start = end
 
     def _runner(self) -> Runner:
-        runner = self._fleet.new_runner()
-        runner.aim(self._event.copy(), self.answers.T)
-        runner.job["columns"], runner.job["column_count"] = self._columns.ctypes.data, len(self._columns)
-        runner.job["order"] = 0 if self._order is None else self._order.ctypes.data
-        self.runners.append(runner)
-        return runner
+        self.runners.append(self._application.aim(self._fleet.new_runner()))
+        return self.runners[-1]
 
 
 def _side_by_side(parts: list[Generator[int, None, None]]) -> Generator[int, None, None]:

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import EventError, TableError
+from streamcp.events.columns import Columns
+from streamcp.events.contexts import add_calendar, add_labels, add_series_keys, void_marks
 from streamcp.events.fields import (
     ANY_NUMBER,
-    CONTEXT_NUMBERS,
-    ENTRIES,
     MAX_PROBABILITY_SUM,
     MIXED_CLOCKS,
     clock_objection,
@@ -19,9 +19,8 @@ from streamcp.events.fields import (
     sum_objection,
 )
 from streamcp.fleet.fleet import Fleet
-from streamcp.ledger.labels import CellKeys, class_key, label_text
+from streamcp.ledger.labels import class_key, label_text
 from streamcp.ledger.layout import DATED, HAS_CONTEXT, HAS_FORECAST, HAS_OUTCOME, PROBABILITIES, TABLE_ROW
-from streamcp.methods.base.keys import text_key
 from streamcp.tables.columns import (
     Floats,
     Ints,
@@ -34,7 +33,7 @@ from streamcp.tables.columns import (
 )
 from streamcp.tables.entries import columns_of, flattened, medians, read_entries
 from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, earlier_times, leads_of
-from streamcp.tables.moments import OFFSET, localise, read_moments, utc_offsets
+from streamcp.tables.moments import OFFSET, localise, read_moments
 
 # A table may be one slice of a series that is too long for memory. These columns then hold what depends on
 # the other slices: the instants of local times, the issue times that horizons imply, and the time of the
@@ -44,30 +43,21 @@ IMPLIED, LAST_ACTUAL = "\n implied", "\n last actual"
 
 
 @dataclass
-class Rows:
-    """A table's events. A field is an array, or one number for all rows."""
+class Rows(Columns):
+    """A table's batch."""
 
-    count: int
-    names: list[str] = field(default_factory=lambda: [""])
-    codes: Ints | None = None  # Each row's place in `names`, if there are several.
-    fields: dict[str, Floats] = field(default_factory=dict)
-    flags: int = TABLE_ROW  # Of any row. Where rows differ, each has its own in `fields`.
-    items: dict[str, tuple[float, Floats]] = field(default_factory=dict)  # Key and values, by column.
     absent: Mask | None = None  # Rows without a forecast, if there are any.
     blank: Mask | None = None  # Rows that say nothing, which are passed over.
     marked: Mask | None = None  # Rows whose actual was one of the marks for a missing reading.
     is_one_issue: bool = False  # Forecasts without issue times or actuals, taken as made together.
     refusals: Refusals = field(default_factory=Refusals)
 
-    def series_codes(self) -> Ints:
-        return np.zeros(self.count, np.int64) if self.codes is None else self.codes
-
     def cell_keys(self) -> list[Ints | Floats]:
         return [self.series_codes(), *([self.fields["labels"]] if "labels" in self.fields else [])]
 
 
 def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Rows:
-    rows = Rows(table.height)
+    rows = Rows(table.height, flags=TABLE_ROW)
     table = flattened(table)
     if "series" in table.columns:
         _read_series(rows, table["series"])
@@ -76,9 +66,7 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Ro
         _read_probabilities(fleet, rows, table)
     else:
         _read_numbers(fleet, rows, table)
-    if fleet.encoder.marks and "actual" in rows.fields:
-        rows.marked = np.isin(rows.fields["actual"], list(fleet.encoder.marks))
-        rows.fields["actual"] = np.where(rows.marked, math.nan, rows.fields["actual"])
+    rows.marked = void_marks(fleet.encoder, rows)
     kinds = _read_times(fleet, rows, table)
     if IMPLIED in table.columns:
         rows.fields["issued"] = floats(table[IMPLIED])
@@ -145,16 +133,16 @@ def _read_series(rows: Rows, column: pl.Series) -> None:
 
 def _read_numbers(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
     plan, fields = fleet.methods.plan, rows.fields
-    for name, allowed in CONTEXT_NUMBERS.items():
-        if name in table.columns and name in (*plan.needs, *plan.reads, "threshold"):
+    for _, name, allowed in fleet.encoder.context_numbers:
+        if name in table.columns:
             fields[name] = floats(table[name])
             refuse_outside(name, fields[name], rows.refusals, allowed)
         elif name in plan.needs:
             raise TableError(f"method {fleet.settings.method} needs a column {name!r}")
     if not plan.quantiles and not np.isnan(fields.pop("threshold", math.nan)).all():
         raise TableError(no_distribution(fleet.settings, "a threshold"))
-    for name in ENTRIES:
-        rows.items |= read_entries(name, table, rows.refusals) if name in plan.reads else {}
+    for name in fleet.encoder.entry_fields:
+        read_entries(name, table, rows)
     if any(key < 1 for key, _ in rows.items.values()):
         fleet.methods.bind_ensembles()
     fields["forecast"] = _read_forecasts(rows, table, from_sides="lower" in plan.needs)
@@ -168,8 +156,7 @@ def _read_numbers(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
         if rows.count and not (actual.min() >= ANY_NUMBER.lowest and actual.max() <= ANY_NUMBER.highest):
             fields["actual"] = np.where(np.isinf(actual), math.nan, actual)
             refuse_outside("actual", fields["actual"], rows.refusals)
-    if "series_key" in plan.reads:
-        fields["series_key"] = np.array([text_key(name) for name in rows.names])[rows.series_codes()]
+    add_series_keys(fleet.encoder, rows)
 
 
 def _read_forecasts(rows: Rows, table: pl.DataFrame, from_sides: bool) -> Floats:
@@ -184,11 +171,11 @@ def _read_forecasts(rows: Rows, table: pl.DataFrame, from_sides: bool) -> Floats
     else:
         raise TableError("the table needs a column named forecast, or actual, or both")
     if has_quantiles and (lacking := np.isnan(forecasts)).any():
-        forecasts, refusals = forecasts.copy(), Refusals()
-        own = read_entries("quantiles", table.filter(lacking), refusals)
-        forecasts[lacking] = medians(sorted(own.values(), key=lambda item: item[0]), refusals)
+        forecasts, own = forecasts.copy(), Columns(int(lacking.sum()))
+        read_entries("quantiles", table.filter(lacking), own)
+        forecasts[lacking] = medians(sorted(own.items.values(), key=lambda item: item[0]), own.refusals)
         places = np.flatnonzero(lacking)
-        rows.refusals.update({int(places[row]): cause for row, cause in refusals.items()})
+        rows.refusals.update({int(places[row]): cause for row, cause in own.refusals.items()})
     return forecasts
 
 
@@ -198,7 +185,7 @@ def _read_probabilities(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
     except EventError as error:
         raise TableError(error.cause) from None
     rows.flags |= PROBABILITIES
-    rows.items = read_entries("probabilities", table, rows.refusals)
+    read_entries("probabilities", table, rows)
     total, absent = np.zeros(rows.count), np.ones(rows.count, np.bool_)
     for _, values in rows.items.values():
         total += np.nan_to_num(values)
@@ -211,21 +198,11 @@ def _read_probabilities(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
         rows.fields["actual"] = np.array([class_key(text) if text else math.nan for text in texts])[codes]
 
 
-def _read_labels(fleet: Fleet, rows: Rows, table: pl.DataFrame, without_horizon: Mask | None = None) -> None:
-    if "horizon" not in table.columns and "group" not in table.columns:
-        return
-    nothing = np.zeros(rows.count, np.int64), [None]
-    horizon_codes, horizons = distinct(table["horizon"]) if "horizon" in table.columns else nothing
-    group_codes, groups = distinct(table["group"]) if "group" in table.columns else nothing
-    if without_horizon is not None:
-        horizon_codes, horizons = np.where(without_horizon, len(horizons), horizon_codes), [*horizons, None]
-    codes, pairs = distinct(pl.Series(horizon_codes * len(groups) + group_codes))
-
-    def read(pair: int) -> CellKeys:
-        return fleet.store.labels.keys(horizons[pair // len(groups)], groups[pair % len(groups)])
-
-    keys = np.array(convert(codes, pairs, read, CellKeys(0.0, 0.0, math.nan), rows.refusals)).reshape(-1, 3)
-    rows.fields.update({name: keys[codes, place] for place, name in enumerate(CellKeys._fields)})
+def _read_labels(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
+    horizon, group = (
+        distinct(table[name]) if name in table.columns else None for name in ("horizon", "group")
+    )
+    add_labels(fleet.encoder, rows, horizon, group)
 
 
 def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> Ints | int:
@@ -267,10 +244,7 @@ def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> Ints | int:
     if dated and "horizon" in table.columns and (leads := leads_of(table["horizon"])) is not None:
         given = fields.get("issued", math.nan)
         fields["issued"] = np.where(np.isnan(given), fields["time"] - leads, given)
-    if dated and settings.timezone and "utc_offset" in fleet.methods.plan.reads:
-        fields["utc_offset"] = utc_offsets(fields["time"], settings.timezone)
-    if settings.by and "issued" in fields:
-        lead = fields["time"] - fields["issued"]
-        fields["lead"] = np.where(np.isnan(lead), -math.inf, lead)
-        _read_labels(fleet, rows, table, without_horizon=~np.isnan(lead))
+    add_calendar(fleet.encoder, rows, dated)
+    if "lead" in fields:
+        _read_labels(fleet, rows, table)
     return kinds

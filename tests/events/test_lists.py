@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import streamcp
-from streamcp.events.lists import Steps
 
 START = datetime(2024, 3, 20)
 
@@ -132,8 +131,9 @@ def test_a_path_gets_a_band_a_total_and_a_peak():
 def test_times_read_together_keep_their_microseconds(year):
     times = [f"{year:04}-06-01T00:00:00.{micros:06}Z" for micros in range(1, 10**6, 9973)]
     encoder = streamcp.Engine("split")._fleet.encoder
-    steps = Steps(encoder, {"time": times, "forecast": [0] * len(times)})
-    assert steps.times.tolist() == [encoder.clock.read("time", time)[0] for time in times]
+    assert encoder.clock.read_many("time", times)[0].tolist() == [
+        encoder.clock.read("time", time)[0] for time in times
+    ]
 
 
 TEXT_AT_THE_END = {"time": [1, 2], "forecast": [0, 0], "actual": [1, "n/a"]}

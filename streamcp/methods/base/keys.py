@@ -3,6 +3,9 @@
 import hashlib
 from functools import lru_cache
 
+FIRST_CATEGORY = 2.0**54
+"""An entry of `x` with a key from here up is a category. Its value is 1, and where it is absent, 0."""
+
 
 @lru_cache(maxsize=65_536)
 def text_key(text: str) -> float:

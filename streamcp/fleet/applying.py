@@ -1,0 +1,126 @@
+"""Hands a batch to the compiled loop. Every route but a single call ends here."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
+
+from streamcp.errors import EventError
+from streamcp.events.columns import Columns, Floats, Ints
+from streamcp.events.encoding import LEDGER_REFUSALS
+from streamcp.fleet.fleet import Fleet
+from streamcp.ledger.apply import Column
+from streamcp.ledger.binding import NO_CONTEXT, Runner
+from streamcp.ledger.layout import EVENT_WORDS, NO_RECORD, NONE, Event
+from streamcp.ledger.refusals import may_refuse_steps
+
+_WORDS = {name: word for word, name in enumerate([*(Event.DTYPE.names or ()), *NO_CONTEXT])}
+_BLANK_EVENT = [NO_CONTEXT.get(name, math.nan) for name in _WORDS]
+
+
+@contextmanager
+def placed(fleet: Fleet, batch: Columns) -> Iterator[Floats]:
+    """Each series' place in the store. A new one keeps its place only if some row of it is accepted."""
+    store, names, new = fleet.store, batch.names, []
+    known = [store.indices.get(name) if type(name) is str else None for name in names]
+    if None in known:
+        codes = batch.series_codes()
+        used = codes[batch.refusals.spared(batch.count)].tolist() if batch.refusals else range(len(names))
+        causes = {}
+        for code in dict.fromkeys(used if batch.count else ()):
+            if known[code] is None:
+                try:
+                    known[code] = index = store.index(names[code])
+                    new.append(store.names[index])
+                except EventError as error:
+                    causes[code] = error.cause
+        if causes:
+            batch.refusals.add(np.isin(codes, list(causes)), lambda row: causes[int(codes[row])])
+    try:
+        yield np.array(known, np.float64)
+    finally:
+        store.drop_unopened(new)
+
+
+def by_series(batch: Columns, indices: Floats) -> Ints:
+    """The rows to take. Series share nothing, and one whose rows come together is fetched only once."""
+    places = np.nan_to_num(indices, nan=0).astype(np.min_scalar_type(int(np.fmax.reduce(indices, initial=0))))
+    order = places[batch.series_codes()].argsort(kind="stable")
+    return order[batch.refusals.spared(batch.count)[order]] if batch.refusals else order
+
+
+class Application:
+    """A batch as the compiled loop takes it: where each field's column lies, and where the answers go.
+
+    `runner.apply(runner.address, start, stop)` then applies a stretch of `order`, or else of the rows.
+    """
+
+    def __init__(self, fleet: Fleet, batch: Columns, indices: Floats, order: Ints | None) -> None:
+        self._fleet, self._fields = fleet, dict(batch.fields)
+        self.order = None if order is None else np.ascontiguousarray(order, np.int64)
+        has_chance = "threshold" in batch.fields or bool(batch.contexts)
+        self.answers = np.empty((2 + len(fleet.decoder.value_names) + has_chance, batch.count))
+        """A row for each word of an answer, and a column for each of the batch's rows."""
+        self.answers[1] = NO_RECORD
+        self._event = np.array([*_BLANK_EVENT, *repeat(0.0, 2 * len(batch.items))])
+        self._event[:2] = indices[0] if len(indices) else 0, batch.flags
+        if len(indices) > 1:
+            self._fields["series"] = indices[batch.series_codes()]
+        self.series = self._fields.get("series", np.broadcast_to(self._event[0], batch.count))
+        columns = [(values.ctypes.data, _WORDS[name], 0.0) for name, values in self._fields.items()]
+        columns += [(values.ctypes.data, NONE, key) for key, values in batch.items.values()]
+        self._columns = np.array(columns, Column.DTYPE)
+        self._contexts = np.frombuffer(b"".join(batch.contexts.values()))
+        self._addresses = np.zeros(batch.count if batch.contexts else 0, np.int64)
+        if batch.contexts:
+            sizes = np.fromiter(map(len, batch.contexts.values()), np.int64)
+            self._addresses[list(batch.contexts)] = self._contexts.ctypes.data + sizes.cumsum() - sizes
+
+    def aim(self, runner: Runner) -> Runner:
+        runner.aim(self._event.copy(), self.answers.T)
+        runner.job[["columns", "column_count", "order", "contexts"]] = (
+            self._columns.ctypes.data,
+            len(self._columns),
+            0 if self.order is None else self.order.ctypes.data,
+            self._addresses.ctypes.data if len(self._addresses) else 0,
+        )
+        return runner
+
+    def refusals(self) -> dict[int, str]:
+        """The rows that the ledger has refused."""
+        refused = np.flatnonzero(self.answers[1] < NO_RECORD).tolist()
+        return {row: LEDGER_REFUSALS[int(self.answers[1, row])] for row in refused}
+
+    def objections(self, run_address: int, start: int, stop: int) -> dict[int, str]:
+        """The rows that the ledger would refuse, in a stretch of the order that is all of one series.
+
+        Where a quick look cannot rule a refusal out, the rows are tried and taken back.
+        """
+        if not may_refuse_steps(
+            run_address, self._heads_address + 8 * EVENT_WORDS * start, EVENT_WORDS, stop - start
+        ):
+            return {}
+        store, trial = self._fleet.store, self.aim(self._fleet.new_runner())
+        put_back = store.back_up([store.names[int(self._heads[start, 0])]])
+        try:
+            trial.apply(trial.address, start, stop)
+        finally:
+            put_back()
+        assert self.order is not None
+        rows = self.order[start:stop]
+        statuses, self.answers[1, rows] = self.answers[1, rows].astype(np.int64).tolist(), NO_RECORD
+        pairs = zip(rows.tolist(), statuses, strict=True)
+        return {row: LEDGER_REFUSALS[status] for row, status in pairs if status < NO_RECORD}
+
+    @cached_property
+    def _heads(self) -> Floats:
+        """The `Event` of each row, in order."""
+        columns = [self.series, *(self._fields[name] for name in (Event.DTYPE.names or ())[1:])]
+        return np.column_stack(columns)[self.order]
+
+    @cached_property
+    def _heads_address(self) -> int:
+        return self._heads.ctypes.data
