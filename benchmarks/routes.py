@@ -32,7 +32,9 @@ def live_events(series, steps):
     draw = np.random.default_rng(0)
     for step in range(steps):
         now, then = stamp(step), stamp(step + 3)
-        for name, values in zip(NAMES.tolist(), draw.normal(100, 9, (series, 4)).round(1).tolist(), strict=False):
+        for name, values in zip(
+            NAMES.tolist(), draw.normal(100, 9, (series, 4)).round(1).tolist(), strict=False
+        ):
             x = {"rain": values[2], "flow": values[3]}
             yield {"series": name, "time": now, "actual": values[0]}
             yield {"series": name, "time": then, "issued": now, "forecast": values[1], "x": x}
@@ -88,9 +90,16 @@ def arrays_over_table():
     from streamcp import Engine
 
     draw, leads = np.random.default_rng(0), np.arange(1, LEADS + 1)
-    forecasts, actuals = draw.normal(100, 9, (STEPS, SENSORS, LEADS)), draw.normal(100, 9, (STEPS + LEADS, SENSORS))
+    forecasts, actuals = (
+        draw.normal(100, 9, (STEPS, SENSORS, LEADS)),
+        draw.normal(100, 9, (STEPS + LEADS, SENSORS)),
+    )
     step, sensor, lead = np.indices(forecasts.shape).reshape(3, -1)
-    columns = {"series": NAMES[sensor], "time": START + (step + lead + 1) * STEP, "issued": START + step * STEP}
+    columns = {
+        "series": NAMES[sensor],
+        "time": START + (step + lead + 1) * STEP,
+        "issued": START + step * STEP,
+    }
     table = pl.DataFrame(columns | {"forecast": forecasts.ravel(), "actual": actuals[step + lead, sensor]})
 
     def arrays():
@@ -121,7 +130,10 @@ def main():
         return serve()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     trees = arguments.release.resolve(), HERE
-    workers = [subprocess.Popen([sys.executable, __file__, "--serve"], env=environment(tree), **pipes) for tree in trees]
+    workers = [
+        subprocess.Popen([sys.executable, __file__, "--serve"], env=environment(tree), **pipes)
+        for tree in trees
+    ]
 
     def timed(worker, name):
         print(name, file=worker.stdin, flush=True)
@@ -136,7 +148,9 @@ def main():
         worker.communicate()
     print_table(("", "Release, µs", "This tree, µs", "Rate over the release's"), rows)
     arrays, table = arrays_over_table()
-    return print(f"Arrays take {arrays:.2f} µs a forecast, {arrays / table:.2f} times one table's {table:.2f}.")
+    return print(
+        f"Arrays take {arrays:.2f} µs a forecast, {arrays / table:.2f} times one table's {table:.2f}."
+    )
 
 
 if __name__ == "__main__":

@@ -90,6 +90,7 @@ class OpenEngine(Engine):
                 batch = super().feed(part := events[start : start + size], names=names)
                 whole.records += batch.records
                 whole.settlements += batch.settlements
+                whole.dropped += batch.dropped
                 whole.sources += [start + place for place in batch.sources]
                 whole.refusals += [(start + place, error) for place, error in batch.refusals]
                 start += size

@@ -72,7 +72,7 @@ class Decoder:
     ) -> list[Record]:
         """`record` for these rows of `events`, a field at a time, which is faster."""
         asked = events if len(rows) == len(events) else [events[row] for row in rows]
-        if "probabilities" in keys or not rows:
+        if "probabilities" in keys:
             triples = zip(asked, answers.T.tolist(), rows, strict=True)
             return [self.record(event, answer, included.get(row, {})) for event, answer, row in triples]
         columns, lacking = {}, []

@@ -47,7 +47,7 @@ def read_values(
     """`given` has `Values` by field. Those of a field such as `x` are objects, or else come by entry."""
     reader = _Reader(encoder, shape, given)
     batch = reader.read(has_actual)
-    rows = np.flatnonzero(reader.odd | ~batch.refusals.spared(batch.count)).tolist()
+    rows = sorted({*reader.odd.nonzero()[0].tolist(), *batch.refusals})
     batch.refusals.clear()
     packed = {}
     for row in rows:
@@ -86,7 +86,7 @@ class _Reader:
 
     def read(self, has_actual: Mask | bool) -> Columns:
         batch, given, encoder = self._batch, self._given, self._encoder
-        batch.fields.update({name: np.full(batch.count, math.nan) for name in _EVENT_FIELDS})
+        batch.fields.update(zip(_EVENT_FIELDS, np.full((len(_EVENT_FIELDS), batch.count), math.nan), strict=True))
         batch.fields.update(
             {name: self._numbers(given[name]) for name in ("forecast", "actual") & given.keys()}
         )
@@ -105,7 +105,7 @@ class _Reader:
             self.odd |= self._is_given(given["id"])
         if "series" in given:
             batch.codes, batch.names = self._coded(given["series"])
-        kinds = self._read_times(has_forecast)
+        kinds = self._read_times(has_forecast) * ~self.odd
         flags = has_forecast * (HAS_FORECAST | HAS_CONTEXT) | has_actual * HAS_OUTCOME | kinds
         batch.fields["flags"] = flags.astype(np.float64)
         if has_forecast.any():
@@ -116,7 +116,7 @@ class _Reader:
     def _read_times(self, has_forecast: Mask) -> Ints:
         fields, kinds = self._batch.fields, np.zeros(self._batch.count, np.int64)
         if "time" in self._given:
-            fields["time"], kinds = self._times("time", True)
+            fields["time"], kinds = self._times("time")
             for dated in self._encoder.clock_objections:
                 self.odd |= ~np.isnan(fields["time"]) & ((kinds > 0) == dated)
         if "issued" in self._given:
@@ -208,13 +208,15 @@ class _Reader:
         self.odd |= allowed.excludes(numbers)
         return numbers
 
-    def _times(self, name: str, wanted: Mask | bool) -> tuple[Floats, Ints]:
+    def _times(self, name: str, wanted: Mask | None = None) -> tuple[Floats, Ints]:
         values = self._given[name]
         is_dates = isinstance(values, np.ndarray) and values.dtype.kind == "M"
         found = self._encoder.clock.read_many(name, values.ravel() if is_dates else _listed(values))
         times, kinds = (self._spread(each, values) for each in found)
-        self.odd |= wanted & (kinds < 0)
-        return np.where(wanted, times, math.nan), np.maximum(kinds, 0)
+        if wanted is not None:
+            times, kinds = np.where(wanted, times, math.nan), kinds * wanted
+        self.odd |= kinds < 0
+        return times, kinds
 
     def _coded(self, values: Values) -> Coded:
         listed = _listed(values)

@@ -25,7 +25,7 @@ _BLANK_EVENT = [NO_CONTEXT.get(name, math.nan) for name in _WORDS]
 def placed(fleet: Fleet, batch: Columns) -> Iterator[Floats]:
     """Each series' place in the store. A new one keeps its place only if some row of it is accepted."""
     store, names, new = fleet.store, batch.names, []
-    known = [store.indices.get(name) if type(name) is str else None for name in names]
+    known = list(map(store.indices.get, names)) if {str}.issuperset(map(type, names)) else [None] * len(names)
     if None in known:
         codes = batch.series_codes()
         used = codes[batch.refusals.spared(batch.count)].tolist() if batch.refusals else range(len(names))
@@ -47,8 +47,11 @@ def placed(fleet: Fleet, batch: Columns) -> Iterator[Floats]:
 
 def by_series(batch: Columns, indices: Floats) -> Ints:
     """The rows to take. Series share nothing, and one whose rows come together is fetched only once."""
-    places = np.nan_to_num(indices, nan=0).astype(np.min_scalar_type(int(np.fmax.reduce(indices, initial=0))))
-    order = places[batch.series_codes()].argsort(kind="stable")
+    if len(indices) > 1:
+        places = np.fmax(indices, 0)  # A series that has no place has only refused rows.
+        order = places.astype(np.min_scalar_type(int(places.max())))[batch.codes].argsort(kind="stable")
+    else:
+        order = np.arange(batch.count)
     return order[batch.refusals.spared(batch.count)[order]] if batch.refusals else order
 
 
@@ -66,10 +69,9 @@ class Application:
         """A row for each word of an answer, and a column for each of the batch's rows."""
         self.answers[1] = NO_RECORD
         self._event = np.array([*_BLANK_EVENT, *repeat(0.0, 2 * len(batch.items))])
-        self._event[:2] = indices[0] if len(indices) else 0, batch.flags
-        if len(indices) > 1:
-            self._fields["series"] = indices[batch.series_codes()]
-        self.series = self._fields.get("series", np.broadcast_to(self._event[0], batch.count))
+        self._event[_WORDS["flags"]] = batch.flags
+        self.series = indices[batch.series_codes()]
+        self._fields["series"] = self.series
         columns = [(values.ctypes.data, _WORDS[name], 0.0) for name, values in self._fields.items()]
         columns += [(values.ctypes.data, NONE, key) for key, values in batch.items.values()]
         self._columns = np.array(columns, Column.DTYPE)
@@ -118,8 +120,8 @@ class Application:
     @cached_property
     def _heads(self) -> Floats:
         """The `Event` of each row, in order."""
-        columns = [self.series, *(self._fields[name] for name in (Event.DTYPE.names or ())[1:])]
-        return np.column_stack(columns)[self.order]
+        assert self.order is not None
+        return np.array([self._fields[name] for name in Event.DTYPE.names or ()]).T.take(self.order, axis=0)
 
     @cached_property
     def _heads_address(self) -> int:

@@ -34,7 +34,7 @@ from streamcp.methods.base.interface import STATUSES
 
 Event = dict[str, Any]
 RETRACTED, DROPPED = -1, -2  # The fates of actions, among the landings.
-FEWEST_EVENTS = 24  # Below this, setting up the columns costs more than it saves.
+FEWEST_EVENTS = 32  # Below this, setting up the columns costs more than it saves.
 _MOST_VALUES = 100_000  # Of the lists in one batch.
 
 
@@ -59,7 +59,7 @@ class Feeder:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._runner = fleet.new_runner()
-        self._inbox = Inbox(self._runner)
+        self._inbox, self._is_aimed_at_inbox = Inbox(self._runner), True
         self._encoder = fleet.encoder
         self._renamer = Renamer(fleet.settings.names)
         self._troubled = 0
@@ -170,11 +170,12 @@ class Feeder:
 
     def _take_rows(self, batch: Batch, unrolled: _Unrolled, keys: Set[str]) -> None:
         if unrolled.lists or len(unrolled.rows) >= FEWEST_EVENTS:
-            try:
-                self._take_columns(batch, unrolled, keys)
-            finally:
-                self._inbox.aim()
+            self._is_aimed_at_inbox = False
+            self._take_columns(batch, unrolled, keys)
             return
+        if not self._is_aimed_at_inbox:
+            self._inbox.aim()
+            self._is_aimed_at_inbox = True
         for event, place in zip(unrolled.rows, unrolled.places, strict=True):
             try:
                 self._take_one(batch, event, place)
@@ -213,9 +214,10 @@ class Feeder:
         is_single = application.answers[1] > NO_RECORD
         for start in paths:
             is_single[start : start + unrolled.lists[start].count] = False
-        rows = np.flatnonzero(is_single).tolist()
-        answers, forecasts = application.answers[:, is_single], columns.fields["forecast"][is_single]
-        records = fleet.decoder.records(events, keys, rows, answers, forecasts, self._members())
+        records = []
+        if rows := is_single.nonzero()[0].tolist():
+            answers, forecasts = application.answers[:, is_single], columns.fields["forecast"][is_single]
+            records = fleet.decoder.records(events, keys, rows, answers, forecasts, self._members())
         if paths:
             by_row = paths | dict(zip(rows, records, strict=True))
             rows = sorted(by_row)
@@ -234,7 +236,7 @@ class Feeder:
         records, done, run_address = {}, 0, runner.run.ctypes.data
         is_first = np.zeros(columns.count, np.bool_)
         is_first[list(lists)] = True
-        for start in np.flatnonzero(is_first[order]).tolist():
+        for start in is_first[order].nonzero()[0].tolist():
             first = order.item(start)
             steps, index = lists[first], int(application.series.item(first))
             if done < start:
