@@ -86,7 +86,9 @@ class _Reader:
 
     def read(self, has_actual: Mask | bool) -> Columns:
         batch, given, encoder = self._batch, self._given, self._encoder
-        batch.fields.update(zip(_EVENT_FIELDS, np.full((len(_EVENT_FIELDS), batch.count), math.nan), strict=True))
+        batch.fields.update(
+            zip(_EVENT_FIELDS, np.full((len(_EVENT_FIELDS), batch.count), math.nan), strict=True)
+        )
         batch.fields.update(
             {name: self._numbers(given[name]) for name in ("forecast", "actual") & given.keys()}
         )

@@ -25,7 +25,9 @@ _BLANK_EVENT = [NO_CONTEXT.get(name, math.nan) for name in _WORDS]
 def placed(fleet: Fleet, batch: Columns) -> Iterator[Floats]:
     """Each series' place in the store. A new one keeps its place only if some row of it is accepted."""
     store, names, new = fleet.store, batch.names, []
-    known = list(map(store.indices.get, names)) if {str}.issuperset(map(type, names)) else [None] * len(names)
+    known: list[int | None] = [None] * len(names)
+    if {str}.issuperset(map(type, names)):
+        known = list(map(store.indices.get, names))
     if None in known:
         codes = batch.series_codes()
         used = codes[batch.refusals.spared(batch.count)].tolist() if batch.refusals else range(len(names))

@@ -26,7 +26,7 @@ class Arrays:
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
         self.given: dict[str, Any] = {}
-        shapes = {}
+        shapes: dict[str, tuple[int, ...]] = {}
         for field, value in fields.items():
             if field in ENTRIES and isinstance(value, Mapping):
                 own = self.given[field] = {name: _array(f"{field}.{name}", value[name]) for name in value}

@@ -41,12 +41,13 @@ class Inbox:
         self._runner, self._apply = runner, partial(runner.apply, runner.address, 0, 1)
         self.answers = np.zeros((1, runner.answer_width))
         self._words = np.zeros(_EVENT_SIZE // 8 + _CONTEXT_ROOM // 8)
+        self._bare_job = runner.job.copy()
         self.aim()
 
     def aim(self) -> None:
         """Call this again after the runner has served a batch."""
         self._bytes = self._words.data.cast("B")
-        self._runner.job[0] = (self._runner.job["run"][0], *[0] * (len(self._runner.job.dtype) - 1))
+        self._runner.job[:] = self._bare_job
         self._runner.aim(self._words, self.answers)
 
     def apply(self, packed: bytes) -> int:

@@ -24,7 +24,9 @@ def test_features_of_any_kind_and_order_give_what_events_give():
     assert called.snapshot() == fed.snapshot()
 
 
-@pytest.mark.parametrize("x", [{"a": math.inf}, {"a": 1e101}, {"a": 10**400}, {"a": ["b"]}, {1: 1.0, "1": 2.0}])
+@pytest.mark.parametrize(
+    "x", [{"a": math.inf}, {"a": 1e101}, {"a": 10**400}, {"a": ["b"]}, {1: 1.0, "1": 2.0}]
+)
 def test_bad_features_of_a_known_series_are_refused_and_counted(x):
     engine = Engine()
     engine.predict(1.0)
