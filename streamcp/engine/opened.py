@@ -10,7 +10,9 @@ import numpy as np
 from streamcp.engine.engine import DEFAULT_BUDGET, Engine, Path
 from streamcp.errors import SettingsError
 from streamcp.events.names import GivenNames
-from streamcp.events.records import Batch
+from streamcp.events.records import Batch, Intervals
+from streamcp.fleet.array_slices import apply_in_slices
+from streamcp.fleet.arrays import Arrays, OnError
 from streamcp.fleet.paged import PagedFleet
 from streamcp.settings.settings import Settings
 from streamcp.state.database import Database, is_database
@@ -96,6 +98,10 @@ class OpenEngine(Engine):
                 start += size
                 fleet.trim(len(part))
         return whole
+
+    def _apply_arrays(self, arrays: Arrays, on_error: OnError) -> Intervals:
+        with self._turns:
+            return apply_in_slices(self._fleet, self._array_runner, arrays, on_error)
 
     def _process(self, table: "pl.DataFrame", *how: Any) -> "pl.DataFrame":
         from streamcp.tables.groups import process_in_groups

@@ -80,7 +80,7 @@ def apply_arrays(fleet: Fleet, runner: Runner, arrays: Arrays, on_error: OnError
                 batch.refusals.update(application.objections(run_address, start, stop))
             if batch.refusals:
                 fleet.tally[REFUSED] += 1
-                raise _error(arrays, *min(batch.refusals.items()))
+                raise refusal_at(arrays, *min(batch.refusals.items()))
         troubled = application.aim(runner).apply(runner.address, 0, len(order))
     batch.refusals.update(application.refusals() if troubled else ())
     fleet.tally[REFUSED] += len(batch.refusals)
@@ -107,10 +107,10 @@ def apply_arrays(fleet: Fleet, runner: Runner, arrays: Arrays, on_error: OnError
         fleet.give_warnings(runner)
     for row, cause in sorted(batch.refusals.items()):
         assert on_error is not None
-        on_error(_error(arrays, row, cause))
+        on_error(refusal_at(arrays, row, cause))
     return intervals
 
 
-def _error(arrays: Arrays, row: int, cause: str) -> EventError:
+def refusal_at(arrays: Arrays, row: int, cause: str) -> EventError:
     place = ", ".join(map(str, np.unravel_index(row, arrays.shape)))
     return EventError(f"{cause} (at [{place}])" if place else cause, row + 1, arrays[row], unit="value")

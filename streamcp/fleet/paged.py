@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError, StateError
+from streamcp.events.records import REFUSED
 from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.retirement import event_count
 from streamcp.fleet.turns import Turns
@@ -202,13 +203,17 @@ class PagedFleet(Fleet):
         """How many series one step of a large call may load."""
         return min(max(self.budget // (2 * self._typical_bytes), 1), _LARGEST_GROUP)
 
+    def has_room_for(self, names: Iterable[str]) -> bool:
+        """Whether one step may use all these series."""
+        return sum(name in self.away or name not in self.held for name in set(names)) <= self.group_size
+
     def each(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:
             yield name
             self.trim(0)
 
     @contextmanager
-    def whole_or_nothing(self) -> Iterator[None]:
+    def _whole_or_nothing(self) -> Iterator[None]:
         """For a call that takes several steps. After an exception, the series are as they were before."""
         self._write(list(self.store.indices))
         tally = self.tally.copy()
@@ -220,11 +225,30 @@ class PagedFleet(Fleet):
             self._start_over()
             raise
 
+    @contextmanager
+    def in_steps(
+        self, refusals: list[EventError], on_error: Callable[[EventError], object] | None
+    ) -> Iterator[None]:
+        """Makes one call of steps that list their `refusals`. Without `on_error`, any undoes them all."""
+        with self.warning_once():
+            try:
+                with self._whole_or_nothing():
+                    yield
+                    refusals.sort(key=lambda error: error.position or 0)
+                    if refusals and on_error is None:
+                        raise refusals[0]
+            except EventError:
+                self.tally[REFUSED] += 1
+                raise
+            if on_error:
+                for error in refusals:
+                    on_error(error)
+
     def restore(self, header: dict[str, Any], series: Iterable[Mapping[int, Any]]) -> None:
         if len(header["series"]) <= self.group_size:
             super().restore(header, series)
         else:
-            with self.whole_or_nothing():
+            with self._whole_or_nothing():
                 self.take_in(header, series)
 
     def take_in(self, header: dict[str, Any], series: Iterable[Mapping[int, Any]]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -87,7 +88,9 @@ class Database:
         """Of every series, oldest first."""
         self.action: str | None = None
         """What the coming changes are called, if `take_back` should be able to undo them."""
-        self.is_closed = self._is_changing = self._has_changed = self._has_other_names = False
+        self.is_closed = self._is_changing = self._has_changed = self._has_committed = (
+            self._has_other_names
+        ) = False
         self._draft: Draft | None = None
         self._last_place = 0
         self._first_new_ids: dict[int, int] = {}  # By place. Parts before these are kept for `take_back`.
@@ -403,6 +406,7 @@ class Database:
                 self._draft, self._connection = None, _connect(_address(self.path, "mode=rw"))
                 self._set_up("synchronous = FULL")
             elif self._has_changed:
+                self._has_committed = True
                 _move_log_into_file(connection, seconds=0)
 
     def close(self) -> None:
@@ -417,6 +421,14 @@ class Database:
         self._connection.close()
         if self._draft:
             self._draft.discard()
+        with suppress(FileNotFoundError):
+            if self._has_committed and _log_of(self.path).stat().st_size:
+                warnings.warn(
+                    f"part of the state stays in {self.path}-wal until its next change, as the disk is full "
+                    "or a reader has it open; do not copy it without that file",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
 
 
 def _listed(ids: list[int]) -> str:

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import ClashError, EventError, TableError
-from streamcp.events.records import REFUSED
 from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.paged import PagedFleet
 from streamcp.kernels.grouping import order_by_code
@@ -44,29 +43,19 @@ def process_in_groups(
     new = sum(name not in fleet.held for name in names)
     if len(fleet.held) + new > fleet.settings.max_series:
         raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
-    if new + len(fleet.away.intersection(names)) <= fleet.group_size:
+    if fleet.has_room_for(names):
         fleet.store.unmeasured += names
         return process_table(fleet, table, on_error, progress, threads).columns
 
     order, ends = order_by_code(codes), np.cumsum([0, *np.bincount(codes, minlength=len(names))])
-    answers, refusals, first, tally = [], list[tuple[int, str]](), 0, fleet.tally[REFUSED]
-    with fleet.warning_once():
-        try:
-            with fleet.whole_or_nothing():
-                while first < len(names):
-                    last = min(first + fleet.group_size, len(names))
-                    rows = order[ends[first] : ends[last]]
-                    answers.append(_process_rows(fleet, table, rows, refusals, progress, threads))
-                    fleet.trim(0, names[first:last])
-                    first = last
-                if refusals and on_error is None:
-                    row, cause = min(refusals)
-                    raise EventError(cause, row + 1, unit="row")
-        except EventError:
-            fleet.tally[REFUSED] = tally + 1
-            raise
-        for row, cause in sorted(refusals) if on_error else ():
-            on_error(EventError(cause, row + 1, unit="row"))  # type: ignore[misc]
+    answers, refusals, first = [], list[EventError](), 0
+    with fleet.in_steps(refusals, on_error):
+        while first < len(names):
+            last = min(first + fleet.group_size, len(names))
+            rows = order[ends[first] : ends[last]]
+            answers.append(_process_rows(fleet, table, rows, refusals, progress, threads))
+            fleet.trim(0, names[first:last])
+            first = last
     columns = pl.concat(answers, how="diagonal_relaxed")
     return columns if (order[1:] > order[:-1]).all() else columns[order.argsort()]
 
@@ -75,12 +64,12 @@ def _process_rows(
     fleet: PagedFleet,
     table: pl.DataFrame,
     rows: Ints,
-    refusals: list[tuple[int, str]],
+    refusals: list[EventError],
     progress: Progress,
     threads: int | None,
 ) -> pl.DataFrame:
     def refuse(error: EventError) -> None:
-        refusals.append((int(rows[(error.position or 0) - 1]), error.cause))
+        refusals.append(EventError(error.cause, int(rows[(error.position or 1) - 1]) + 1, unit="row"))
 
     try:
         return process_table(fleet, table[rows], refuse, progress, threads).columns

@@ -18,6 +18,7 @@ from polars.testing import assert_frame_equal
 import streamcp
 from streamcp import Engine, StateError
 from streamcp.engine import fleet_of, read_state
+from streamcp.state import database
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamcp.FeedWarning")
 NAMES = [f"s{number}" for number in range(12)]
@@ -136,6 +137,31 @@ def test_a_bad_row_raises_before_any_group_of_series_is_applied(path, is_first_c
         assert_frame_equal(engine.process(bad, on_error=errors.append), twin.process(bad, on_error=id))
         assert [error.position for error in errors] == [38, 40]
     assert_same(Engine.load(path), twin)
+
+
+def test_arrays_go_through_in_slices(path):
+    twin, names = Engine.load(path, monitor=True), np.array([*NAMES, "new"])
+    given = {"series": names[:, None], "time": [60, 61, 62], "x": {"load": np.arange(3.0)}}
+    good = np.arange(39.0).reshape(13, 3)
+    bad, errors = np.where(good == 22, 1e300, good), []
+    with Engine.open(path, budget=1_500_000, monitor=True) as engine:
+        with pytest.raises(streamcp.EventError, match=r"value 23: [^(]* \(at \[7, 1\]\)"):
+            engine.predict_many(bad, **given)
+        ours, theirs = (each.predict_many(bad, on_error=errors.append, **given) for each in (engine, twin))
+        np.testing.assert_array_equal(ours.upper[90], theirs.upper[90])
+        assert (ours.status == theirs.status).all()
+        assert str(errors[0]) == str(errors[1])
+        engine.budget = 0
+        ours, theirs = (each.observe_many(good[:, 0], series=names, time=60) for each in (engine, twin))
+        assert (ours, len(fleet_of(engine).away)) == (theirs, 13)
+        assert engine.counts.learned == twin.counts.learned == 12 * 60 + 13
+
+
+def test_a_log_that_has_to_stay_is_told_of(path, monkeypatch):
+    monkeypatch.setattr(database, "_PATIENCE_SECONDS", 0)
+    with read_state(path), pytest.warns(RuntimeWarning, match="state-wal"), Engine.open(path) as engine:
+        engine.process(rows(60, 70))
+    assert Engine.load(path).counts.learned == 12 * 70
 
 
 def test_groups_of_series_give_one_warning(path):
