@@ -15,7 +15,7 @@ from streamcp.errors import (
 )
 
 if TYPE_CHECKING:
-    from streamcp.backtesting import BacktestResult, backtest
+    from streamcp.backtesting import BacktestResult, backtest, plot, score
     from streamcp.engine.engine import Engine
     from streamcp.events.distribution import Distribution
     from streamcp.events.records import Batch, Counts, Interval, Intervals
@@ -46,12 +46,16 @@ __all__ = [
     "fit",
     "lag_features",
     "latest_lags",
+    "plot",
+    "score",
 ]
 
 # Imported on first use, so that `streamcp --help` need not wait for Numba, nor the engine for polars.
 _HOMES = {
     "BacktestResult": "backtesting",
     "backtest": "backtesting.backtest",
+    "plot": "backtesting",
+    "score": "backtesting",
     "Engine": "engine.engine",
     "Batch": "events.records",
     "Counts": "events.records",

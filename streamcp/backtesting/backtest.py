@@ -6,14 +6,18 @@ from typing import Any
 import narwhals as nw
 import polars as pl
 
+from streamcp.backtesting.given import given_in
+from streamcp.backtesting.hints import has_leads_to_calibrate
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.trials import Comparison, Trial
 from streamcp.backtesting.weights import MeanWeights
 from streamcp.errors import MostlyRefusedError, SettingsError
 from streamcp.events.names import Names
-from streamcp.tables.frames import attach, like, stack, to_polars
+from streamcp.tables.frames import attach, like, nixtla_columns, stack, to_polars
 from streamcp.tables.process import Progress
 from streamcp.tables.sums import Sums, members_of, sum_notes, with_sums
+
+BASELINES = ("aci", "split")  # What a report sets the default method against.
 
 
 def backtest(
@@ -30,6 +34,7 @@ def backtest(
     """Replay a polars, pandas or Arrow table, or a list of events in its own order.
 
     `forecasts` names the columns to compare, and `sums` adds portfolios: `{"total": ["a", "b"], "all": "*"}`.
+    Bounds that the table holds already are compared too. `methods` may map each to settings of its own.
     `progress` is told how many more rows are done, of the table's rows times the trials. Other keywords are
     `Engine`'s. Bad rows are listed in `refusals`, unless they are nine in ten or more, which raises.
     """
@@ -37,7 +42,8 @@ def backtest(
     is_log = is_list and not isinstance(history, str | Mapping)
     source = None if is_log else history.collect() if isinstance(history, pl.LazyFrame) else history
     comparison = Comparison.of(methods, forecasts, source, levels=levels, **settings)
-    data = list(history) if is_log else to_polars(source, Names(comparison.settings.names), comparison.models)
+    names = Names(comparison.settings.names)
+    data = list(history) if is_log else to_polars(source, names, comparison.models)
     count, notes = len(data), []
     if sums:
         if isinstance(data, list):
@@ -54,7 +60,15 @@ def backtest(
         MostlyRefusedError.check(min(len(trial.replayed.refusals) for trial in trials), count, refusals[0])
     timing, *others = _notes(trials, is_log)
     notes += MeanWeights().add(trial.mean_weights() for trial in trials).notes()
-    return BacktestResult(trials, source, [timing, *notes, *others], refusals)
+    result = BacktestResult(trials, source, [timing, *notes, *others], refusals)
+    if not (is_log or trials[0].is_sets):
+        for given in given_in(source, comparison):
+            scored = given.beside(next(trial for trial in trials if trial.model == given.model), source)
+            if scored.replayed.answers["scored"].any():
+                result.given.append(scored)
+                result.notes += given.notes
+        result.nixtla_models = nixtla_columns(source, names, comparison.models)
+    return result
 
 
 def _notes(trials: list[Trial], is_log: bool) -> list[str]:
@@ -77,4 +91,13 @@ def _notes(trials: list[Trial], is_log: bool) -> list[str]:
     for trial in trials:
         if trial.engine.settings.plan().trained:
             notes.append(f"The rows that {trial.method} was trained on are not scored.")
+    methods, rows = {trial.method: trial.engine.settings for trial in trials}, trials[0].replayed.rows
+    pooled = [name for name in BASELINES if name in methods and not methods[name].by]
+    if (
+        pooled
+        and len(methods) > 1
+        and has_leads_to_calibrate(rows)
+        and 2 * rows.n_unique(["series", "time"]) <= rows.height
+    ):
+        notes.append(f"All leads are pooled under {' and '.join(pooled)}; to compare by lead, add --by lead.")
     return list(dict.fromkeys(notes))

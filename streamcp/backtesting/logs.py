@@ -57,7 +57,7 @@ def replay_log(fleet: Fleet, events: Sequence[Any], progress: Progress = None) -
     paths = (
         np.array([record.get("path", -1) for record in records], np.int64) if "path_n" in answers else None
     )
-    return scored_replay(fleet, rows, answers, forecasts["counts"], dated, refusals, paths)
+    return scored_replay(fleet.settings, rows, answers, forecasts["counts"], dated, refusals, paths)
 
 
 def _steps(records: list[Record], count: int) -> Iterator[Record]:

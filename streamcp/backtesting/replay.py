@@ -12,6 +12,7 @@ from streamcp.errors import EventError
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import class_key
 from streamcp.ledger.layout import DATED, PROBABILITIES
+from streamcp.settings.settings import Settings
 from streamcp.tables.columns import Ints
 from streamcp.tables.moments import as_datetimes
 from streamcp.tables.process import Progress, process_table
@@ -45,7 +46,7 @@ def replay_table(
     first = np.ones(read.count, np.bool_)
     first[done.repeats] = False
     return scored_replay(
-        fleet, rows, done.columns, pl.Series(first), bool(read.flags & DATED), refusals, done.paths
+        fleet.settings, rows, done.columns, pl.Series(first), bool(read.flags & DATED), refusals, done.paths
     )
 
 
@@ -83,7 +84,7 @@ def latest_outcomes(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 
 def scored_replay(
-    fleet: Fleet,
+    settings: Settings,
     rows: pl.DataFrame,
     answers: pl.DataFrame,
     first: pl.Series,
@@ -95,9 +96,9 @@ def scored_replay(
     scored = first & rows["actual"].is_not_null() & (answers["status"] != "late").fill_null(False)
     answers = answers.with_columns(scored=scored)
     if paths is not None:
-        answers = answers.hstack(path_hits(rows.hstack(answers), paths, fleet.settings.level_names))
+        answers = answers.hstack(path_hits(rows.hstack(answers), paths, settings.level_names))
     if dated:
-        zone = fleet.settings.timezone or "UTC"
+        zone = settings.timezone or "UTC"
         times = [name for name in ("time", "issued") if name in rows.columns]
         rows = rows.with_columns(as_datetimes(rows[name].to_numpy(), zone).alias(name) for name in times)
     return Replayed(rows, answers, refusals)

@@ -1,18 +1,28 @@
 """What a backtest returns: its trials, their intervals and summary, and how they print."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
+from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
 import polars as pl
 
+from streamcp.backtesting.scored import Scored
 from streamcp.backtesting.summary import summary_frame
 from streamcp.backtesting.trials import Trial
-from streamcp.errors import EventError
+from streamcp.errors import EventError, SettingsError
+from streamcp.ledger.labels import label_text
+from streamcp.tables.bounds import nixtla_names
 from streamcp.tables.frames import attach, like, stack
+
+
+def _drawing() -> Any:
+    """The connector that writes reports and draws figures."""
+    return import_module(entry_points(group="streamcp")["report"].module)
 
 
 @dataclass
@@ -26,6 +36,14 @@ class BacktestResult:
     """Each has a `position` counted from 1 and a `cause`; its text has both."""
     title: str = ""
     """What was backtested, such as the files' names, for the head of the report."""
+    given: list[Scored] = field(default_factory=list)
+    """The bounds that the table held already. The result of `score` has these, and no trials."""
+    nixtla_models: Mapping[str, str] = field(default_factory=dict)
+    """In a Nixtla frame, the column behind each model of the trials."""
+
+    @property
+    def compared(self) -> list[Scored]:
+        return [*self.trials, *self.given]
 
     @property
     def refused(self) -> int:
@@ -34,10 +52,21 @@ class BacktestResult:
     @cached_property
     def intervals(self) -> Any:
         """The caller's rows with their bounds, once for each trial, in the caller's kind of frame."""
-        frames = [
-            attach(trial.replayed.rows if self.source is None else self.source, trial.added_columns())
-            for trial in self.trials
-        ]
+        if not self.trials:
+            rows = (
+                one.rows.with_columns(pl.lit(text).alias(name) for name, text in one.names.items())
+                for one in self.given
+            )
+            return like(self.source, pl.concat(rows, how="diagonal"))
+        frames = []
+        for trial in self.trials:
+            added = trial.added_columns()
+            for other in self.trials:  # Nixtla has all models in one row.
+                if other.method == trial.method and other.model in self.nixtla_models:
+                    added = added.hstack(
+                        nixtla_names(other.replayed.answers, self.nixtla_models[other.model])
+                    )
+            frames.append(attach(trial.replayed.rows if self.source is None else self.source, added))
         return stack(frames)
 
     @cached_property
@@ -49,7 +78,7 @@ class BacktestResult:
     def summary_table(self) -> pl.DataFrame:
         """`summary`, always in polars."""
         return summary_frame(
-            (trial.names, level, totals) for trial in self.trials for level, totals in trial.totals().items()
+            (one.names, level, totals) for one in self.compared for level, totals in one.totals().items()
         )
 
     @cached_property
@@ -65,7 +94,22 @@ class BacktestResult:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page."""
-        entry_points(group="streamcp")["report"].load()(self, path)
+        _drawing().write_report(self, path)
+
+    def plot(
+        self,
+        series: object = None,
+        level: float | None = None,
+        *,
+        method: str | None = None,
+        model: str | None = None,
+    ) -> Any:
+        """A plotly figure of one series' intervals and misses. By default the first series, nearest 90%."""
+        for one in self.compared:
+            if method in (None, one.method) and model in (None, one.model):
+                return _drawing().figure(one, None if series is None else label_text("series", series), level)
+        offer = ", ".join(" on ".join(reversed(list(one.names.values()))) for one in self.compared)
+        raise SettingsError(f"there is no such method or model; there are {offer}")
 
     def _remarks(self) -> list[str]:
         refused = [f"Refused: {len(self.refusals):,}, first {self.refusals[0]}"] if self.refusals else []

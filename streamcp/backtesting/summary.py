@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from streamcp.kernels.exact_sum import exact_sum
 from streamcp.kernels.grouping import order_by_code
+from streamcp.tables.bounds import PATH_TARGETS
 from streamcp.tables.columns import Ints, floats
 
-PATH_TARGETS = ("band", "total", "peak")
 _FURTHER = (
     "stale",
     "pinball",

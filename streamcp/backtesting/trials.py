@@ -9,14 +9,8 @@ from typing import Any
 import polars as pl
 
 from streamcp.backtesting.logs import replay_log
-from streamcp.backtesting.replay import (
-    Replayed,
-    Spans,
-    replay_table,
-    with_set_measures,
-    without_trained,
-)
-from streamcp.backtesting.summary import Totals, totals_of
+from streamcp.backtesting.replay import Spans, replay_table, without_trained
+from streamcp.backtesting.scored import Scored
 from streamcp.backtesting.weights import MeanWeights, weighed_inputs, weights_by_series
 from streamcp.engine.engine import Engine, fleet_of
 from streamcp.errors import SettingsError, TableError
@@ -30,33 +24,15 @@ TrialKey = tuple[str, str]  # the forecast column and the method
 
 
 @dataclass
-class Trial:
-    """One method on one forecast column."""
+class Trial(Scored):
+    """One method, replayed on one forecast column."""
 
-    model: str
-    method: str
     engine: Engine
     """As it stands after the history. Save it to start a live service calibrated."""
-    replayed: Replayed
-    names: dict[str, str]
-    """`method`, and `model` if the backtest compares forecast columns."""
     unanswered: Sequence[str] = ()
     """The columns of a distribution, which other methods in the backtest give and this one does not."""
     weights: pl.DataFrame = field(default_factory=pl.DataFrame)
     """What each series' rivals and own quantiles had earned by the end: `series`, and a column for each."""
-
-    @cached_property
-    def rows(self) -> pl.DataFrame:
-        """Every row in one spelling, with its bounds and `scored`. Dates are in the engine's time zone."""
-        rows = self.replayed.rows.hstack(self.replayed.answers)
-        return with_set_measures(rows, self.engine.settings.level_names) if self.is_sets else rows
-
-    @property
-    def is_sets(self) -> bool:
-        return self.replayed.answers.columns[0].startswith("set_")
-
-    def totals(self) -> dict[float, Totals]:
-        return totals_of(self.rows, self.engine.settings.levels)[0]
 
     def mean_weights(self) -> MeanWeights:
         return MeanWeights.of(self.names, self.weights)
@@ -130,7 +106,8 @@ class Comparison:
                 replayed = replay_table(fleet_of(engine), _with_forecast(table, model), progress, threads)
             replayed = reduce(without_trained, self._trained, replayed)
             weights = weights_by_series(fleet_of(engine), inputs)
-            yield Trial(model, method, engine, replayed, self.names(model, method), unanswered, weights)
+            names = self.names(model, method)
+            yield Trial(model, method, engine.settings.levels, replayed, names, engine, unanswered, weights)
 
     @cached_property
     def _with_distributions(self) -> dict[str, Settings]:
@@ -149,7 +126,11 @@ class Comparison:
 
 
 def settings_by_method(methods: Iterable[str] | str | None, **keywords: Any) -> dict[str, Settings]:
-    """Each method gets the shared settings, and those of the options that are its own."""
+    """Each method gets the shared settings, and those of the options that are its own.
+
+    If `methods` is a mapping, it holds further settings for each alone.
+    """
+    alone = methods if isinstance(methods, Mapping) else {}
     names = list(
         dict.fromkeys(
             [methods] if isinstance(methods, str) else methods or [keywords.get("method") or DEFAULT_METHOD]
@@ -159,7 +140,9 @@ def settings_by_method(methods: Iterable[str] | str | None, **keywords: Any) -> 
     claimed = {option for name in names for option in option_names(name)}
     by_method = {
         name: Settings.of(
-            method=name, **{k: v for k, v in keywords.items() if k not in claimed or k in option_names(name)}
+            method=name,
+            **{k: v for k, v in keywords.items() if k not in claimed or k in option_names(name)}
+            | alone.get(name, {}),
         )
         for name in names
     }

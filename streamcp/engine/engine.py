@@ -248,13 +248,16 @@ class Engine:
         `progress` is told how many more rows are done. Series share `threads`, by default all cores.
         `names` stand in for the engine's own, for this table.
         """
-        from streamcp.tables.frames import attach, to_polars
+        from streamcp.tables.bounds import nixtla_names
+        from streamcp.tables.frames import attach, nixtla_columns, to_polars
 
         with self._turns:
-            table = to_polars(frame, self._fleet.names if names is None else Names(names))
-            columns = self._process(table, on_error, progress, threads)
+            known = self._fleet.names if names is None else Names(names)
+            columns = self._process(to_polars(frame, known), on_error, progress, threads)
             if self._fleet.retires:
                 self._fleet.retire()
+        for model in nixtla_columns(frame, known).values():
+            columns = columns.hstack(nixtla_names(columns, model))
         processed: Frame = attach(frame, columns)
         return processed
 

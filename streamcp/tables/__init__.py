@@ -1,6 +1,7 @@
 """Tables in and out: columns are read, put in order and passed to the ledger."""
 
 from streamcp.kernels.grouping import order_by_code
+from streamcp.tables.bounds import PATH_TARGETS, find_bounds
 from streamcp.tables.columns import Floats, Ints, distinct
 from streamcp.tables.frames import attach, to_polars
 from streamcp.tables.groups import series_and_times
@@ -21,6 +22,7 @@ from streamcp.tables.sums import (
 
 __all__ = [
     "OFFSET",
+    "PATH_TARGETS",
     "SUM_ORDER",
     "Floats",
     "Ints",
@@ -30,6 +32,7 @@ __all__ = [
     "continue_sums",
     "distinct",
     "engine_columns",
+    "find_bounds",
     "leads_of",
     "match_columns",
     "members_of",

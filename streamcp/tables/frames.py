@@ -91,6 +91,41 @@ def forecast_columns(frame: Any, names: Names) -> list[str]:
     return nixtla_models(wrapped, match_columns(wrapped.columns, names), names) or ["forecast"]
 
 
+def column_names(frame: Any) -> list[str]:
+    return [name for name in _wrapped(frame).columns if isinstance(name, str)]
+
+
+def possible_forecasts(frame: Any, names: Names) -> list[str]:
+    """The columns that play no other role."""
+    match = names.match(column_names(frame))
+    return [*match.fields.get("forecast", ()), *match.unread]
+
+
+def numbers_in(frame: Any, columns: list[str]) -> pl.DataFrame:
+    """These columns in polars. One that is absent or does not hold numbers comes empty."""
+    wrapped = _wrapped(frame)
+    return pl.DataFrame(
+        wrapped[name].cast(nw.Float64).to_polars()
+        if name in wrapped.columns and wrapped[name].dtype.is_numeric()
+        else pl.Series(name, dtype=pl.Float64).clear(len(wrapped))
+        for name in columns
+    )
+
+
+def nixtla_columns(frame: Any, names: Names, models: Collection[str] = ("forecast",)) -> dict[str, str]:
+    """The column behind each of `models`, if the frame is laid out as Nixtla's libraries do it."""
+    if isinstance(frame, pl.LazyFrame):
+        frame = frame.clear()
+    if (
+        "ds" not in (wrapped := _with_index(_wrapped(frame), names)).columns
+        or "unique_id" not in wrapped.columns
+    ):
+        return {}
+    match = match_columns(wrapped.columns, names)
+    own = match.fields.get("forecast") or nixtla_models(wrapped, match, names)
+    return {model: own[0] if model == "forecast" else model for model in models if own or model != "forecast"}
+
+
 def to_polars(frame: Any, names: Names | None = None, models: Collection[str] = ()) -> pl.DataFrame:
     """The columns that the engine reads, under its names, and `models`. Others are not converted."""
     names = names or Names()

@@ -17,6 +17,7 @@ from streamcp.events.names import (
     unread_series,
     unread_time,
 )
+from streamcp.tables.bounds import find_bounds
 
 
 def match_columns(columns: Collection[object], names: Names, models: Collection[str] = ()) -> Match:
@@ -43,7 +44,8 @@ def nixtla_models(frame: Any, match: Match, names: Names) -> list[str]:
     if match.fields.get("time") != ("ds",) or given & {"forecast", "quantiles", "probabilities", "lower"}:
         return []
     floats = [name for name in match.unread if frame[name].dtype.is_float()]
-    return [name for name in floats if "-lo-" not in name and "-hi-" not in name]
+    bounds = {name for found in find_bounds(floats) for name in found.columns}
+    return [name for name in floats if name not in bounds and "-lo-" not in name and "-hi-" not in name]
 
 
 def only_forecast(models: list[str], match: Match) -> str:

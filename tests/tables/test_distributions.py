@@ -44,6 +44,7 @@ def test_the_pinball_loss_beside_a_method_without_quantiles():
     assert result.summary["pinball"].to_list() == [
         None,
         pytest.approx(np.mean(errors * ([0.05, 0.5] - 1.0 * (errors < 0)))),
+        None,  # The rows' own quantiles, as bounds.
     ]
 
 

@@ -21,10 +21,6 @@ if TYPE_CHECKING:
     from streamcp_connectors.files import Choices, Loaded
     from streamcp_connectors.files.memory import Sums
 
-# A report compares methods, so these join the default unless the user names their own.
-BASELINES = ("aci", "split")
-
-
 _output = partial(flag_in, "Results")
 
 
@@ -110,19 +106,19 @@ def _run(
     from streamcp.backtesting import settings_by_method
     from streamcp_connectors.cli.large import large_source, run_large
     from streamcp_connectors.files import load
-    from streamcp_connectors.files.backtesting import backtest_loaded, method_inputs
+    from streamcp_connectors.files.backtesting import backtest_loaded, baselines_for, method_inputs
+    from streamcp_connectors.files.columns.roles import ALSO_BOUNDS
     from streamcp_connectors.files.memory import Memory
     from streamcp_connectors.large.backtest import Destinations
 
     keywords = flags.keywords()
     named = [name.strip().lower() for name in keywords.pop("method", "").split(",") if name.strip()]
     asked = settings_by_method(named, **keywords)
-    methods = list(dict.fromkeys([*asked, *(BASELINES if outputs.report and not named else ())]))
 
     reading: dict[str, Any] = {
         "timezone": flags.timezone,
         "time_unit": flags.time_unit,
-        "inputs": method_inputs(asked.values()),
+        "inputs": [*method_inputs(asked.values()), ALSO_BOUNDS],
         "missing": next(iter(asked.values())).missing,
         "assume_day_ahead": flags.delay is None,
     }
@@ -130,6 +126,9 @@ def _run(
         source = large_source(files, choices, spark is not None, **reading)
         loaded = source.loaded if source else load(files, choices, **reading)
     print_columns(loaded)
+    methods: dict[str, dict[str, Any]] = {name: {} for name in asked}
+    if outputs.report and not named:
+        methods |= baselines_for(loaded, keywords)
     for name, members in sums.items() if loaded.arguments else ():
         loaded.arguments += ("--sum", f"{name}={members if isinstance(members, str) else ','.join(members)}")
     models = len(loaded.forecasts) or 1

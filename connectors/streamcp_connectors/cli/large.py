@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,7 +42,7 @@ def _is_large(rows: ParquetRows, choices: Choices) -> bool:
 
 
 def run_large(
-    source: Source, master: str | None, methods: Sequence[str], destinations: Destinations, **keywords: Any
+    source: Source, master: str | None, methods: Collection[str], destinations: Destinations, **keywords: Any
 ) -> LargeResult:
     # An exception, unlike the default, lets the temporary files be removed.
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

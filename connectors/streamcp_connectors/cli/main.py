@@ -18,6 +18,7 @@ from streamcp_connectors.cli.kafka import export, kafka
 from streamcp_connectors.cli.messages import announce_compiling, say, show_warnings_plainly
 from streamcp_connectors.cli.options import with_flag_groups
 from streamcp_connectors.cli.run import run
+from streamcp_connectors.cli.score import score
 from streamcp_connectors.cli.status import status
 from streamcp_connectors.cli.undo import undo
 from streamcp_connectors.cli.update import update
@@ -27,6 +28,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     demo,
     backtest,
+    score,
     update,
     run,
     kafka,

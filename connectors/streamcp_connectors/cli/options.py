@@ -28,6 +28,9 @@ Utc = Annotated[
     bool, _flag("--utc", help="Times without a zone are UTC; --timezone then only gives the local day.")
 ]
 TimeUnit = Annotated[str | None, _flag(help="Read numeric times as epoch s, ms, us or ns.", metavar="UNIT")]
+Missing = Annotated[
+    str | None, _flag(help="Actuals that mean there is no reading, or none.", metavar="0,-999")
+]
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,7 @@ class EngineFlags:
     ] = None
     lowest: Annotated[float | None, _flag("--min", help="No bound goes below this.")] = None
     highest: Annotated[float | None, _flag("--max", help="No bound goes above this.")] = None
-    missing: Annotated[
-        str | None, _flag(help="Actuals that mean there is no reading, or none.", metavar="0,-999")
-    ] = None
+    missing: Missing = None
     delay: Delay = None
     timezone: Timezone = None
     utc: Utc = False

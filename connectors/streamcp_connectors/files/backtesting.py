@@ -1,6 +1,6 @@
 """A backtest of loaded files, whose refusals and notes speak of those files."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.backtesting import BacktestResult, Progress, backtest
+from streamcp.backtesting import BASELINES, BacktestResult, Progress, backtest, has_leads_to_calibrate
 from streamcp.errors import ClashError, MostlyRefusedError, TableError
 from streamcp.settings import Settings
 from streamcp.tables import OFFSET
@@ -16,6 +16,7 @@ from streamcp_connectors.files.columns.roles import METHOD_INPUTS
 from streamcp_connectors.files.loading import Loaded
 from streamcp_connectors.files.sheet import quoted
 
+_SHAPE_BASELINES = ("levels", "window", "limits", "missing", "delay", "timezone", "utc", "time_unit")
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -44,7 +45,7 @@ def method_inputs(settings: Iterable[Settings]) -> set[str]:
 
 
 def backtest_loaded(
-    loaded: Loaded, methods: Sequence[str] | None = None, progress: Progress = None, **settings: Any
+    loaded: Loaded, methods: Collection[str] | None = None, progress: Progress = None, **settings: Any
 ) -> FileResult:
     """`streamcp.backtest`, with the time zone and the delay that the files imply unless others are given."""
     try:
@@ -70,15 +71,41 @@ def backtest_loaded(
         notes += gap_notes(loaded.data.height, gaps_of(loaded.data, loaded.forecasts))
     return FileResult(
         sorted(trials, key=lambda trial: (*loaded.forecasts, trial.model).index(trial.model)),
-        None if result.source is None else result.source.drop(OFFSET, strict=False),
+        None if result.source is None else result.source.drop(OFFSET, *loaded.bounds, strict=False),
         notes,
         refusals,
-        title=_title(loaded),
+        title=title_of(loaded),
+        given=result.given,
         arguments=loaded.arguments,
         issued_at=loaded.issued_at,
         issued_at_is_assumed=loaded.issued_at_is_assumed,
         issue_times_differ=bool(others),
     )
+
+
+def baselines_for(loaded: Loaded, keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The methods that a report sets the default against, each with its own settings.
+
+    Each is tried with several leads pooled and apart, since the worse way would flatter the default.
+    """
+    own: dict[str, dict[str, Any]] = {name: {} for name in BASELINES}
+    if "by" in keywords or not (isinstance(loaded.data, list) or has_leads_to_calibrate(loaded.data)):
+        return own
+    shared = {name: value for name, value in keywords.items() if name in _SHAPE_BASELINES}
+    pooled = backtest_loaded(loaded, BASELINES, **shared)
+    if not has_leads_to_calibrate(pooled.trials[0].replayed.rows):
+        return own
+    apart = backtest_loaded(loaded, BASELINES, by="lead", **shared).summary_table
+    cost = pl.coalesce("winkler", "width")
+    ratios = apart.with_columns(ratio=cost / pooled.summary_table.select(cost).to_series())
+    better = [
+        name for name in BASELINES if ratios.filter(method=name).select(pl.col("ratio").mean() <= 1).item()
+    ]
+    if better:
+        loaded.notes.append(
+            f"Compared by lead (--by lead), which scored better than pooling: {' and '.join(better)}."
+        )
+    return own | {name: {"by": "lead"} for name in better}
 
 
 def _by_issue_rule(loaded: Loaded) -> Iterator[tuple[Any, tuple[str, ...]]]:
@@ -100,7 +127,7 @@ def located(clash: ClashError, where: Callable[[int], str]) -> TableError:
     return TableError(f"{one} and {other} {clash.cause} (--series, --issued, --timezone)")
 
 
-def _title(loaded: Loaded) -> str:
+def title_of(loaded: Loaded) -> str:
     """The first file's name, and the header of its actuals if that says more, such as their unit."""
     first, *others = (Path(sheet.name).name for sheet in loaded.sheets)
     headers = [name for roles in loaded.columns.values() for name in roles.get("actual", ())]

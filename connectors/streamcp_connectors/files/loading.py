@@ -68,6 +68,11 @@ class Loaded:
         return self.table.drop(OFFSET, strict=False)
 
     @property
+    def bounds(self) -> set[str]:
+        """The columns of bounds that were made before. They are scored, and not written again."""
+        return {header for roles in self.columns.values() for header in roles.get("bounds", ())}
+
+    @property
     def table(self) -> pl.DataFrame:
         """The data, for callers that cannot use a log."""
         if isinstance(self.data, list):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.backtesting import BacktestResult, Comparison, MeanWeights, Progress, summary_frame
+from streamcp.backtesting import BacktestResult, Comparison, MeanWeights, Progress, given_in, summary_frame
 from streamcp.errors import ClashError, EventError, MostlyRefusedError, TableError
 from streamcp.tables import Sums
 from streamcp_connectors.files import Loaded
@@ -49,7 +49,7 @@ class LargeResult:
 
 @dataclass(frozen=True)
 class Destinations:
-    methods: Sequence[str] = ()  # whose intervals and state are written
+    methods: Collection[str] = ()  # whose intervals and state are written
     out: Path | None = None
     state: Path | None = None
     report: Path | None = None
@@ -60,7 +60,7 @@ class Destinations:
 def backtest_large(
     source: Source,
     workers: Workers,
-    methods: Sequence[str],
+    methods: Collection[str],
     destinations: Destinations,
     progress: Progress = None,
     sums: Sums | None = None,
@@ -91,7 +91,10 @@ def backtest_large(
     with workers.folder(kept) if kept else nullcontext() as folder:
         range_rows = max(most_rows // 2, math.ceil(source.height / MOST_BUCKETS))
         saved = asked[0] if destinations.state else None
-        replay = Replay(comparison, most_rows, folder, asked if out else [], range_rows, saved)
+        given = given_in(loaded.frame, comparison)
+        replay = Replay(
+            comparison, most_rows, folder, asked if out else [], range_rows, saved, given, loaded.bounds
+        )
         spread = partial(_spread, read, source.loaded.forecasts, buckets)
         try:
             inputs = [
@@ -122,10 +125,11 @@ def backtest_large(
                 destinations.state,
             )
 
+    entries = [(key, level) for key in comparison.keys for level in comparison.settings.levels]
+    of_given = (((one.model, one.method), level) for one in given for level in filter(None, one.bounds.sides))
+    entries += [entry for entry in of_given if subtotal.totals[entry].scored]
     summary = summary_frame(
-        (comparison.names(*key), level, subtotal.totals[key, level])
-        for key in comparison.keys
-        for level in comparison.settings.levels
+        (comparison.names(*key), level, subtotal.totals[key, level]) for key, level in entries
     )
     after_timing = len(issue_notes(loaded)) + 1
     notes[after_timing:after_timing] = [*of_sums, *subtotal.weights.notes()]
@@ -144,7 +148,7 @@ def backtest_large(
     return result
 
 
-def _rehearse(loaded: Loaded, methods: Sequence[str], keywords: dict[str, Any]) -> list[str]:
+def _rehearse(loaded: Loaded, methods: Collection[str], keywords: dict[str, Any]) -> list[str]:
     """A backtest of a few rows. It finds wrong settings early, compiles, and gives the notes."""
     every = loaded.frame.height // 20_000 + 1
     rows, origins = loaded.frame.gather_every(every), loaded.origins.gather_every(every)
@@ -195,7 +199,7 @@ def _report(
     rows: pl.DataFrame,
     read: int,
     whole: LargeResult,
-    methods: Sequence[str],
+    methods: Collection[str],
     keywords: dict[str, Any],
 ) -> BacktestResult:
     """The excerpt's backtest, with notes that say what it is and give the figures of all the rows."""

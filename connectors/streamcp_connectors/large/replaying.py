@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from streamcp import Engine
-from streamcp.backtesting import Comparison, LongSeries, MeanWeights, Progress, Totals, TrialKey
+from streamcp.backtesting import Comparison, Given, LongSeries, MeanWeights, Progress, Totals, TrialKey
 from streamcp.errors import ClashError
 from streamcp.tables import attach
 from streamcp_connectors.large.series import whole_series
@@ -76,6 +76,8 @@ class Replay:
     kept: list[TrialKey]  # the trials whose intervals are wanted
     range_rows: int  # Intervals are kept in ranges of so many of the input's rows.
     saved: TrialKey | None  # the trial whose state is wanted
+    given: list[Given]
+    unwritten: set[str]  # columns
 
     def __call__(self, bucket: Bucket, progress: Progress = None) -> Subtotal:
         subtotal = Subtotal()
@@ -118,13 +120,19 @@ class Replay:
         """Without `engines` to carry on with, each is saved and freed before the next is made."""
         rows, refusals, weights = table[ROW], set(), []
         own = table[[name for name in table.columns if name == ROW or not name.startswith("\n")]]
+        own, first_method = own.drop(self.unwritten, strict=False), next(iter(self.comparison.by_method))
         try:
             for trial in self.comparison.trials(table, progress, 1, engines):
                 key = trial.model, trial.method
                 refusals |= {
                     (rows[(error.position or 1) - 1], error.cause) for error in trial.replayed.refusals
                 }
-                totals = {(key, level): totals for level, totals in trial.totals().items()}
+                beside = (one.beside(trial, table) for one in self.given if key == (one.model, first_method))
+                totals = {
+                    ((one.model, one.method), level): totals
+                    for one in (trial, *beside)
+                    for level, totals in one.totals().items()
+                }
                 subtotal.add(Subtotal(totals, answered=trial.replayed.answers["status"].count()))
                 if key in self.kept and self.folder:
                     by_range = to_blocks(

@@ -34,6 +34,11 @@ def headline(best: Candidate) -> str:
         f"the {listed(names)} {noun} {outcome}" if len(names) <= 5 else f"{len(names)} levels {outcome}"
         for outcome, names in levels.items()
     ]
+    short = (target for found in best.paths.values() for target, one in found.items() if one.tone == "bad")
+    if targets := [f"{target}s" for target in dict.fromkeys(short)]:
+        clauses.append(f"the paths' {listed(targets)} fell short")
+    if best.quantiles and best.quantiles.standing is Standing.OFF:
+        clauses.append("some quantiles were off")
     sentence = "; ".join(clauses)
     return f"{sentence[0].upper()}{sentence[1:]}."
 
@@ -60,10 +65,12 @@ def choice(candidates: Sequence[Candidate]) -> tuple[str, list[str]]:
         )
     if all(verdict.standing.tone == "fair" for verdict in best.verdicts):
         reasons.append("This history leaves the coverage uncertain, so keep checking it once live.")
-    return f"Use {best.name}.", reasons
+    return f"{'Use' if best.history.engine else 'Keep'} {best.name}.", reasons
 
 
 def _alone(best: Candidate) -> str:
+    if not best.history.engine:
+        return "To compare other methods with it, backtest a file that has the actuals and these bounds."
     names = list(dict.fromkeys((best.history.trial.method, "auto", "aci", "split")))
     return f"It was the only method tried. To compare, backtest the methods {listed(names)} together."
 
@@ -80,12 +87,13 @@ def _comparison(best: Candidate, others: Sequence[Candidate]) -> list[str]:
     reasons = [f"Its {measure} is {listed(gaps)}."] if gaps else []
     if close := [other.name for other, score in scores.items() if 0.0005 <= abs(score - 1) <= other.margin]:
         reasons.append(f"The gap to {_some(close)} could be chance.")
-    for other in [other for other, score in scores.items() if score < 1][:_MOST_NAMED]:
-        if other.fell_short or other.often_unbounded:
-            fault = "fell short" if other.fell_short else f"left {percent(other.unbounded)} unbounded"
-            reasons.append(f"{other.name} scored better, but {fault}.")
+    for other in [other for other in scores if other.fault and other.fault != best.fault][:_MOST_NAMED]:
+        if scores[other] < 1:
+            reasons.append(f"{other.name} scored better, but {other.fault}.")
+        else:
+            reasons.append(f"{other.name} {other.fault}, which puts it behind those that held.")
     if apart := [other.name for other in others if other.score is None]:
-        reasons.append(f"It shares too few bounded intervals with {_some(apart)} to compare.")
+        reasons.append(f"It shares too few bounded intervals of one level with {_some(apart)} to compare.")
     return reasons
 
 

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from hashlib import sha256
 from typing import Any
 
 import orjson
@@ -18,12 +19,26 @@ _OWN_FLAGS = (
     *("max_open", "memory", "max_series", "retire_after"),
 )
 _NAME_FLAGS = {field: flag for flag, field in ENTRY_FIELDS.items()}
-_STATE = "streamcp.state"
+_STATE, _EVENTS = "streamcp.state", "events.jsonl"
 _KAFKA = "--bootstrap-servers localhost:9092 --input forecasts,actuals --output intervals --group streamcp"
 
 
-def commands(settings: Settings, arguments: Sequence[str] = (), model: str = "forecast") -> dict[str, str]:
-    """Given the `arguments` that read the history's files, the service starts calibrated on them."""
+def commands_for(history: History, arguments: Sequence[str]) -> dict[str, str] | None:
+    """None for bounds that another tool made."""
+    if history.engine is None:
+        return None
+    last = history.trial.replayed.rows.tail(1000).write_csv()
+    return commands(history.engine.settings, arguments, history.trial.model, f"{history.count} {last}")
+
+
+def commands(
+    settings: Settings, arguments: Sequence[str] = (), model: str = "forecast", data: str = ""
+) -> dict[str, str]:
+    """Given the `arguments` that read the history's files, the service starts calibrated on them.
+
+    Its state is then named after those, the settings and a sample of the `data`. So the commands may be
+    pasted again, and another report's do not carry on from this one's state.
+    """
     defaults = Settings.of(method=settings.method).keywords()
     keywords = {
         name: value
@@ -31,22 +46,22 @@ def commands(settings: Settings, arguments: Sequence[str] = (), model: str = "fo
         if name in ("method", "levels") or (name != "monitor" and value != defaults.get(name))
     }
     flags = _command_line(word for name, value in keywords.items() for word in _flag(name, value))
-    daily = f"--state {_STATE} --out intervals.csv"
     if not arguments:
         parameters = ", ".join(f"{name}={value!r}" for name, value in keywords.items())
         return {
-            "shell": f"streamcp run {flags} --state {_STATE} < events.jsonl",
-            "update": f"streamcp update today.csv {flags} {daily}",
+            "shell": f"touch {_EVENTS} &&\nstreamcp run {flags} --state {_STATE} {_EVENTS}",
+            "update": f"streamcp update today.csv {flags} --state {_STATE} --out intervals.csv",
             "kafka": f"streamcp kafka {flags} {_KAFKA}",
-            "python": f"engine = streamcp.Engine({parameters})",
+            "python": f"import streamcp\nengine = streamcp.Engine({parameters})",
         }
     files = _command_line(arguments if model == "forecast" else _with_one_forecast(arguments, model))
+    state = f"streamcp-{sha256(f'{files} {flags} {data}'.encode()).hexdigest()[:6]}.state"
     return {
-        "shell": f"streamcp backtest {files} {flags} --state {_STATE} &&\n"
-        f"streamcp run --state {_STATE} < events.jsonl",
-        "update": f"streamcp update today.csv {daily}",
-        "kafka": f"streamcp kafka --warm-start {_STATE} {_KAFKA}",
-        "python": f'engine = streamcp.Engine.load("{_STATE}")',
+        "shell": f"test -e {state} ||\nstreamcp backtest {files} {flags} --state {state} &&\n"
+        f"touch {_EVENTS} && streamcp run --state {state} {_EVENTS}",
+        "update": f"streamcp update today.csv --state {state} --out intervals.csv",
+        "kafka": f"streamcp kafka --warm-start {state} {_KAFKA}",
+        "python": f'import streamcp\nengine = streamcp.Engine.load("{state}")',
     }
 
 

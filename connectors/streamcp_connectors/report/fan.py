@@ -14,6 +14,7 @@ from streamcp_connectors.report.history import History, Outcomes
 from streamcp_connectors.report.significance import Floats, Ints, Mask
 from streamcp_connectors.report.stretches import Stretch
 
+SHADED = ("stale", "fallback")
 MOST_LANES = 2000
 FEWEST_ROWS = 20
 LATEST_ROWS = 400
@@ -47,7 +48,7 @@ def fan_lanes(
     height = np.where(history.scored, values["actual"], values["forecast"]) if values else outcomes[-1].upper
     kept, counts = _thin(history, outcomes, height, stretches, _share(history.lengths, weight, budget))
     lanes, lengths, spare = [], history.lengths, max(EVERY_ROW_NUMBERS * budget, LEAST_NUMBERS)
-    stale = (history.rows["status"] == "stale").to_numpy()
+    flags = {status: (history.rows["status"] == status).to_numpy() for status in SHADED}
     for lane in order[weight[order] > 0].tolist():
         start = history.starts[lane]
         rows = start + np.flatnonzero(kept[start : start + lengths[lane]])
@@ -66,7 +67,7 @@ def fan_lanes(
                 "misses": misses[:, lane].tolist(),
                 "skips": np.diff(rows, prepend=start - 1),
                 "every": every if spare >= 0 else None,
-                "stale": stale[rows] if stale[rows].any() else None,
+                "flags": {status: flag[rows] for status, flag in flags.items() if flag[rows].any()},
                 **_times(history.at[rows]),
                 **{name: _rounded(column[rows], scale) for name, column in values.items()},
                 "levels": [

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from streamcp.backtesting import Trial
+from streamcp.backtesting import Scored, Trial
 from streamcp_connectors.report.significance import Floats, Ints, Mask
 from streamcp_connectors.report.words import duration, shown
 
@@ -40,9 +40,9 @@ class History:
     lane, those before them the next, and so on.
     """
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Scored) -> None:
         self.trial, self.is_sets = trial, trial.is_sets
-        self.levels = trial.engine.settings.levels
+        self.levels, self.engine = trial.levels, trial.engine if isinstance(trial, Trial) else None
         rows = trial.rows.with_row_index("row")
         self.timed = "time" in rows.columns
         self.dated = self.timed and rows["time"].dtype.is_temporal()
@@ -72,6 +72,10 @@ class History:
         if "issued" in rows.columns:
             rows = rows.with_columns(lead=number(pl.col("time")) - number(pl.col("issued")))
         return rows
+
+    @property
+    def zone(self) -> str | None:
+        return getattr(self.rows.schema.get("time"), "time_zone", None)
 
     def floats(self, name: str) -> Floats:
         return self.rows[name].cast(pl.Float64).to_numpy()

@@ -19,9 +19,8 @@ from streamcp.state import replace_file
 from streamcp_connectors.files.backtesting import FileResult
 from streamcp_connectors.report import advice, deploy, words
 from streamcp_connectors.report.breakdowns import Breakdown, break_down
-from streamcp_connectors.report.day import latest_day
-from streamcp_connectors.report.distribution import calibration_plot
 from streamcp_connectors.report.fan import fan_lanes, numbers_per_row
+from streamcp_connectors.report.paths import Paths, shown_paths
 from streamcp_connectors.report.quality import tallies
 from streamcp_connectors.report.ranking import Candidate, rank
 from streamcp_connectors.report.rolling import Rolling, roll
@@ -41,6 +40,7 @@ class View:
     rolling: Rolling | None
     breakdowns: list[Breakdown]
     stretches: list[list[Stretch]]
+    paths: Paths | None
 
 
 def write_report(result: BacktestResult, path: str | os.PathLike[str]) -> None:
@@ -59,18 +59,13 @@ def render(result: BacktestResult) -> bytes:
             roll(candidate.history, levels),
             break_down(candidate.history, levels),
             [worst_stretches(candidate.history, level) for level in levels],
+            shown_paths(candidate.history, levels),
         )
-        for candidate in candidates[:MOST_VIEWS]
+        for candidate in [one for one in candidates if set(levels) <= set(one.history.levels)][:MOST_VIEWS]
     ]
-    trial, arguments = best.history.trial, result.arguments if isinstance(result, FileResult) else ()
+    arguments = result.arguments if isinstance(result, FileResult) else ()
     scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]
-    # A baseline may give no distribution, so these are of the best candidate that does.
-    with_quantiles = sorted(
-        candidates, key=lambda one: not one.history.trial.engine.settings.plan().quantiles
-    )
-    extras = {"quantiles": calibration_plot(with_quantiles[0]), "day": latest_day(with_quantiles[0], levels)}
     context = {
-        **extras,
         "is_recommended": advice.is_recommended(best),
         "result": result,
         "candidates": candidates[: MOST_TABLE_ROWS // len(best.verdicts)],
@@ -81,8 +76,9 @@ def render(result: BacktestResult) -> bytes:
         "choice": advice.choice(candidates),
         "weak_spots": advice.weak_spots(views[0].breakdowns, levels, first),
         "typical": advice.typical_actual(best.history),
-        "commands": deploy.commands(trial.engine.settings, arguments, trial.model),
-        "trial_number": [one is trial for one in result.trials].index(True),
+        "commands": deploy.commands_for(best.history, arguments),
+        "trial_number": [one is best.history.trial for one in result.compared].index(True),
+        "all_levels": sorted({level for one in candidates for level in one.history.levels}),
         "starts_warm": bool(arguments),
         "events": deploy.sample_events(best.history),
         "tallies": tallies(result, best.history),
@@ -104,9 +100,7 @@ def render(result: BacktestResult) -> bytes:
     # How well the numbers compress is known only afterwards.
     rows = FAN_NUMBERS // numbers_per_row(levels)
     while True:
-        page = template.render(
-            context, data=_packed(_chart_data(views, levels, first, rows) | extras)
-        ).encode()
+        page = template.render(context, data=_packed(_chart_data(views, levels, first, rows))).encode()
         if len(page) <= MOST_BYTES or not rows:
             return page
         rows = rows * 2 // 3
@@ -119,18 +113,20 @@ def _charted(levels: tuple[float, ...]) -> list[float]:
 
 def _chart_data(views: list[View], levels: list[float], first: int, rows: int) -> dict[str, Any]:
     history, charted = views[0].candidate.history, []
+    share = rows * 2 // 3 if len(views) > 1 else rows
     for place, view in enumerate(views):
-        # The chosen candidate may take two thirds. The others share what it leaves.
-        share = rows * 2 // 3 if place == 0 and len(views) > 1 else rows // (len(views) - place)
         stretches = [stretch for at_level in view.stretches for stretch in at_level]
         lanes = fan_lanes(view.candidate.history, levels, stretches, share)
-        rows = max(0, rows - sum(len(lane["skips"]) for lane in lanes))
+        if place == 0:  # The others get equal shares of what the chosen candidate leaves.
+            share = max(0, rows - sum(len(lane["skips"]) for lane in lanes)) // max(len(views) - 1, 1)
         charted.append(
             {
                 "lanes": lanes,
                 "laneCount": len(view.candidate.history.starts),
                 "rolling": view.rolling,
                 "breakdowns": view.breakdowns,
+                "quantiles": view.candidate.quantiles,
+                "paths": view.paths,
             }
         )
     return {

@@ -1,5 +1,6 @@
 """What was missing, repeated or refused."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,29 +21,41 @@ class Tally:
 
 
 def tallies(result: BacktestResult, history: History) -> list[Tally]:
-    rows, counts = history.trial.rows, history.trial.engine.counts
-    answered = rows["status"].is_not_null()
-    refused_rows = len(history.trial.replayed.refusals) if result.source is not None else 0
-    stale = int((rows["status"] == "stale").sum())
-    return [
-        Tally("Scored", history.count, "Forecasts with an actual. Every figure here rests on them."),
-        Tally(
-            "No actual",
-            int((answered & rows["actual"].is_null()).sum()),
-            "Given an interval, but counted as neither hit nor miss.",
+    rows, statuses = history.trial.rows, Counter(dict(history.trial.rows["status"].value_counts().rows()))
+    counts = history.engine.counts if history.engine else None
+    waiting = int((rows["status"].is_not_null() & rows["actual"].is_null()).sum())
+    repeats = rows.height - statuses[None] - statuses["late"] - waiting - history.count
+    refused_rows = len(history.trial.replayed.refusals) if result.trials and result.source is not None else 0
+    found = {
+        "Scored": (history.count, "Forecasts with an actual. Every figure here rests on them."),
+        "No actual": (waiting, "Given an interval, but counted as neither hit nor miss."),
+        "No forecast": (statuses[None] - refused_rows, "Rows without a forecast get no interval."),
+        "Skipped times": (_skipped_times(history), "Steps of a regular series that have no forecast."),
+        "Repeated": (
+            counts.repeated if counts else max(repeats, 0),
+            "Forecasts and actuals that came again. Each counts once.",
         ),
-        Tally(
-            "No forecast", int((~answered).sum()) - refused_rows, "Rows without a forecast get no interval."
+        "Late": (
+            counts.late if counts else statuses["late"],
+            "Came too late to be judged without look-ahead, so not scored.",
         ),
-        Tally("Skipped times", _skipped_times(history), "Steps of a regular series that have no forecast."),
-        Tally("Repeated", counts.repeated, "Forecasts and actuals that came again. Each counts once."),
-        Tally("Revised", counts.revised, "Actuals that changed. The last value counts."),
-        Tally("Late", counts.late, "Came too late to be judged without look-ahead, so not scored."),
-        Tally("Stale", stale, "Made when no actual had come for much longer than usual. They are scored."),
-        Tally("Replaced", counts.replaced, "Forecasts that a correction took the place of."),
-        Tally("Expired", counts.expired, "Waited too long for their other half, so not learned from."),
-        Tally("Refused", len(result.refusals), "Could not be read, and changed nothing."),
-    ]
+        "Stale": (
+            statuses["stale"],
+            "Made when no actual had come for much longer than usual. They are scored.",
+        ),
+        "Fallback": (
+            statuses["fallback"],
+            "The plain interval was sent, since the method was losing to it. They are scored.",
+        ),
+    }
+    if counts:
+        found |= {
+            "Revised": (counts.revised, "Actuals that changed. The last value counts."),
+            "Replaced": (counts.replaced, "Forecasts that a correction took the place of."),
+            "Expired": (counts.expired, "Waited too long for their other half, so not learned from."),
+        }
+    found["Refused"] = (len(result.refusals), "Could not be read, and changed nothing.")
+    return [Tally(name, *rest) for name, rest in found.items()]
 
 
 def _skipped_times(history: History) -> int:

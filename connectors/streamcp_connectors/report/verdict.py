@@ -28,6 +28,7 @@ class Standing(Enum):
     UNCLEAR = "Low, but could be chance", "fair"
     PROPPED = "Held only by unbounded intervals", "bad"
     SHORT = "Fell short", "bad"
+    OFF = "Off their levels", "bad"
     TOO_FEW = "Too few to judge", "fair"
     UNTESTED = "Not tested", "fair"
 

@@ -17,18 +17,20 @@ def percent(share: float | None) -> str:
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
-def amount(value: float | None) -> str:
+def amount(value: float | None, digits: int = 4) -> str:
     """
     >>> amount(61234.5), amount(1.23456), amount(2e-9)
     ('61,234', '1.235', '2.000e-09')
     """
     if value is None:
         return "–"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
     if abs(value) < 1e12 and value == round(value):
         return f"{value:,.0f}"
     if not 1e-4 <= abs(value) < 1e12:
         return f"{value:.3e}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
 def p_value(value: float) -> str:

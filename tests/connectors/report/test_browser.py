@@ -3,8 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,8 +11,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import streamcp
-from streamcp_connectors.files import Choices, load
-from streamcp_connectors.files.backtesting import backtest_loaded
 from streamcp_connectors.report import page as page_module
 from tests.connectors.report.samples import HOSTILE, hourly, noise
 
@@ -41,12 +37,12 @@ def opened(browser, tmp_path):
     """Opens a result's report, and afterwards checks that it neither complained nor asked for anything."""
 
     @contextmanager
-    def open_report(result, width=1280):
+    def open_report(result, width=1280, **options):
         path, complaints, requests = tmp_path / "report.html", [], []
         result.report(path)
         phone = width < 600
         page = browser.new_page(
-            viewport={"width": width, "height": 900}, timezone_id="America/Denver", has_touch=phone
+            viewport={"width": width, "height": 900}, timezone_id="America/Denver", has_touch=phone, **options
         )
         page.set_default_timeout(90_000)
         page.on("console", lambda message: complaints.append(message.text))
@@ -54,7 +50,8 @@ def opened(browser, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         try:
             page.goto(path.as_uri())
-            wait_until_drawn(page)
+            if options.get("java_script_enabled", True):
+                wait_until_drawn(page)
             yield page
         finally:
             page.close()
@@ -298,20 +295,6 @@ def test_a_thinned_view_counts_the_datas_own_forecasts_and_misses(opened, monkey
             )
 
 
-def test_a_second_reports_commands_stop_at_the_first_ones_state(opened, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    hourly(noise(300)).write_csv("load.csv")
-    (tmp_path / "events.jsonl").write_text('{"time": "2024-03-16T12:00", "forecast": 100}\n')
-    with opened(backtest_loaded(load(["load.csv"], Choices()), ["split"])) as page:
-        assert "events.jsonl holds your new forecasts and actuals" in page.inner_text("#choice")
-        assert page.inner_text("#deploy-update").startswith("streamcp update")
-        commands = page.text_content("#deploy")
-    script = f'streamcp() {{ "{sys.executable}" -m streamcp_connectors "$@"; }}; {commands}'
-    first, second = (subprocess.run(["bash", "-c", script], capture_output=True, text=True) for _ in range(2))
-    assert (first.returncode, '"lower_90"' in first.stdout) == (0, True)
-    assert (second.returncode != 0, '"lower_90"' in second.stdout) == (True, False)
-
-
 def test_the_verdict_agrees_with_its_figures_and_its_advice(opened):
     with opened(streamcp.backtest(hourly([*range(10, 1, -1), 1, 1, 20, 1, 1, 1]), "split")) as page:
         assert page.inner_text("h1") == "The 90% intervals cannot be judged yet."
@@ -334,11 +317,22 @@ def test_stale_forecasts_are_shaded_and_counted(opened):
         assert f"Stale {len(stale)} " in " ".join(page.inner_text("#quality").split())
 
 
-def test_quantiles_and_paths_are_drawn_from_the_backtests_own_rows(opened):
-    frame = day_ahead(noise(24 * 60 + 2))
-    result = streamcp.backtest(frame, ("auto", "split"), quantiles=(10, 50, 90), paths=True)
-    rows = next(trial.rows for trial in result.trials if trial.method == "auto")
+@pytest.fixture(scope="module")
+def desk():
+    """Quantiles and paths. The 23rd of April is far off."""
+    errors = noise(24 * 60 + 2) + 9 * (np.arange(24 * 60 + 2) // 24 == 50)
+    return streamcp.backtest(day_ahead(errors), ("auto", "split"), quantiles=(10, 50, 90), paths=True)
+
+
+def choose_method(page, name):
+    page.select_option("#view", name)
+    wait_until_drawn(page)
+
+
+def test_quantiles_and_paths_are_drawn_from_the_backtests_own_rows(opened, desk):
+    result, rows = desk, desk.trials[0].rows
     with opened(result) as page:
+        choose_method(page, "auto")
         bounded = rows.filter(pl.col("quantile_10").is_finite(), pl.col("quantile_90").is_finite())
         below = [(bounded["actual"] <= bounded[f"quantile_{percent}"]).mean() for percent in (10, 50, 90)]
         assert page.evaluate("byId('quantiles').data[0].y") == pytest.approx(below, abs=1e-6)
@@ -355,5 +349,89 @@ def test_quantiles_and_paths_are_drawn_from_the_backtests_own_rows(opened):
         assert f"came to {day['actual'].sum():,.2f}" in page.text_content("#day-note")
         table = " ".join(page.inner_text("#path-coverage").split())
         for row in result.summary.iter_rows(named=True):
-            shares = " ".join(f"{row[f'{name}_coverage']:.1%}" for name in ("band", "total", "peak"))
-            assert f"{row['method']} {row['paths']} {shares}" in table
+            shares = r" [A-Z][a-z, ]+ ".join(
+                f"{row[f'{name}_coverage']:.1%}" for name in ("band", "total", "peak")
+            )
+            assert re.search(f"{row['method']} {row['paths']} {shares}", table)
+
+
+def test_each_method_shows_its_own_worst_days_and_quantiles(opened, desk):
+    with opened(desk) as page:
+        for trial in desk.trials:
+            choose_method(page, trial.method)
+            assert page.is_visible("#quantiles") == (trial.method == "auto")
+            assert page.inner_text("#quantile-section").count(trial.method) == 1
+            page.locator("[data-day]:visible").first.click()
+            expect(page.locator("#day")).to_be_focused()
+            day = trial.rows[24 * 50 : 24 * 51]
+            assert page.evaluate("byId('day').data[1].y") == day["band_upper_90"].to_list()
+            assert "scenario" not in page.inner_text("#day-card")
+            assert re.match(
+                "The band missed 24 of 24 actuals. The total missed", page.inner_text("#day-note")
+            )
+            page.select_option("#day-choice", index=0)
+            expect(page.locator("#day-note")).not_to_contain_text("24 of 24")
+
+
+OVERRUNS = """() => [...document.querySelectorAll('.chart svg.main-svg, table')].filter((part) => {
+    const [own, box] = [part, part.closest('.chart, .card')].map((one) => one.getBoundingClientRect());
+    return own.right > box.right + 1 || own.bottom > box.bottom + 1 || own.right > innerWidth;
+}).map((part) => part.closest('[id]').id)"""
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_on_paper_charts_are_light_and_stay_inside_their_cards(opened, desk, width):
+    with opened(desk, width, color_scheme="dark") as page:
+        on_screen = page.evaluate("byId('fan').layout")
+        # A browser lays out the paper as soon as the listeners return.
+        at_once = page.evaluate(
+            "(dispatchEvent(new Event('beforeprint')), byId('day').querySelector('svg').clientWidth)"
+        )
+        page.set_viewport_size({"width": 703, "height": 1032})  # A4, less the margins.
+        page.emulate_media(media="print")
+        assert at_once == page.evaluate("byId('day').clientWidth")
+        assert page.evaluate(OVERRUNS) == []
+        assert page.evaluate("byId('fan').layout.plot_bgcolor") == "#fff"
+        stay_with_next = "(parts) => parts.map((part) => getComputedStyle(part).breakAfter)"
+        assert set(page.locator("section > h2, section > p").evaluate_all(stay_with_next)) == {"avoid"}
+        page.set_viewport_size({"width": width, "height": 900})
+        page.emulate_media(media="screen")
+        page.wait_for_function(f"() => byId('fan').layout.width === {on_screen['width']}")
+        assert page.evaluate("byId('fan').layout.plot_bgcolor") == on_screen["plot_bgcolor"]
+
+
+def test_the_actuals_stand_out_in_either_theme(opened):
+    def brightness(colour):
+        return np.mean([int(part) for part in re.findall(r"\d+", colour)[:3]])
+
+    with opened(streamcp.backtest(hourly(noise(100)), "split"), color_scheme="dark") as page:
+        for theme, sign in (("dark", 1), ("light", -1)):
+            page.emulate_media(color_scheme=theme)
+            page.wait_for_function(f"() => (byId('fan').layout.plot_bgcolor === '#fff') === {sign} < 0")
+            actuals = page.locator("#fan .js-line").last.evaluate("(line) => getComputedStyle(line).stroke")
+            card = page.locator("#fan-section .card").evaluate(
+                "(card) => getComputedStyle(card).backgroundColor"
+            )
+            assert sign * (brightness(actuals) - brightness(card)) > 180
+
+
+def test_every_table_shows_without_scripts(opened, desk):
+    with opened(desk, java_script_enabled=False) as page:
+        for section in ("stretches", "methods", "diagnostics"):
+            assert page.locator(f"#{section} table:visible").count() == 1
+        assert page.locator("#paths table:visible").count() == 2
+        assert page.locator(".chart:visible, select:visible").count() == 0
+
+
+def test_fallbacks_are_shaded_and_counted(opened):
+    sent = streamcp.backtest(hourly(noise(100)), "split").intervals
+    status = (
+        pl.when(pl.int_range(100).is_between(48, 59))
+        .then(pl.lit("fallback"))
+        .otherwise(pl.col("status").cast(str))
+    )
+    with opened(streamcp.score(sent.with_columns(status=status))) as page:
+        (shade,) = page.evaluate("byId('fan').layout.shapes")
+        assert (shade["x0"][:16], shade["x1"][:16]) == ("2024-03-05 23:30", "2024-03-06 11:30")
+        assert "In a fallback the plain interval was sent" in page.text_content("#fan-note")
+        assert "Fallback 12 " in " ".join(page.inner_text("#quality").split())

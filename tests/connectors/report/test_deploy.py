@@ -1,6 +1,7 @@
 import json
 import shlex
 import subprocess
+import sys
 
 import polars as pl
 import pytest
@@ -44,17 +45,17 @@ def settings_from(words):
         },
         {"method": "split", "score": "aps", "per_class": True, "time_unit": "s", "anomaly_rate": 0.05},
         {"paths": True, "timezone": "Europe/Paris", "utc": True, "quantiles": range(1, 100)},
-        {"quantiles": (2.5, 50, 97.5)},
+        {"quantiles": (2.5, 50, 97.5), "missing": (-999, 0)},
         {"method": "retrieval", "k": 30, "temperature": 1.0},
     ],
 )
 def test_each_command_gives_the_settings_that_were_tested(keywords):
     settings = Settings.of(**keywords)
     written = commands(settings)
-    assert settings_from(shlex.split(written["shell"])[2:-4]) == settings
+    assert settings_from(shlex.split(written["shell"])[5:-3]) == settings
     assert settings_from(shlex.split(written["update"])[3:-4]) == settings
     assert settings_from(shlex.split(written["kafka"])[2:-8]) == settings
-    python = written["python"].removeprefix("engine = streamcp.Engine")
+    python = written["python"].removeprefix("import streamcp\nengine = streamcp.Engine")
     assert eval(f"of{python}", {"of": Settings.of}) == settings
 
 
@@ -64,8 +65,7 @@ def test_each_command_gives_the_settings_that_were_tested(keywords):
 def test_a_shell_takes_each_name_as_one_word(tmp_path, name):
     settings = Settings(method="split", options={"signed": False, "model": name})
     lines = commands(settings, [name, "--forecast", "other"], name)["shell"]
-    assert [line.isprintable() for line in lines.split("\n")] == [True, True]
-    (tmp_path / "events.jsonl").touch()
+    assert [line.isprintable() for line in lines.split("\n")] == [True] * 3
     script = f"streamcp() {{ printf '%s\\0' \"$@\"; }}; {lines}"
     done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, check=True)
     words = done.stdout.decode().split("\0")
@@ -80,8 +80,8 @@ def test_a_files_report_deploys_the_chosen_column_calibrated(tmp_path, monkeypat
     frame = hourly(noise(500)).with_columns((pl.col("forecast") + 9).alias(bad)).rename({"forecast": good})
     frame.write_csv("my load.csv")
     result = backtest_loaded(load(["my load.csv"], Choices(forecast=(bad, good))), ["split"])
-    calibrate, serve = map(shlex.split, Page(result).exact("deploy").split("&&\n"))
-    assert CliRunner().invoke(app, calibrate[1:], catch_exceptions=False).exit_code == 0
+    _, calibrate, serve = map(shlex.split, Page(result).exact("deploy").splitlines())
+    assert CliRunner().invoke(app, calibrate[1:-1], catch_exceptions=False).exit_code == 0
     live = streamcp.Engine.load(serve[serve.index("--state") + 1])
     (tested,) = (trial.engine for trial in result.trials if trial.model == good)
     interval = live.predict(100, time="2024-03-24T20:00")
@@ -96,7 +96,7 @@ def test_the_morning_job_carries_on_from_the_reports_backtest(tmp_path, monkeypa
     first = ["backtest", "load.csv", "--method", "split", "--sum", "all=*", "--report", "report.html"]
     assert CliRunner().invoke(app, first, catch_exceptions=False).exit_code == 0
     page = Page(raw=(tmp_path / "report.html").read_bytes())
-    for line in (page.exact("deploy").split("&&")[0], page.exact("deploy-update")):
+    for line in (page.exact("deploy").splitlines()[1].removesuffix("&&"), page.exact("deploy-update")):
         assert CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False).exit_code == 0
     today = pl.read_csv("intervals.csv")
     assert today.group_by("series", "status").len().sort("series").rows() == [
@@ -104,10 +104,31 @@ def test_the_morning_job_carries_on_from_the_reports_backtest(tmp_path, monkeypa
     ]
 
 
+def test_the_commands_run_as_pasted_and_can_be_pasted_again(tmp_path, monkeypatch):
+    def paste():
+        script = f'streamcp() {{ "{sys.executable}" -m streamcp_connectors "$@"; }}; {page.exact("deploy")}'
+        return subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    def page_of_history(errors):
+        hourly(errors).write_csv("load.csv")
+        return Page(backtest_loaded(load(["load.csv"], Choices()), ["split"]))
+
+    monkeypatch.chdir(tmp_path)
+    page = page_of_history(noise(300))
+    assert "Winkler" in paste()
+    (tmp_path / "events.jsonl").write_text('{"time": "2024-03-16T12:00", "forecast": 100}\n')
+    assert json.loads(paste())["n"] == 300
+    names = {}
+    exec(page.exact("deploy-python"), names)
+    assert names["engine"].counts.learned == 300
+    (state,) = tmp_path.glob("*.state")
+    assert state.name not in page_of_history(noise(300, seed=1)).exact("deploy")
+
+
 def test_the_pages_command_serves_the_pages_sample_events():
     frame = hourly(noise(50), "north").with_columns(issued=pl.col("time") - pl.duration(hours=3))
     page = Page(streamcp.backtest(frame, "split", (80, 90), timezone="Asia/Kolkata", delay="1h"))
-    engine = streamcp.Engine.from_settings(settings_from(shlex.split(page.exact("deploy"))[2:-4]))
+    engine = streamcp.Engine.from_settings(settings_from(shlex.split(page.exact("deploy"))[5:-3]))
     (record,) = engine.run(map(json.loads, page.exact("events").splitlines()))
     assert record["series"] == "north"
     assert (record["time"], record["issued"]) == ("2024-03-06T01:00:00+05:30", "2024-03-05T22:00:00+05:30")

@@ -21,7 +21,7 @@ def test_the_page_opens_with_the_summarys_own_figures():
     for row in result.summary.iter_rows(named=True):
         figures = f"{row['coverage']:.1%} {row['width']:.3f} {row['winkler']:.3f}"
         assert f"{row['level']}% {row['method']} {figures}" in page["methods"]
-    assert f"Use {page['deploy'].split()[3]}." in page["choice"]
+    assert f"Use {page['deploy'].split()[6]}." in page["choice"]
     assert "Assumed delay: none" in page["notes"]
 
 
@@ -200,6 +200,70 @@ def test_a_million_rows_stay_under_ten_megabytes_with_every_miss_counted(series)
     assert len(page.lanes) == series
     misses = round(1_000_000 * (1 - result.summary["coverage"][0]))
     assert sum(sum(lane["levels"][0]["misses"]) for lane in page.lanes) == misses
+
+
+def test_the_runners_up_are_thinned_alike(monkeypatch):
+    monkeypatch.setattr(page_module, "FAN_NUMBERS", 70_000)
+    _, *others = page_of(hourly(noise(30_000)), ("split", "aci", "dtaci")).data["views"]
+    second, third = (len(view["lanes"][0]["skips"]) for view in others)
+    assert second == pytest.approx(third, rel=0.05)
+    assert second < 10_000
+
+
+def test_a_method_that_ranks_last_for_falling_short_says_so():
+    growing = noise(3000) * np.exp(np.arange(3000) / 1000)
+    page = page_of(hourly(growing), ("split", "normalized"))
+    assert "split fell short, which puts it behind those that held." in page["choice"]
+    assert "split fell short 1." in page["methods"]
+
+
+def sent(errors):
+    """Bounds and quantiles that are right for standard normal errors."""
+    forecast, frame = pl.col("forecast"), hourly(errors)
+    reach = {
+        "lower_90": -1.645,
+        "upper_90": 1.645,
+        "quantile_25": -0.674,
+        "quantile_50": 0,
+        "quantile_75": 0.674,
+    }
+    return frame.with_columns(**{name: forecast + shift for name, shift in reach.items()})
+
+
+def test_quantiles_get_a_verdict():
+    assert "Quantiles Held The furthest" in Page(streamcp.score(sent(noise(5000))))["quantile-verdict"]
+    assert "Held so far" in Page(streamcp.score(sent(noise(100))))["quantile-verdict"]
+    page = Page(streamcp.score(sent(noise(5000)).with_columns(pl.col("quantile_50") + 0.3)))
+    assert "The 90% intervals held; some quantiles were off." in page["verdict"]
+    assert (
+        "Off their levels The furthest from its level was the 50% quantile, with 6"
+        in page["quantile-verdict"]
+    )
+    assert page.data["views"][0]["quantiles"]["off"] == [False, True, False]
+
+
+def test_totals_that_fall_short_are_in_the_headline():
+    frame = hourly(noise(24 * 200)).with_columns(
+        issued=pl.col("time").dt.truncate("1d") - pl.duration(hours=1)
+    )
+    rows = streamcp.backtest(frame, "split", paths=True).intervals
+    assert "fell short" not in Page(streamcp.score(rows))["verdict"].lower()
+    page = Page(streamcp.score(rows.with_columns(pl.col("total_lower_90", "total_upper_90") + 8)))
+    assert "The 90% intervals held; the paths' totals fell short." in page["verdict"]
+    assert page["verdict"].count("Fell short") == 1
+
+
+def test_given_bounds_are_a_candidate_that_can_win_or_lose():
+    frame = sent(noise(2000)).select(pl.exclude("^quantile.*$"))
+    wide = page_of(frame.with_columns(pl.col("upper_90") + 3), levels=(80, 90))
+    assert "lower than with given bounds" in wide["choice"]
+    assert "streamcp run" in wide["deploy"]
+    knowing = page_of(frame.with_columns(lower_90=pl.col("actual") - 0.1, upper_90=pl.col("actual") + 0.1))
+    assert "Keep given bounds." in knowing["choice"]
+    assert knowing["deploy"] == ""
+    other_level = page_of(frame, levels=80)
+    assert "90% given bounds 9" in other_level["methods"]
+    assert "give --levels 90" in other_level["notes"]
 
 
 def test_the_fan_shrinks_until_the_page_fits(monkeypatch):

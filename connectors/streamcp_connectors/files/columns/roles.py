@@ -8,8 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from streamcp.backtesting import NO_BOUNDS, has_known_level, sent_columns
 from streamcp.errors import TableError
 from streamcp.events import ENTRIES, SERIES_WORDS
+from streamcp.tables import find_bounds
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.dates import looks_like_dates
 from streamcp_connectors.files.cells.numbers import is_missing, is_numeric
@@ -22,6 +24,7 @@ from streamcp_connectors.files.sheet import DoubtError, listed, quoted
 METHOD_INPUTS = ("scale", "lower", "upper", "weight")
 IDENTITY = ("series", "time", "issued", "horizon", "group")
 ROLES = (*IDENTITY, "forecast", "actual", "rival", "threshold", "context", *METHOD_INPUTS)
+ALSO_BOUNDS, ONLY_BOUNDS = "also bounds", "only bounds"  # to compare in a backtest, and to score
 NEEDED = ("forecast", "actual")
 PREFIXES = {role: ENTRIES[field].prefix for role, field in ENTRY_FIELDS.items()}
 ROW_NUMBERS = {"", "index", "unnamed0", "fold", "window", "split"}
@@ -33,7 +36,7 @@ class MissingColumnError(DoubtError):
 
 @dataclass(frozen=True)
 class Columns:
-    """For each role that is filled, the table's columns. "quantiles" and "probabilities" are roles too."""
+    """Each filled role's columns. Roles include "quantiles", "probabilities" and "bounds"."""
 
     roles: dict[str, tuple[str, ...]]
     declined: tuple[str, ...] = ()  # roles that the user set to "none"
@@ -43,7 +46,7 @@ class Columns:
 
     @property
     def has_only_actuals(self) -> bool:
-        return not any(self[role] for role in ("forecast", "quantiles", "probabilities", "lower"))
+        return not any(self[role] for role in ("forecast", "quantiles", "probabilities", "lower", "bounds"))
 
     def event_names(self) -> dict[str, Any]:
         """The same choice as the engine's `names`. An event has its time in one field."""
@@ -59,7 +62,7 @@ class Columns:
         return Habits(columns={role: [list(self[role])] for role in ROLES if self[role]})
 
     def describe(self) -> list[tuple[str, str]]:
-        order = (*ROLES, "quantiles", "probabilities")
+        order = (*ROLES, "quantiles", "probabilities", "bounds")
         return [(role, listed(self[role])) for role in order if self[role]]
 
 
@@ -72,8 +75,9 @@ def recognise(
 ) -> Columns:
     """Assign the columns.
 
-    `inputs` are those of METHOD_INPUTS that the chosen methods read. `without` is "forecast" or "actual" if
-    another file has that column. `others` are the headers of all files.
+    `inputs` are those of METHOD_INPUTS that the chosen methods read, and ALSO_BOUNDS or ONLY_BOUNDS.
+    `without` is "forecast" or "actual" if another file has that column.
+    `others` are the headers of all files.
     """
     search = _Search(cells, others, choices.named(without) if without else ())
     unwanted = {without} if without else set()
@@ -81,6 +85,10 @@ def recognise(
         unwanted = {*ROLES, "quantiles", "probabilities"} - {"series", "time", "actual"}
     wanted = [role for role in ROLES if role not in unwanted]
     search.roles = dict.fromkeys(unwanted, ())
+    if ONLY_BOUNDS in inputs and without != "forecast":
+        if not find_bounds(cells.columns):
+            raise MissingColumnError(NO_BOUNDS)
+        search.roles["bounds"] = tuple(sent_columns(cells.columns))
     for role in wanted:
         search.take_named(role, choices.named(role))
     # A header that earlier files had in one role may now be named in the other, as in a file of actuals.
@@ -100,6 +108,8 @@ def recognise(
         if role in inputs:
             search.take_best(role, names.POSSIBLE)
     search.take_values()
+    if ALSO_BOUNDS in inputs and search.roles.get("forecast"):
+        search.take_bounds()
     if search.unfound:
         raise TableError(search.unfound[0])
     # A constant column names the one series, unless earlier files have left it without a name.
@@ -270,7 +280,9 @@ class _Search:
         if not forecasts and not actual and self.roles.get("issued"):  # as forecast hubs publish them
             forecasts = [header for header in rest if names.joined(header) == "value"]
         if not forecasts and (
-            self.roles["quantiles"] or (self.roles.get("lower") and self.roles.get("upper"))
+            self.roles["quantiles"]
+            or self.roles.get("bounds")
+            or (self.roles.get("lower") and self.roles.get("upper"))
         ):
             # The engine itself knows a median under its own name.
             medians = [h for h in self.roles["quantiles"] if names.percentile(h) == 50]
@@ -320,6 +332,12 @@ class _Search:
                 {"actual": found[0]},
             )
         self._settle("actual", found)
+
+    def take_bounds(self) -> None:
+        forecasts = self.roles["forecast"]
+        found = filter(has_known_level, find_bounds(h for h in self.free if is_numeric(self.cells[h])))
+        own = (bounds for bounds in found if bounds.belong_to(forecasts, [*forecasts, *self.free]))
+        self.roles["bounds"] = tuple(header for bounds in own for header in bounds.columns)
 
     def take_series(self, even_constant: bool) -> None:
         """A column such as "station" names the series if its values repeat, unlike a row's own id."""

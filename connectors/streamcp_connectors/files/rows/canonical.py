@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import polars as pl
 
+from streamcp.backtesting import RECORD_LABELS
 from streamcp.errors import TableError
 from streamcp.tables import OFFSET, leads_of
 from streamcp_connectors.files import names
@@ -55,7 +56,7 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
     if columns["actual"] and not columns["probabilities"]:
         numeric["actual"] = columns["actual"][0]
     others = [column for column in cells if column.name not in numeric.values()]
-    used = [cells[header] for header in numeric.values()]
+    used = [cells[h] for h in (*numeric.values(), *columns["bounds"]) if h not in RECORD_LABELS]
     found_mark = choices.decimal or decimal_mark(used, others, sheet.point_is_decimal, choices.habits.decimal)
     mark = found_mark or "."
 
@@ -85,6 +86,9 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
         causes = _refuse(causes, column, unread, "is not a finite number")
         if choices.forecast_factor and is_in_forecasts_unit(name, forecasts):
             result[name] = result[name] * choices.forecast_factor
+    result |= {
+        header: _as_sent(cells[header], mark, choices.forecast_factor or 1) for header in columns["bounds"]
+    }
     if "probabilities" in columns["probabilities"]:
         result["probabilities"] = cells["probabilities"]
 
@@ -135,6 +139,15 @@ def is_in_forecasts_unit(name: str, forecasts: tuple[str, ...]) -> bool:
     return name in (*forecasts, "scale", "lower", "upper") or name.startswith(
         ("forecast_p", PREFIXES["rival"])
     )
+
+
+def _as_sent(column: pl.Series, mark: str, factor: float) -> pl.Series:
+    """A bound may be infinite. One that cannot be read is missing, and costs a backtest no row."""
+    if column.name in RECORD_LABELS:
+        return column.cast(pl.String)
+    plain = column.cast(pl.String).cast(pl.Float64, strict=False)
+    infinite = plain.set(~plain.is_infinite().fill_null(False), None)
+    return parse_numbers(column, mark)[0].fill_null(infinite) * factor
 
 
 def has_leads(frame: pl.DataFrame) -> bool:

@@ -68,6 +68,7 @@ def _twins(part: Part) -> pl.DataFrame:
     if "time" not in frame.columns or ("actual" not in frame.columns and not part.forecasts):
         return frame.clear()
     keys = [pl.col(name) for name in IDENTITY if name in frame.columns]
+    keys += [pl.col(name) for name in ("model", "method") if name in part.columns["bounds"]]
     if part.forecasts:
         keys.append(pl.any_horizontal(pl.col(name).is_null().not_() for name in part.forecasts).alias(TWINS))
     identity = frame.select(keys).hash_rows().alias(TWINS)

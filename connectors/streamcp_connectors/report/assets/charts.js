@@ -29,25 +29,25 @@ async function drawRolling() {
   byId("rolling-note").textContent =
     `Each point covers the ${whole(window)} or so forecasts before it${view.laneCount > 1 ? ", in all series" : ""}. ` +
     `A calibrated method seldom leaves the wider band; this one lay below it ${percent(share)} of the time. ` +
-    (TOUCH ? "Tap twice" : "Click") + " to see that time above.";
+    (isPrinting() ? "" : `${TOUCH ? "Tap twice" : "Click"} to see that time above.`);
   showLegend("rolling-legend", [
     ["line", COLOURS.blue, "coverage"],
     ["line", COLOURS.ink, `${data.levels[level]}% target`],
-    ["", "#d3dae4", "expected if misses were independent"],
-    ["", "#e9edf2", "expected as they cluster"],
+    ["", `linear-gradient(${COLOURS.chance}, ${COLOURS.chance}), ${COLOURS.chance}`, "expected if misses were independent"],
+    ["", COLOURS.chance, "expected as they cluster"],
   ]);
   const points = at.map((end, index) => ({
     lines: [when(end), `${percent(coverage[index])} covered`],
     choose: () => state.range && reveal([end - (state.range[1] - state.range[0]), end]),
   }));
   const traces = [
-    ...band(x, ...clustered, "rgba(120, 140, 170, 0.16)"),
-    ...band(x, ...independent, "rgba(120, 140, 170, 0.2)"),
+    ...band(x, ...clustered, COLOURS.chance),
+    ...band(x, ...independent, COLOURS.chance),
     { x, y: coverage, name: "coverage", mode: "lines", line: { color: COLOURS.blue, width: 2 }, ...hoverText(points) },
     { x, y: below, mode: "lines", line: { color: COLOURS.red, width: 2.5 }, hoverinfo: "skip" },
   ];
   const axes = { xaxis: timeAxis({}), yaxis: coverageAxis({}) };
-  await Plotly.react("rolling", traces, layout({ ...axes, shapes: [targetLine()], hovermode: "x" }), CONFIG);
+  await draw(byId("rolling"), traces, { ...axes, shapes: [targetLine()], hovermode: "x" });
   makeReadable(byId("rolling"), "Coverage over time", traces.length - 2, points);
 }
 
@@ -131,19 +131,14 @@ async function drawBreakdown(chart, { by, labels, count, levels, ordered }) {
   const lowest = Math.min(...each((group) => (count[group] < few ? coverage[group] : low[group])), state.data.levels[state.level] / 100) - 0.03;
   const ends = [0.4, places.length + 0.6];
   const side = upright ? "left" : "top";
-  await Plotly.newPlot(
-    chart,
-    [dots, bars],
-    layout({
-      [`${along}axis`]: axis({ ...ticks, anchor: upright ? "y2" : "x", showgrid: !upright, range: upright ? ends : ends.reverse() }),
-      [`${across}axis`]: coverageAxis({ side, domain: upright ? [0.42, 1] : [0, 0.62], nticks: upright ? 5 : 4, title: title("coverage") }, lowest),
-      [`${across}axis2`]: axis({ side, domain: upright ? [0, 0.32] : [0.72, 1], rangemode: "tozero", nticks: 3, exponentformat: "SI", title: title(measure) }),
-      shapes: [targetLine(along, across)],
-      // Hovering along an axis would also tag it with the group's place, which is not its name.
-      hovermode: "closest",
-      hoverdistance: -1,
-    }),
-    CONFIG,
-  );
+  await draw(chart, [dots, bars], {
+    [`${along}axis`]: axis({ ...ticks, anchor: upright ? "y2" : "x", showgrid: !upright, range: upright ? ends : ends.reverse() }),
+    [`${across}axis`]: coverageAxis({ side, domain: upright ? [0.42, 1] : [0, 0.62], nticks: upright ? 5 : 4, title: title("coverage") }, lowest),
+    [`${across}axis2`]: axis({ side, domain: upright ? [0, 0.32] : [0.72, 1], rangemode: "tozero", nticks: 3, exponentformat: "SI", title: title(measure) }),
+    shapes: [targetLine(along, across)],
+    // Hovering along an axis would also tag it with the group's place, which is not its name.
+    hovermode: "closest",
+    hoverdistance: -1,
+  });
   makeReadable(chart, `Coverage by ${by}`, 0, points);
 }

@@ -1,24 +1,23 @@
 "use strict";
 
-const COLOURS = {
-  ink: "#18222f",
-  quiet: "#5a6676",
-  grid: "#edf0f4",
-  blue: "#2463c4",
-  red: "#d2382c",
-  band: "rgba(36, 99, 196, 0.22)",
-  faintBand: "rgba(36, 99, 196, 0.09)",
-  bar: "#b5cbec",
-  scenario: "rgba(176, 112, 20, 0.5)",
-};
+// The style sheet's, as they are now: the reader's theme may change, and paper is always light.
+const COLOURS = {};
+function readColours() {
+  const style = getComputedStyle(document.documentElement);
+  for (const name of "ink quiet edge grid card blue red bar band faint-band chance scenario stale fallback".split(" ")) {
+    COLOURS[name.replace("-b", "B")] = style.getPropertyValue(`--${name}`).trim();
+  }
+}
+
 // Plotly's toolbar stays off: one of its buttons uploads the chart.
-const CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: true, showTips: false, doubleClick: false };
+const CONFIG = { displayModeBar: false, showSendToCloud: false, showTips: false, doubleClick: false };
 // Dragging a chart on a touch screen should scroll the page.
 const TOUCH = matchMedia("(pointer: coarse)").matches;
 
-const state = { data: null, view: null, level: 0, lane: null, range: null };
+const state = { data: null, view: null, level: 0, lane: null, day: 0, range: null, width: 0 };
 
 const byId = (id) => document.getElementById(id);
+const isPrinting = () => document.documentElement.classList.contains("printing");
 const whole = (value) => value.toLocaleString("en-US");
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const counted = (count, one, many) => `${whole(count)} ${count === 1 ? one : many}`;
@@ -84,15 +83,20 @@ function timeAxis(more) {
   return axis({ ...kind, title: { text: state.data.timed ? "" : "forecast number" }, ...more });
 }
 
-function layout(more) {
-  return {
+function draw(chart, traces, more) {
+  const layout = {
+    width: chart.clientWidth,
+    height: chart.clientHeight,
     margin: { l: 44, r: 8, t: 12, b: 28 },
+    paper_bgcolor: COLOURS.card,
+    plot_bgcolor: COLOURS.card,
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: COLOURS.quiet },
-    hoverlabel: { bgcolor: "#fff", bordercolor: "#c8d0db", font: { color: COLOURS.ink }, align: "left" },
+    hoverlabel: { bgcolor: COLOURS.card, bordercolor: COLOURS.edge, font: { color: COLOURS.ink }, align: "left" },
     showlegend: false,
     dragmode: false,
     ...more,
   };
+  return Plotly.react(chart, traces, layout, CONFIG);
 }
 
 function band(x, lower, upper, fillcolor, shape = "linear") {

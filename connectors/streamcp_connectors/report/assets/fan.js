@@ -1,6 +1,10 @@
 // The fan chart. Only the rows in view go to Plotly, so zooming stays quick on a long history.
 
 const MOST_COLUMNS = 500;
+const SHADES = {
+  stale: "Shaded forecasts were stale: no actual had come for unusually long.",
+  fallback: "In a fallback the plain interval was sent, since the method was losing to it.",
+};
 
 function running(gaps) {
   let total = 0;
@@ -131,39 +135,37 @@ async function drawFan() {
     customdata: weights,
     ...(dense ? hoverText(marked.map((row, index) => ({ lines: describeRow(row, weights[index]) }))) : { hoverinfo: "skip" }),
     mode: "markers",
-    marker: { color: COLOURS.red, size: marked.length > 300 ? 4 : 7, line: { color: "#fff", width: marked.length > 300 ? 0 : 1 } },
+    marker: { color: COLOURS.red, size: marked.length > 300 ? 4 : 7, line: { color: COLOURS.card, width: marked.length > 300 ? 0 : 1 } },
   });
 
   describeFan(visible, weights);
-  await Plotly.react(
-    "fan",
-    traces,
-    layout({
-      xaxis: timeAxis({ range: range.map(toAxis), fixedrange: TOUCH }),
-      yaxis: axis({ range: [low - pad, high + pad], exponentformat: "SI" }),
-      shapes: staleShapes(rows),
-      hovermode: dense ? "closest" : "x",
-      dragmode: TOUCH ? false : "zoom",
-    }),
-    CONFIG,
-  );
+  await draw(byId("fan"), traces, {
+    xaxis: timeAxis({ range: range.map(toAxis), fixedrange: TOUCH }),
+    yaxis: axis({ range: [low - pad, high + pad], exponentformat: "SI" }),
+    shapes: flagShapes(rows),
+    hovermode: dense ? "closest" : "x",
+    dragmode: TOUCH ? false : "zoom",
+  });
   makeReadable(byId("fan"), "Intervals and misses", described, points.filter(({ index }) => inView(rows[index])));
 }
 
-function staleShapes(rows) {
-  const { at, stale } = state.lane;
-  if (!stale) return [];
-  const edges = (step) => rows.filter((row, index) => stale[row] && !stale[rows[index + step]]);
-  const [starts, ends, half] = [edges(-1), edges(1), usualGap() / 2];
-  const shade = { type: "rect", yref: "paper", y0: 0, y1: 1, fillcolor: "#fdf0d0", line: { width: 0 }, layer: "below" };
-  return starts.map((row, run) => ({ ...shade, x0: toAxis(at[row] - half), x1: toAxis(at[ends[run]] + half) }));
+function flagShapes(rows) {
+  const { at, flags } = state.lane;
+  return Object.entries(flags).flatMap(([status, flagged]) => {
+    const edges = (step) => rows.filter((row, index) => flagged[row] && !flagged[rows[index + step]]);
+    const [starts, ends, half] = [edges(-1), edges(1), usualGap() / 2];
+    const shade = { type: "rect", yref: "paper", y0: 0, y1: 1, fillcolor: COLOURS[status], line: { width: 0 }, layer: "below" };
+    return starts.map((row, run) => ({ ...shade, x0: toAxis(at[row] - half), x1: toAxis(at[ends[run]] + half) }));
+  });
 }
+
+const flagsOf = (rows) => Object.keys(state.lane.flags).filter((status) => rows.some((row) => state.lane.flags[status][row]));
 
 function describeRow(row, misses) {
   const { data, lane, level } = state;
   const { lower, upper } = lane.levels[level];
   const outcome = misses > 1 ? ` (one of ${whole(misses)} misses here)` : misses ? " (miss)" : "";
-  const title = `${when(lane.at[row])}${lane.stale?.[row] ? " (stale)" : ""}`;
+  const title = `${when(lane.at[row])}${flagsOf([row]).map((status) => ` (${status})`)}`;
   if (data.sets) return [title, `${counted(upper[row], "label", "labels")} at ${data.levels[level]}%${outcome}`];
   return [title, `actual ${amount(lane.actual[row])}${outcome}`, `forecast ${amount(lane.forecast[row])}`, `${data.levels[level]}%: ${bounds(lower[row], upper[row], 12)}`];
 }
@@ -186,12 +188,12 @@ function describeFan(visible, weights) {
   const notes = [`In view: ${about}${whole(count)} of ${counted(lane.place.at(-1), "forecast", "forecasts")}, with ${about}${counted(misses, "miss", "misses")}.`];
   if (count > visible.length) notes.push(`Thinned to ${whole(visible.length)} that keep the extremes and the furthest misses.`);
   if (misses > weights.length) notes.push("A marker may stand for several misses.");
-  if (visible.some((row) => lane.stale?.[row])) notes.push("Shaded forecasts were stale: no actual had come for unusually long.");
+  notes.push(...flagsOf(visible).map((status) => SHADES[status]));
   if (visible.some((row) => lane.levels.some((one) => one.upper[row] === null || one.lower[row] === null))) {
     notes.push("A band that reaches the edge is unbounded.");
   }
   if (view.laneCount > view.lanes.length) notes.push(`The list has the least covered ${whole(view.lanes.length)} of ${whole(view.laneCount)}.`);
-  if (!TOUCH) notes.push("Drag to zoom; double-click for all.");
+  if (!TOUCH && !isPrinting()) notes.push("Drag to zoom; double-click for all.");
   byId("fan-note").textContent = notes.join(" ");
   byId("lane").value = lane.id;
   const lines = data.sets ? [] : [["line", COLOURS.ink, "actual"], ["line", COLOURS.blue, "forecast"]];
@@ -201,5 +203,6 @@ function describeFan(visible, weights) {
     ["", COLOURS.band, `${data.levels[level]}% ${data.sets ? "set size" : "interval"}`],
     ...(others.length ? [["", COLOURS.faintBand, others.join(", ")]] : []),
     ["dot", COLOURS.red, "miss"],
+    ...flagsOf(visible).map((status) => ["", COLOURS[status], status]),
   ]);
 }

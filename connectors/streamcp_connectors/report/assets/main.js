@@ -12,9 +12,11 @@ async function drawAll() {
   const view = byId("view").selectedIndex;
   state.view = state.data.views[view];
   state.level = byId("level").selectedIndex;
-  for (const table of byId("stretches").querySelectorAll("[data-view]")) {
-    table.hidden = Number(table.dataset.view) !== view || Number(table.dataset.level) !== state.level;
+  state.day = 0;
+  for (const part of document.querySelectorAll("[data-view]")) {
+    part.hidden = Number(part.dataset.view) !== view || Number(part.dataset.level ?? state.level) !== state.level;
   }
+  readColours();
   byId("fan-section").hidden = !state.view.lanes.length;
   if (state.view.lanes.length) {
     listLanes();
@@ -22,9 +24,24 @@ async function drawAll() {
     await moveFan(state.range ?? latestRange());
   }
   await new Promise((resolve) => setTimeout(resolve)); // Show the fan before drawing the rest.
-  await Promise.all([drawRolling(), drawBreakdowns(), drawQuantiles(), drawDay()]);
-  markScrollers();
+  await drawRest();
   document.body.dataset.drawn = "yes";
+}
+
+const drawRest = () => Promise.all([drawRolling(), drawBreakdowns(), drawQuantiles(), drawDay()]).then(markScrollers);
+
+// Nothing is awaited before the last chart is begun, since printing waits for no promise.
+function redraw() {
+  state.width = document.querySelector("main").clientWidth;
+  readColours();
+  if (state.view.lanes.length) drawFan();
+  drawRest();
+}
+
+function setPrinting(isOn) {
+  if (isOn === isPrinting()) return;
+  document.documentElement.classList.toggle("printing", isOn);
+  redraw();
 }
 
 function markScrollers() {
@@ -78,7 +95,26 @@ function connectControls() {
     if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) moveFan(byId("fan").layout.xaxis.range.map(fromAxis));
   });
   byId("fan").on?.("plotly_doubleclick", () => pointer.isTouch || moveFan(wholeRange())); // One tap also sets it off.
-  addEventListener("resize", markScrollers);
+  byId("day-choice")?.addEventListener("change", ({ target }) => chooseDay(target.selectedIndex));
+  for (const button of document.querySelectorAll("[data-day]")) {
+    button.onclick = async () => {
+      await chooseDay(Number(button.dataset.day));
+      byId("paths").scrollIntoView();
+      byId("day").focus({ preventScroll: true });
+    };
+  }
+}
+
+function followSurroundings() {
+  let timer;
+  addEventListener("resize", () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => state.width === document.querySelector("main").clientWidth || redraw(), 150);
+  });
+  matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
+  matchMedia("print").onchange = ({ matches }) => setPrinting(matches);
+  addEventListener("beforeprint", () => setPrinting(true));
+  addEventListener("afterprint", () => setPrinting(false));
 }
 
 for (const button of document.querySelectorAll("[data-copy]")) {
@@ -94,7 +130,8 @@ for (const button of document.querySelectorAll("[data-copy]")) {
 unpack().then(async (data) => {
   state.data = data;
   byId("status").hidden = true;
-  byId("charts").hidden = false;
+  state.width = document.querySelector("main").clientWidth;
   await drawAll();
   connectControls();
+  followSurroundings();
 });
