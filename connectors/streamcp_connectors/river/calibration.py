@@ -1,4 +1,4 @@
-"""Turns River's calls, which carry no times, into the engine's forecasts and outcomes.
+"""Turns River's calls, which need carry no times, into the engine's forecasts and outcomes.
 
 A score is prompt if the model was up to date when it predicted: the label came at once, or it had no
 prediction and one was made for it. Prompt scores are too small for predictions that wait. So they are
@@ -7,8 +7,9 @@ widened by the model's `Movement` while any wait, and dropped once most labels c
 
 import math
 import warnings
+from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamcp import Distribution
 from streamcp.engine import Engine
@@ -16,8 +17,8 @@ from streamcp.errors import EventError
 from streamcp.events import Interval
 from streamcp.ledger import label_text
 from streamcp_connectors.river.movement import Forecast, Forecaster, Movement
-from streamcp_connectors.river.pairing import REMEDY, Pairing, PairingCounts, Ticket
-from streamcp_connectors.river.sketch import BLANK, Sketch
+from streamcp_connectors.river.pairing import REMEDY, Pairing, PairingCounts, Ticket, remember
+from streamcp_connectors.river.sketch import BLANK, Sketch, sketch
 
 _RATE = 0.02
 _SOME_LATE, _MOSTLY_LATE = 0.1, 0.5
@@ -31,6 +32,17 @@ class PairingWarning(UserWarning):
     """Labels cannot be paired with their predictions without ids."""
 
 
+class When(NamedTuple):
+    """The `time` and `issued` of a call that gives either."""
+
+    time: Hashable
+    issued: object
+
+
+def when_of(time: Hashable, issued: object) -> When | None:
+    return None if time is None and issued is None else When(time, issued)
+
+
 def is_missing(label: Any) -> bool:
     if type(label) is float:
         return not math.isfinite(label)
@@ -40,7 +52,10 @@ def is_missing(label: Any) -> bool:
 
 
 class SeriesCalibration:
-    """Each prediction gets the engine's next time, and its label is sent for that time."""
+    """Each prediction gets the caller's time, or else the next tick, and its label is sent for that time."""
+
+    _label_owners: OrderedDict[Hashable, Hashable] | None = None
+    """Once the caller gives times: for each recent one, the id or else the features of its label."""
 
     def __init__(self, engine: Engine, name: str, counts: PairingCounts) -> None:
         self.engine, self.name = engine, name
@@ -72,11 +87,15 @@ class SeriesCalibration:
         forecast: Forecast | None,
         forecast_for: Forecaster,
         numeric: dict[Any, Any] | None = None,
+        when: When | None = None,
     ) -> Interval | None:
         """`form` names what the caller wants back. Asking at once for another form is the same question.
 
         `numeric` is `x`, if that is a dict of numbers.
         """
+        if when or self._label_owners is not None:
+            when = self._require_time(when)
+            id = when.time if id is None else id
         question = (features, id, self.lessons)
         if question != self._asked or form in self._asked_forms:
             self._asked, self._asked_forms = question, (form,)
@@ -87,6 +106,9 @@ class SeriesCalibration:
         if forecast is None:
             return None
         ticket = self._asked_ticket
+        if when:  # The engine tells a repeat from a new forecast of the same time, and scores each.
+            ticket.time, ticket.forecast = when.time, forecast | {"issued": when.issued}
+            return self.engine.predict(series=self.name, time=when.time, **ticket.forecast)
         if ticket.time is None:
             self.time += 1
             ticket.time, ticket.forecast = self.time, forecast
@@ -100,8 +122,24 @@ class SeriesCalibration:
             )
         return self.engine.predict(series=self.name, time=ticket.time, **forecast)
 
-    def preview(self, features: Sketch, id: Hashable, forecast: Forecast) -> Distribution:
+    def _require_time(self, when: When | None) -> When:
+        """Ticks and the caller's times cannot share a series, so the first time starts it afresh."""
+        if when is None or when.time is None:
+            raise EventError(
+                "give time= with every prediction of a series, or with none; issued= needs it too"
+            )
+        if self._label_owners is None:
+            self._label_owners = OrderedDict()
+            for ticket in self.pairing.waiting.values():
+                ticket.forecast = None
+            self._start_afresh()
+        return when
+
+    def preview(self, features: Sketch, id: Hashable, forecast: Forecast, when: When | None) -> Distribution:
         """The distribution behind the answer that `issue` is about to give."""
+        if when or self._label_owners is not None:
+            time, issued = self._require_time(when)
+            return self.engine.preview(series=self.name, time=time, issued=issued, **forecast)
         ticket = self._asked_ticket
         is_repeat = (features, id, self.lessons) == self._asked and ticket.forecast == forecast
         return self.engine.preview(
@@ -142,8 +180,13 @@ class SeriesCalibration:
             self._has_warned = True
             warnings.warn(f"{problem}; {REMEDY}", PairingWarning, stacklevel=5)
 
-    def settle(self, x: object, id: Hashable, actual: float | None, rehearse: Forecaster) -> None:
+    def settle(
+        self, x: object, id: Hashable, actual: float | None, rehearse: Forecaster, when: When | None = None
+    ) -> None:
         """Take a label that the model has yet to learn."""
+        if when:
+            self._claim(self._require_time(when).time, sketch(x) if id is None else id)
+            id = when.time if id is None else id
         if id is not None and (corrected := self.pairing.corrected(id)):
             self._observe(corrected, actual)
         elif ticket := self.pairing.answer(x, id, self._observe):
@@ -151,10 +194,20 @@ class SeriesCalibration:
         else:
             if self.pairing.is_lost:
                 self.lateness = 0.0  # The latest guesses were too young, and no better ones are coming.
-            if self.lateness < _SOME_LATE and actual is not None and (forecast := rehearse(x)) is not None:
-                self._score(forecast, actual)
+            can_score = actual is not None and (when or self._label_owners is None)
+            if self.lateness < _SOME_LATE and can_score and (forecast := rehearse(x)) is not None:
+                self._score(forecast, actual, when)
                 self.prompt_scores = min(self.prompt_scores + 1, _MOST_PROMPT)
         self.lessons += 1
+
+    def _claim(self, time: Hashable, owner: Hashable) -> None:
+        """The engine would take a second event's label for a correction of the first's."""
+        assert self._label_owners is not None
+        if self._label_owners.get(time, owner) != owner:
+            raise EventError(
+                f"two events have the time {time}; give each its series=, or give id= to correct a label"
+            )
+        remember(self._label_owners, time, owner)
 
     def learned(self, x: object, forecast_for: Forecaster) -> None:
         if self.prompt_scores and self.lateness < _MOSTLY_LATE:
@@ -191,10 +244,11 @@ class SeriesCalibration:
             else:
                 self.engine.predict(series=self.name, time=ticket.time, **ticket.forecast)
 
-    def _score(self, forecast: Forecast, actual: float | None) -> Interval:
+    def _score(self, forecast: Forecast, actual: float | None, when: When | None = None) -> Interval:
         self.time += 1
-        answer = self.engine.predict(series=self.name, time=self.time, **forecast)
-        self.engine.observe(actual, series=self.name, time=self.time)
+        time, issued = when or (self.time, None)
+        answer = self.engine.predict(series=self.name, time=time, issued=issued, **forecast)
+        self.engine.observe(actual, series=self.name, time=time)
         return answer
 
     def _observe(self, ticket: Ticket, actual: float | None = None) -> None:
@@ -214,6 +268,10 @@ class Calibration:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.engine.expect_gaps()
+
+    def of_target(self, series: object, target: Hashable) -> SeriesCalibration:
+        """Each target of a multi-output model is a series of its own."""
+        return self.of(str(target) if series is None else f"{label_text('series', series)}/{target}")
 
     def of(self, series: object) -> SeriesCalibration:
         name = "" if series is None else label_text("series", series)

@@ -7,7 +7,7 @@ import narwhals as nw
 from river import base
 
 from streamcp.errors import SettingsError
-from streamcp_connectors.river.calibration import Calibration, SeriesCalibration, is_missing
+from streamcp_connectors.river.calibration import Calibration, SeriesCalibration, When, is_missing, when_of
 from streamcp_connectors.river.movement import Forecast
 from streamcp_connectors.river.sketch import sketch
 from streamcp_connectors.river.wrapper import (
@@ -77,51 +77,100 @@ class ConformalClassifier(CalibratedWrapper, base.Wrapper[Any], base.Classifier)
         yield {"classifier": dummy.PriorClassifier(), "score": "aps", "per_class": True}
 
     def predict_proba_one(
-        self, x: Any, *, id: Hashable = None, series: object = None, **kwargs: Any
+        self,
+        x: Any,
+        *,
+        id: Hashable = None,
+        series: object = None,
+        time: Hashable = None,
+        issued: object = None,
+        **kwargs: Any,
     ) -> dict[Any, float]:
         """The classifier's own probabilities. They are remembered for their label."""
         probabilities: dict[Any, float] = self.classifier.predict_proba_one(x, **kwargs)
-        self._issue(x, id, self._calibration.of(series), "probabilities", probabilities)
+        self._issue(
+            x, id, self._calibration.of(series), when_of(time, issued), "probabilities", probabilities
+        )
         return probabilities
 
     def predict_one(
-        self, x: Any, with_set: bool = False, *, id: Hashable = None, series: object = None, **kwargs: Any
+        self,
+        x: Any,
+        with_set: bool = False,
+        *,
+        id: Hashable = None,
+        series: object = None,
+        time: Hashable = None,
+        issued: object = None,
+        **kwargs: Any,
     ) -> Any:
         """The classifier's own label, or the set of labels. Either way it is remembered for its label."""
         if not with_set:
             refuse_lost_keyword("with_set")
         probabilities = self.classifier.predict_proba_one(x, **kwargs)
         labels = self._issue(
-            x, id, self._calibration.of(series), "set" if with_set else "label", probabilities
+            x,
+            id,
+            self._calibration.of(series),
+            when_of(time, issued),
+            "set" if with_set else "label",
+            probabilities,
         )
         return labels if with_set else self.classifier.predict_one(x, **kwargs)
 
     @if_wrapped_model_has_it
-    def predict_proba_many(self, X: Any, *, id: Any = None, series: Any = None, **kwargs: Any) -> Any:
+    def predict_proba_many(
+        self,
+        X: Any,
+        *,
+        id: Any = None,
+        series: Any = None,
+        time: Any = None,
+        issued: Any = None,
+        **kwargs: Any,
+    ) -> Any:
         """The classifier's own probabilities. See `learn_many`."""
-        return self._issue_many(X, id, series, "probabilities", kwargs)[0]
+        return self._issue_many(X, self._rows(X, id, series, time, issued), "probabilities", kwargs)[0]
 
     @if_wrapped_model_has_it
     def predict_many(
-        self, X: Any, with_set: bool = False, *, id: Any = None, series: Any = None, **kwargs: Any
+        self,
+        X: Any,
+        with_set: bool = False,
+        *,
+        id: Any = None,
+        series: Any = None,
+        time: Any = None,
+        issued: Any = None,
+        **kwargs: Any,
     ) -> Any:
         """The classifier's own labels, or a list of sets. See `learn_many`."""
-        _, sets = self._issue_many(X, id, series, "set" if with_set else "label", kwargs)
+        _, sets = self._issue_many(
+            X, self._rows(X, id, series, time, issued), "set" if with_set else "label", kwargs
+        )
         return sets if with_set else self.classifier.predict_many(X, **kwargs)
 
     def _issue(
-        self, x: Any, id: Hashable, calibration: SeriesCalibration, form: str, chances: Mapping[Any, float]
+        self,
+        x: Any,
+        id: Hashable,
+        calibration: SeriesCalibration,
+        when: When | None,
+        form: str,
+        chances: Mapping[Any, float],
     ) -> set[Any]:
-        answer = calibration.issue(sketch(x), id, form, self._forecast(chances), self._forecast_for)
+        answer = calibration.issue(
+            sketch(x), id, form, self._forecast(chances), self._forecast_for, when=when
+        )
         labels = list(self._numbers)
         if answer is None or answer.sets is None or calibration.movement > _MOST_MOVEMENT:
             return set(labels)
         return {labels[number] for members in answer.sets.values() for number in members}
 
     def _issue_many(
-        self, X: Any, id: Any, series: Any, form: str, kwargs: dict[str, Any]
+        self, X: Any, rows: list[Row], form: str, kwargs: dict[str, Any]
     ) -> tuple[Any, list[set[Any]]]:
-        frame, rows = self.classifier.predict_proba_many(X, **kwargs), self._rows(X, id, series)
+        frame = self.classifier.predict_proba_many(X, **kwargs)
         pairs = zip(rows, self._by_label(frame, len(rows)), strict=True)
         return frame, [self._issue(*row, form, chances) for row, chances in pairs]
 

@@ -7,12 +7,12 @@ from typing import Any
 from river import base, conf
 from river.time_series.base import Forecaster
 
-from streamcp.errors import EventError, SettingsError
+from streamcp.errors import SettingsError
 from streamcp.events import read_number
 from streamcp_connectors.river.bounds import UNBOUNDED, point_forecast
 from streamcp_connectors.river.calibration import is_missing
 from streamcp_connectors.river.settings import Configured
-from streamcp_connectors.river.sketch import read_features
+from streamcp_connectors.river.sketch import as_number, read_features
 
 
 class ConformalForecaster(Configured, base.Wrapper[Any], Forecaster):
@@ -47,6 +47,8 @@ class ConformalForecaster(Configured, base.Wrapper[Any], Forecaster):
     [Interval(lower=98.0, upper=100.0), Interval(lower=97.0, upper=101.0)]
     """
 
+    _last: float | None = None  # What the forecaster was last given.
+
     def __init__(
         self,
         forecaster: Any,
@@ -74,9 +76,8 @@ class ConformalForecaster(Configured, base.Wrapper[Any], Forecaster):
         yield {"forecaster": time_series.SNARIMAX(p=1, d=0, q=0)}
 
     def learn_one(self, y: float, x: Any = None, **kwargs: Any) -> None:
-        if is_missing(y):
-            raise EventError("a forecaster needs a value at every step; fill the gap first")
-        actual = read_number("y", float(y))
+        """A `y` of None or NaN scores nothing. The forecaster gets a stand-in, to keep in step."""
+        actual = None if is_missing(y) else read_number("y", float(y))
         if self.horizon is not None and self._steps_asked < self.horizon:
             if x:
                 raise SettingsError(
@@ -84,10 +85,22 @@ class ConformalForecaster(Configured, base.Wrapper[Any], Forecaster):
                 )
             with suppress(IndexError):  # How HoltWinters says that it has yet to see a whole season.
                 self.forecast(self.horizon)
-        self.forecaster.learn_one(y=y, x=x, **kwargs)
+        self._last = self._stand_in(x) if actual is None else y
+        if self._last is not None:
+            self.forecaster.learn_one(y=self._last, x=x, **kwargs)
         self._step, self._steps_asked = self._step + 1, 0
         if self._step <= self._furthest:
             self.engine.observe(actual, time=self._step)
+
+    def _stand_in(self, x: Any) -> float | None:
+        """The forecast for this step or, from a forecaster that cannot give one yet, the last value."""
+        if self._last is None and not self._furthest:
+            return None
+        try:
+            own = as_number(self.forecaster.forecast(horizon=1, xs=[x] if x else None)[0])
+        except IndexError:
+            own = None
+        return self._last if own is None else own
 
     def forecast(
         self, horizon: int, xs: Sequence[Any] | None = None, with_interval: bool = False, **kwargs: Any

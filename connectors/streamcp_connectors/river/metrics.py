@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 from river import conf, stats
@@ -26,6 +26,12 @@ class _Average(Metric):
     def _value(self, y_true: Any, y_pred: Any) -> float: ...
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        if isinstance(y_pred, dict) and isinstance(
+            y_true, Mapping
+        ):  # Each target of a multi-output model counts.
+            for target in y_true.keys() & y_pred.keys():
+                self.update(y_true[target], y_pred[target], w)
+            return
         if not isinstance(y_pred, self._takes):
             raise TypeError(
                 f"{type(self).__name__} needs the answer of predict_one(x, {self._keyword}=True), "
@@ -40,6 +46,10 @@ class _Average(Metric):
             self._mean.update(value, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        if isinstance(y_pred, dict):
+            for target in y_true.keys() & y_pred.keys():
+                self.revert(y_true[target], y_pred[target], w)
+            return
         if is_missing(y_true):
             return
         value = self._value(y_true, y_pred)

@@ -45,7 +45,7 @@ class Ticket:
     # The rest is the calibration's.
     lessons: int = 0
     overdue: int = 0
-    time: int | None = None
+    time: Hashable = None
     forecast: dict[str, Any] | None = None
 
 
@@ -144,7 +144,7 @@ class Pairing:
                 return None
             is_exact, is_borne_out = False, self._bears_out(features, ticket)
             self._trust = max(self._trust - 1, 0 if self._out_of_step else _LEAST_TRUST)
-            _remember(self._guessed, ticket.features, ticket)
+            remember(self._guessed, ticket.features, ticket)
 
         self.doubt += _RATE * ((0.0 if is_borne_out else 1.0) - self.doubt)
         self._take(ticket, give_up)
@@ -193,7 +193,7 @@ class Pairing:
         self._trust = max(self._trust - (pause > 0), 0)
         if may_guess or self.surplus < _SHORTFALL or features in self._unmatched:
             self._out_of_step = _BACK_IN_STEP if self._taken else _FIRST_IN_STEP
-        _remember(self._unmatched, features, None)
+        remember(self._unmatched, features, None)
         self._counts.unmatched += 1
 
     def _refuse_if_unsafe(self, id: Hashable, by_id: bool) -> None:
@@ -350,14 +350,14 @@ class Pairing:
 
     def remember(self, ticket: Ticket) -> None:
         """Note an id that has had its label, so that another corrects it."""
-        _remember(self._labelled, ticket.id, ticket)
+        remember(self._labelled, ticket.id, ticket)
 
     def forget_labelled(self) -> None:
         for ticket in (*self._labelled.values(), *self._guessed.values()):
             ticket.time = None
 
 
-def _remember(recent: OrderedDict[Any, Any], key: Hashable, value: object) -> None:
+def remember(recent: OrderedDict[Any, Any], key: Hashable, value: object) -> None:
     recent[key] = value
     recent.move_to_end(key)
     if len(recent) > _REMEMBERED:

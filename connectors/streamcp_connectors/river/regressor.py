@@ -1,6 +1,6 @@
 """Intervals around a River regressor."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Literal, overload
 
 import narwhals as nw
@@ -9,9 +9,9 @@ from river import base, conf
 from streamcp.engine import PackedFeatures
 from streamcp.events import MAX_VALUE, Interval, read_number
 from streamcp_connectors.river.bounds import UNBOUNDED, Caution, point_forecast
-from streamcp_connectors.river.calibration import Calibration, SeriesCalibration, is_missing
+from streamcp_connectors.river.calibration import Calibration, SeriesCalibration, When, is_missing, when_of
 from streamcp_connectors.river.distribution import ConformalDistribution
-from streamcp_connectors.river.movement import Forecast
+from streamcp_connectors.river.movement import Forecast, Forecaster
 from streamcp_connectors.river.sketch import read_features
 from streamcp_connectors.river.wrapper import (
     CalibratedWrapper,
@@ -27,8 +27,9 @@ class ConformalRegressor(CalibratedWrapper, base.Wrapper[Any], base.Regressor):
 
     It stands in for `river.conf.RegressionJackknife`, but scores each label against the prediction
     that was issued for it. Give both calls the same `id` to pair them exactly; without one they are
-    paired by their features and order. Each `series` is calibrated apart. The guarantee is that of
-    `method`. See docs/river.md.
+    paired by their features and order. Each `series` is calibrated apart. With `time`, and `issued` if
+    it is known, `auto` learns daily and weekly cycles and leads. The guarantee is that of `method`.
+    See docs/river.md.
 
     Parameters
     ----------
@@ -88,47 +89,117 @@ class ConformalRegressor(CalibratedWrapper, base.Wrapper[Any], base.Regressor):
         *,
         id: Hashable = None,
         series: object = None,
+        time: Hashable = None,
+        issued: object = None,
         **kwargs: Any,
-    ) -> float | conf.Interval:
-        """The regressor's own prediction, or the interval. Either way it is remembered for its label."""
-        prediction: float = self.regressor.predict_one(x, **kwargs)
-        features, numbers = read_features(x, self._reads_features)
-        forecast, calibration = point_forecast(prediction, numbers), self._calibration.of(series)
-        numeric = x if type(numbers) is PackedFeatures and type(x) is dict else None
+    ) -> Any:
+        """The regressor's own prediction, or the interval. Either way it is remembered for its label.
+
+        A multi-output regressor gets a dict, with an interval for each target.
+        """
+        prediction, when = self.regressor.predict_one(x, **kwargs), when_of(time, issued)
         if not with_interval:
             refuse_lost_keyword("with_interval")
-            calibration.issue(features, id, "point", forecast, self._forecast_for, numeric)
-            return prediction
-        answer = calibration.issue(features, id, "interval", forecast, self._forecast_for, numeric)
-        return self._interval(answer, forecast, calibration)
+        answer = self._answer("interval" if with_interval else "point", prediction, x, id, series, when)
+        return answer if with_interval else prediction
 
     def predict_dist_one(
-        self, x: Any, *, id: Hashable = None, series: object = None, **kwargs: Any
-    ) -> ConformalDistribution:
+        self,
+        x: Any,
+        *,
+        id: Hashable = None,
+        series: object = None,
+        time: Hashable = None,
+        issued: object = None,
+        **kwargs: Any,
+    ) -> Any:
         """The label's whole distribution, with `quantile` and `cdf`. It is remembered for its label."""
         prediction = self.regressor.predict_one(x, **kwargs)
-        features, numbers = read_features(x, self._reads_features)
-        forecast, calibration = point_forecast(prediction, numbers), self._calibration.of(series)
-        distribution = None if forecast is None else calibration.preview(features, id, forecast)
-        calibration.issue(features, id, "distribution", forecast, self._forecast_for)
-        caution = self._caution(forecast, calibration) if forecast and calibration.is_cautious() else None
-        return ConformalDistribution(distribution, caution)
+        return self._answer("distribution", prediction, x, id, series, when_of(time, issued))
 
     @if_wrapped_model_has_it
     def predict_many(
-        self, X: Any, with_interval: bool = False, *, id: Any = None, series: Any = None, **kwargs: Any
+        self,
+        X: Any,
+        with_interval: bool = False,
+        *,
+        id: Any = None,
+        series: Any = None,
+        time: Any = None,
+        issued: Any = None,
+        **kwargs: Any,
     ) -> Any:
         """The regressor's own predictions, or a frame of `lower` and `upper`. See `learn_many`."""
-        predictions, rows = self.regressor.predict_many(X, **kwargs), self._rows(X, id, series)
-        form, intervals = "interval" if with_interval else "point", []
-        for (x, row_id, calibration), point in zip(rows, _as_list(predictions), strict=True):
-            features, numbers = read_features(x, self._reads_features)
-            forecast = point_forecast(point, numbers)
-            answer = calibration.issue(features, row_id, form, forecast, self._forecast_for)
-            intervals.append(self._interval(answer, forecast, calibration))
+        predictions, rows = self.regressor.predict_many(X, **kwargs), self._rows(X, id, series, time, issued)
+        intervals = [
+            self._issue("interval" if with_interval else "point", point, *row, self._forecast_for)
+            for row, point in zip(rows, _as_list(predictions), strict=True)
+        ]
         if not with_interval:
             return predictions
         return frame_like(X, {side: [getattr(one, side) for one in intervals] for side in ("lower", "upper")})
+
+    def _answer(
+        self, form: str, prediction: Any, x: Any, id: Hashable, series: object, when: When | None
+    ) -> Any:
+        if type(prediction) is float or not isinstance(prediction, Mapping):
+            return self._issue(
+                form, prediction, x, id, self._calibration.of(series), when, self._forecast_for
+            )
+        return {
+            target: self._issue(
+                form,
+                point,
+                x,
+                id,
+                self._calibration.of_target(series, target),
+                when,
+                self._forecaster_of(target),
+            )
+            for target, point in prediction.items()
+        }
+
+    def _issue(
+        self,
+        form: str,
+        point: object,
+        x: Any,
+        id: Hashable,
+        calibration: SeriesCalibration,
+        when: When | None,
+        forecast_for: Forecaster,
+    ) -> conf.Interval | ConformalDistribution | None:
+        features, numbers = read_features(x, self._reads_features)
+        forecast, distribution = point_forecast(point, numbers), None
+        if form == "distribution" and forecast:
+            distribution = calibration.preview(features, id, forecast, when)
+        numeric = x if type(numbers) is PackedFeatures and type(x) is dict else None
+        answer = calibration.issue(features, id, form, forecast, forecast_for, numeric, when)
+        if form != "distribution":
+            return self._interval(answer, forecast, calibration) if form == "interval" else None
+        caution = self._caution(forecast, calibration) if forecast and calibration.is_cautious() else None
+        return ConformalDistribution(distribution, caution)
+
+    def _learn_targets(
+        self,
+        x: Any,
+        y: Mapping[Any, Any],
+        id: Hashable,
+        series: object,
+        when: When | None,
+        kwargs: dict[str, Any],
+    ) -> None:
+        actuals = {target: self._actual(value) for target, value in y.items()}
+        calibrations = {target: self._calibration.of_target(series, target) for target in y}
+        for target, calibration in calibrations.items():
+            calibration.settle(x, id, actuals[target], self._forecaster_of(target), when)
+        if known := {target: y[target] for target, actual in actuals.items() if actual is not None}:
+            self.regressor.learn_one(x, known, **kwargs)
+        for target in known:
+            calibrations[target].learned(x, self._forecaster_of(target))
+
+    def _forecaster_of(self, target: Hashable) -> Forecaster:
+        return lambda x: self._forecast((self.regressor.predict_one(x) or {}).get(target), x)
 
     def _interval(
         self, answer: Interval | None, forecast: Forecast | None, calibration: SeriesCalibration
@@ -154,7 +225,7 @@ class ConformalRegressor(CalibratedWrapper, base.Wrapper[Any], base.Regressor):
 
     def _forecasts_for(self, X: Any, rows: list[Row]) -> list[Forecast | None]:
         points = _as_list(self.regressor.predict_many(X))
-        return [self._forecast(point, x) for point, (x, _, _) in zip(points, rows, strict=True)]
+        return [self._forecast(point, x) for point, (x, *_) in zip(points, rows, strict=True)]
 
 
 def _as_list(predictions: Any) -> list[Any]:

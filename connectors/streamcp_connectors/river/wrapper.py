@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -12,13 +12,13 @@ from river import base, compose
 
 from streamcp.engine import Engine
 from streamcp.errors import EventError, SettingsError
-from streamcp_connectors.river.calibration import Calibration, SeriesCalibration
+from streamcp_connectors.river.calibration import Calibration, SeriesCalibration, When, when_of
 from streamcp_connectors.river.matching import upgrade
 from streamcp_connectors.river.movement import Forecast
 from streamcp_connectors.river.pairing import PairingCounts
 from streamcp_connectors.river.settings import Configured
 
-Row = tuple[dict[Any, Any], Hashable, SeriesCalibration]
+Row = tuple[dict[Any, Any], Hashable, SeriesCalibration, When | None]
 _PIPELINE_PREDICT = compose.Pipeline.predict_one.__code__
 
 
@@ -69,23 +69,56 @@ class CalibratedWrapper(Configured, base.Wrapper[Any], base.Estimator):
     @abstractmethod
     def _forecasts_for(self, X: Any, rows: list[Row]) -> list[Forecast | None]: ...
 
-    def learn_one(self, x: Any, y: Any, *, id: Hashable = None, series: object = None, **kwargs: Any) -> None:
+    def learn_one(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        id: Hashable = None,
+        series: object = None,
+        time: Hashable = None,
+        issued: object = None,
+        **kwargs: Any,
+    ) -> None:
         """A `y` of None or NaN closes its prediction, and the model does not see it."""
+        if type(y) is not float and isinstance(y, Mapping):
+            return self._learn_targets(x, y, id, series, when_of(time, issued), kwargs)
         actual, calibration = self._actual(y), self._calibration.of(series)
-        calibration.settle(x, id, actual, self._forecast_for)
+        calibration.settle(x, id, actual, self._forecast_for, when_of(time, issued))
         if actual is not None:
             self._wrapped_model.learn_one(x, y, **kwargs)
             if calibration.prompt_scores:
                 calibration.learned(x, self._forecast_for)
 
+    def _learn_targets(
+        self,
+        x: Any,
+        y: Mapping[Any, Any],
+        id: Hashable,
+        series: object,
+        when: When | None,
+        kwargs: dict[str, Any],
+    ) -> None:
+        raise SettingsError(f"{type(self).__name__} takes one label, not several; wrap a model for each")
+
     @if_wrapped_model_has_it
-    def learn_many(self, X: Any, y: Any, *, id: Any = None, series: Any = None, **kwargs: Any) -> None:
-        """`learn_one` for a frame. `id` and `series` have a value for each row; `series` may be one name."""
-        labels, rows = nw.from_native(y, series_only=True), self._rows(X, id, series)
+    def learn_many(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        id: Any = None,
+        series: Any = None,
+        time: Any = None,
+        issued: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """`learn_one` for a frame. Keywords have a value a row; `series` and `issued` may be one for all."""
+        labels, rows = nw.from_native(y, series_only=True), self._rows(X, id, series, time, issued)
         actuals = [*map(self._actual, _column("y", labels, rows))]
         forecasts = cache(lambda: self._forecasts_for(X, rows))
-        for place, (x, row_id, calibration) in enumerate(rows):
-            calibration.settle(x, row_id, actuals[place], lambda _, place=place: forecasts()[place])  # type: ignore[misc]
+        for place, (x, row_id, calibration, when) in enumerate(rows):
+            calibration.settle(x, row_id, actuals[place], lambda _, place=place: forecasts()[place], when)  # type: ignore[misc]
         known = [place for place, actual in enumerate(actuals) if actual is not None]
         if not known:
             return
@@ -94,16 +127,21 @@ class CalibratedWrapper(Configured, base.Wrapper[Any], base.Estimator):
             if hasattr(kwargs.get("w"), "__len__"):
                 kwargs["w"] = nw.from_native(kwargs["w"], series_only=True)[known].to_native()
         self._wrapped_model.learn_many(X, y, **kwargs)
-        for x, _, calibration in rows:
+        for x, _, calibration, _ in rows:
             calibration.learned(x, self._forecast_for)
 
-    def _rows(self, X: Any, id: Any, series: Any) -> list[Row]:
+    def _rows(self, X: Any, id: Any, series: Any, time: Any, issued: Any) -> list[Row]:
         features = nw.from_native(X, eager_only=True).rows(named=True)
-        if isinstance(series, str) or not isinstance(series, Iterable):
-            series = [series] * len(features)
-        ids = [None] * len(features) if id is None else _column("id", id, features)
-        calibrations = map(self._calibration.of, _column("series", series, features))
-        return list(zip(features, ids, calibrations, strict=True))
+
+        def each(name: str, values: Any, may_share: bool) -> list[Any]:
+            is_one = values is None or (
+                may_share and (isinstance(values, str) or not isinstance(values, Iterable))
+            )
+            return [values] * len(features) if is_one else _column(name, values, features)
+
+        calibrations = map(self._calibration.of, each("series", series, True))
+        whens = map(when_of, each("time", time, False), each("issued", issued, True))
+        return list(zip(features, each("id", id, False), calibrations, whens, strict=True))
 
     def _upgrade(self) -> None:
         self._calibration = upgrade(self._calibration)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from river import compose, conf, datasets, time_series
 
-from streamcp import EventError, SettingsError, TableError
+from streamcp import SettingsError, TableError
 from streamcp_connectors.river import ConformalForecaster, Coverage, Width, forecast_val_score
 
 
@@ -85,5 +85,27 @@ def test_what_cannot_be_calibrated_is_refused():
         ConformalForecaster(naive(), horizon=2).learn_one(1.0, {"heat": 3})
     with pytest.raises(SettingsError, match="whole number"):
         ConformalForecaster(naive(), horizon=0)
-    with pytest.raises(EventError, match="every step"):
-        ConformalForecaster(naive()).learn_one(math.nan)
+
+
+def seasonal():
+    return time_series.HoltWinters(0.5, 0.01, 0.5, seasonality=4)
+
+
+@pytest.mark.parametrize("gap", [None, math.nan])
+def test_a_missing_reading_keeps_the_season_in_step_and_scores_nothing(gap):
+    model, filled = ConformalForecaster(seasonal(), method="split", horizon=1), seasonal()
+    for step in range(101):
+        y, is_gap = [10.0, 20.0, 40.0, 15.0][step % 4], step in (50, 51, 77)
+        model.learn_one(gap if is_gap else y)
+        filled.learn_one(filled.forecast(1)[0] if is_gap else y)
+    assert model.forecast(3) == filled.forecast(3)
+    assert (model.engine.counts.missing, model.engine.counts.learned) == (3, 101 - 4 - 3)
+
+
+def test_before_the_first_forecast_the_last_reading_stands_in():
+    model, filled = ConformalForecaster(seasonal(), horizon=1), seasonal()
+    for y in (None, 1.0, None, 3.0, 4.0):
+        model.learn_one(y)
+    for y in (1.0, 1.0, 3.0, 4.0):
+        filled.learn_one(y)
+    assert model.forecast(3) == filled.forecast(3)
