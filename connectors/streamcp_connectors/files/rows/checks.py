@@ -40,7 +40,10 @@ def misfit(forecasts: pl.DataFrame, actuals: pl.DataFrame) -> float | None:
 
 
 def shift_notes(forecasts: Part, actuals: Part, zone_is_open: bool, is_first: bool) -> list[str]:
-    """A forecaster may be early or late, so this stops only if one side has a zone and the other has none."""
+    """A forecaster may be early or late, so this stops only if one side has a zone and the other has none.
+
+    Then the values must show that the other is in UTC. Later files are too short to be asked that again.
+    """
     rows = first_forecast(forecasts)
     if rows["time"].dtype != pl.Datetime or rows.is_empty():
         return []
@@ -55,10 +58,11 @@ def shift_notes(forecasts: Part, actuals: Part, zone_is_open: bool, is_first: bo
         .group_by("hours")
         .agg(pl.col("spread").clip(0, pl.col("spread").quantile(0.9)).mean(), pl.len())
     )
-    fit = dict(fits.filter(pl.col("len") >= FEWEST_PAIRS)["hours", "spread"].rows())
+    fewest = FEWEST_PAIRS if is_first or zone_is_open else 7 * FEWEST_PAIRS
+    fit = dict(fits.filter(pl.col("len") >= fewest)["hours", "spread"].rows())
     best = min(fit, key=lambda hours: (fit[hours], abs(hours), hours)) if 0 in fit else 0
     finding = f"the forecasts fit the actuals of {abs(best)} h {'later' if best > 0 else 'earlier'}"
-    if zone_is_open and ((is_first and 0 not in fit) or (best and fit[best] < 0.85 * fit[0])):
+    if zone_is_open and is_first and (best or 0 not in fit):
         raise DoubtError(
             "of forecasts and actuals, only one side's times have a zone"
             + (f", and {finding} better" if best else "")
@@ -79,15 +83,15 @@ def factor_notes(whole: Part, parts: list[Part], steps: Steps, choices: Choices)
     actual = next((header for part in parts for header in part.columns["actual"]), None)
     actual = actual or next(iter(choices.habits.headers("actual")), "")
     forecasts = dict(zip(whole.forecasts, whole.headers or whole.columns["quantiles"], strict=False))
-    notes = []
+    notes, odd = [], 5 if known else 1.5  # One morning's wind may well be half its forecast.
     for name, header in (forecasts or {"": next(iter(choices.habits.headers("forecast")), "")}).items():
         ratios = _ratios(whole.frame, name)
         low, factor, high = (ratios.quantile(share) or 0.0 for share in (0.25, 0.5, 0.75))
         if choices.forecast_factor is None and not {header, actual} <= set(known):
             _check_units(header, actual, factor, steps.longest / HOUR)
-        if len(ratios) < FEWEST_PAIRS or low <= 0 or high > 10 * low or not (low > 1.5 or high < 1 / 1.5):
+        if 2 * len(ratios) < FEWEST_PAIRS or low <= 0 or high > 10 * low or (low < odd and high > 1 / odd):
             continue
-        finding = f"{quoted(actual)} is about {factor:.3g} times {quoted(header)} throughout"
+        finding = f"{quoted(actual)} is about {_rounded(factor, 3):,g} times {quoted(header)} throughout"
         power = round(math.log10(factor))
         if steps.differ and not choices.aggregate and _is_near(factor, steps.actual / steps.forecast):
             raise DoubtError(f"{steps}, and {finding}; give --aggregate sum", {"aggregate": "sum"})
@@ -98,6 +102,10 @@ def factor_notes(whole: Part, parts: list[Part], steps: Steps, choices: Choices)
             )
         notes.append(f"Check the units: {finding}. If that is no bias, convert with --forecast-factor.")
     return notes
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
 
 
 def _is_near(factor: float, expected: float) -> bool:
@@ -163,7 +171,7 @@ def mark_notes(part: Part, missing: Collection[float]) -> list[str]:
     if found.is_empty():
         return []
     values = [f"{value + 0:g}" for value in found["actual"]]
-    share = float(f"{100 * found['count'].sum() / rows.height:.2g}")
+    share = _rounded(100 * int(found["count"].sum()) / rows.height, 2)
     flag = ",".join([*(f"{value:g}" for value in missing), *values])
     return [
         f"{share:g}% of the actuals are exactly {' or '.join(values)}, far"

@@ -182,3 +182,11 @@ def test_wind_meets_wind_under_two_rows_of_headers(join, flags):
     forecasts = ",Solar,Wind Onshore\n2025-06-09 00:00,1,2\n"
     actuals = ",Solar,Wind Onshore\n,Actual Aggregated,Actual Aggregated\n2025-06-09 00:00,3,4\n"
     assert pairs(join(forecasts, actuals, forecast=("Wind Onshore",), **flags)) == [(2, 4)]
+
+
+def test_one_odd_day_stops_no_morning(join):
+    habits = join(HOURS, table({"actual": ACTUALS}, suffix="Z")).habits
+    late = join(HOURS, table({"actual": np.roll(ACTUALS, 2)}, suffix="Z"), habits=habits)
+    assert checks(late)[0].startswith("Check the times")
+    assert checks(join(HOURS, table({"actual": ACTUALS / 3}), habits=habits)) == []
+    assert "about 1,000 times" in checks(join(HOURS, table({"actual": ACTUALS * 1000}), habits=habits))[0]
