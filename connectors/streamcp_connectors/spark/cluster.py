@@ -1,18 +1,18 @@
 """Spark as the workers of `streamcp backtest --spark`."""
 
 import os
-import pickle
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pyspark import SparkConf, SparkContext
+from pyspark import Accumulator, AccumulatorParam, SparkConf, SparkContext
 from pyspark.errors import PySparkException, PySparkRuntimeError
 
 from streamcp.backtesting import Progress
@@ -22,7 +22,14 @@ from streamcp_connectors.large.spill import Block, Bucket, scratch_folder, store
 from streamcp_connectors.large.workers import MOST_ROWS, Result, Spread, Work
 
 _ON_THIS_MACHINE = re.compile(r"local\b.*|spark://(127\.0\.0\.1|localhost):\d+")
-_OWN_ERROR = re.compile(r"streamcp error ([0-9a-f]+)")
+
+
+class _Errors(AccumulatorParam[list[Exception]]):
+    def zero(self, value: list[Exception]) -> list[Exception]:
+        return []
+
+    def addInPlace(self, value1: list[Exception], value2: list[Exception]) -> list[Exception]:
+        return value1 + value2
 
 
 class Cluster:
@@ -44,25 +51,41 @@ class Cluster:
             self.map(writer, [path.absolute()])
 
     def map(self, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        with _plain_errors():
-            return self._context.parallelize(items, len(items)).map(partial(_guarded, work)).collect()
+        errors = self._context.accumulator(list[Exception](), _Errors())
+        task = partial(_guarded, errors, lambda item: [work(item)])
+        return self._finish(self._context.parallelize(items, len(items)).flatMap(task).collect, errors)
 
     def replay(
         self, chunks: Sequence[Any], spread: Spread, buckets: int, replay: Work, progress: Progress
     ) -> Subtotal:
         def send(chunk: Any) -> list[tuple[int, Block | Subtotal]]:
-            blocks, unread = _guarded(spread, chunk)
+            blocks, unread = spread(chunk)
             return [*blocks.items(), (min(blocks, default=0), unread)]
 
         def receive(items: Iterable[tuple[int, Block | Subtotal]]) -> list[Subtotal]:
-            return [_guarded(partial(_replay_received, replay), (item for _, item in items))]
+            return [_replay_received(replay, (item for _, item in items))]
 
-        with _plain_errors():
-            sent = self._context.parallelize(chunks, len(chunks)).flatMap(send)
-            subtotal = sent.partitionBy(buckets, int).mapPartitions(receive).fold(Subtotal(), Subtotal.add)
+        errors = self._context.accumulator(list[Exception](), _Errors())
+        sent = self._context.parallelize(chunks, len(chunks)).flatMap(partial(_guarded, errors, send))
+        replayed = sent.partitionBy(buckets, int).mapPartitions(partial(_guarded, errors, receive))
+        subtotal = self._finish(lambda: replayed.fold(Subtotal(), Subtotal.add), errors)
         for warning in subtotal.warnings:
             warnings.warn(warning, stacklevel=2)
         return subtotal
+
+    def _finish(self, action: Callable[[], Result], errors: Accumulator[list[Exception]]) -> Result:
+        """The first error that a task reports ends the others."""
+        with ThreadPoolExecutor(1) as pool, _plain_errors():
+            job = pool.submit(action)
+            try:
+                while not (wait([job], timeout=0.1).done or errors.value):
+                    pass
+            finally:
+                while not wait([job], timeout=0.1).done:
+                    self._context.cancelAllJobs()
+            if errors.value:
+                raise errors.value[0]
+            return job.result()
 
 
 def _replay_received(replay: Work, items: Iterable[Block | Subtotal]) -> Subtotal:
@@ -79,12 +102,15 @@ def _replay_received(replay: Work, items: Iterable[Block | Subtotal]) -> Subtota
     return subtotal
 
 
-def _guarded(work: Callable[[Any], Result], item: Any) -> Result:
-    """Spark reports a failed task as text, so an error that the user can act on travels inside that."""
+def _guarded(
+    errors: Accumulator[list[Exception]], work: Callable[[Any], list[Result]], item: Any
+) -> list[Result]:
+    """Spark would try a failed task again and report it as text, so the user's own errors go another way."""
     try:
         return work(item)
-    except (StreamcpError, OSError) as error:
-        raise RuntimeError(f"{error}; streamcp error {pickle.dumps(error).hex()}") from None
+    except StreamcpError as error:
+        errors.add([error])
+        return []
 
 
 @contextmanager
@@ -93,8 +119,6 @@ def _plain_errors() -> Iterator[None]:
         yield
     except (Py4JError, PySparkException) as error:
         text = str(error)
-        if own := _OWN_ERROR.search(text):
-            raise pickle.loads(bytes.fromhex(own[1])) from None
         causes = re.findall(r"^\W*[\w.]*(?:Error|Exception): (.+)", text, re.MULTILINE) or [text]
         raise StreamcpError(f"Spark failed: {causes[-1]}") from None
 

@@ -18,7 +18,7 @@ from pyspark.sql import functions as F
 
 import streamcp
 from streamcp.backtesting import Comparison
-from streamcp.errors import SettingsError, TableError
+from streamcp.errors import EventError, SettingsError, TableError
 from streamcp_connectors import spark
 from streamcp_connectors.cli.main import main
 from streamcp_connectors.files import load
@@ -257,3 +257,15 @@ def test_the_command_reports_a_task_s_error_plainly(command):
     status, _, err = command("in.parquet", "--method", "aci", "--spark", "local")
     assert status == 2
     assert "streamcp: in.parquet row 6 and in.parquet row 101 are both for" in err
+
+
+def test_a_task_s_error_arrives_whole_and_ends_the_other_tasks(session, tmp_path):
+    def work(number):
+        (tmp_path / str(number)).touch()
+        if number == 0:
+            raise EventError("not a number", 7)
+
+    with pytest.raises(EventError) as error:
+        cluster.Cluster(session.sparkContext).map(work, range(500))
+    assert (error.value.cause, error.value.position) == ("not a number", 7)
+    assert len(list(tmp_path.iterdir())) < 500
