@@ -29,7 +29,7 @@ HOUR_FILLERS = _set("end ending start beginning number of day opr operating deli
 START_WORDS = _set("start starting beginning begin from von beginn anfang debut")
 END_WORDS = _set("end ending he to until bis ende fin")
 FORECAST_WORDS = _set(
-    "forecast forecasts forecasted fcst fc prediction predictions predicted pred yhat mtlf stlf"
+    "forecast forecasts forecasted fcst fcast fc prediction predictions predicted pred yhat mtlf stlf"
     " prognose prognostiziert prognostizierte prognostizierter vorhersage"
     " prevision prevista previsto pronostico"
 )
@@ -54,7 +54,7 @@ FILLER_WORDS = _set("day ahead dayahead da intraday current total of the wert we
 COMPOUND = re.compile(
     r"(prognose|vorhersage|\bist(?=wert|last|verbrauch|erzeugung|einspeisung)"
     r"|forecast(?!er|ing)(?:ed|s\b)?|predicted|observed|measured|(?<!f)(?<!contr)actual(?!i|ly)(?:s\b)?"
-    r"|\btotal(?=[a-z]{4})"
+    rf"|\btotal(?=[a-z]{{4}})|\b(?:{'|'.join(sorted(SERIES_WORDS))})(?=id\b)"
     r"|(?:(?<![a-z])|(?<=interval))(?:start|end)(?=time|date))"
 )
 NUMBER_WORDS = dict(zip(["one", "two", "three", "four", "five", "six", "seven"], "1234567", strict=True))

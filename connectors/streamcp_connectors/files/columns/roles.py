@@ -319,6 +319,7 @@ class _Search:
             and all(map(names.names_no_quantity, forecasts))
         ):
             found = [h for h in rest if h in numeric and names.joined(h) in names.QUANTITY_NAMES]
+            found = found or [h for h in numeric if " ".join(names.subject(h)) in names.QUANTITY_NAMES]
         if not found:
             problem = "it has no actuals (what really happened), or no column is named like them"
             lacking = (

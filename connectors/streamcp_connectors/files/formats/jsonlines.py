@@ -115,13 +115,13 @@ def _unwrapped(name: str, text: bytes) -> tuple[bytes, list[str]]:
 
     def merit(path: tuple[str, ...]) -> tuple[bool, int]:
         """Beside the rows there may be lists of links, or of the fields' descriptions."""
-        has_times = any(names.strength("time", key) for key in lists[path][0])
+        has_times = any(names.strength("time", key) for key in _opened(lists[path][0]))
         return has_times, len(lists[path])
 
     best = max(lists, key=merit)
     others = [".".join(path) for path in lists if path != best and merit(path)[0]]
     rest = f", and not those under {listed(others, 3)}" if others else ""
-    return json.dumps(lists[best]).encode(), [
+    return json.dumps([*map(_opened, lists[best])]).encode(), [
         f"Read the rows under {quoted('.'.join(best))} in {name}{rest}."
     ]
 
@@ -129,9 +129,28 @@ def _unwrapped(name: str, text: bytes) -> tuple[bytes, list[str]]:
 def _lists_in(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[Event]]]:
     if isinstance(value, list) and value and isinstance(value[0], dict):
         yield path, value
-    elif isinstance(value, dict) and len(path) < MOST_WRAPPERS:
-        for key, inner in value.items():
-            yield from _lists_in(inner, (*path, key))
+    if not isinstance(value, dict) or len(path) >= MOST_WRAPPERS:
+        return
+    lists = {key: inner for key, inner in value.items() if inner and isinstance(inner, list)}
+    heads, rows = lists.get("columns") or lists.get("fields"), lists.get("data", [None])
+    if heads and all(isinstance(row, list) and len(row) == len(heads) for row in rows):
+        keys = [str(head.get("name") if isinstance(head, dict) else head) for head in heads]
+        yield (*path, "data"), [dict(zip(keys, row, strict=True)) for row in rows]
+    # A list for each column. At the top, that is an event with a path.
+    elif path and len(lists) == len(value) > 1 and len({*map(len, lists.values())}) == 1:
+        yield path, [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    for key, inner in value.items():
+        yield from _lists_in(inner, (*path, key))
+
+
+def _opened(row: Any) -> Any:
+    """With a key such as "fields.load" for each value of an inner object."""
+    if not isinstance(row, dict):
+        return row
+    inner = {key: value for key, value in row.items() if isinstance(value, dict) and key not in NESTED}
+    return {key: value for key, value in row.items() if key not in inner} | {
+        f"{key}.{name}": value for key, values in inner.items() for name, value in values.items()
+    }
 
 
 def _with_paths(row: Event, paths: dict[str, list[str]]) -> Event:

@@ -1,7 +1,7 @@
 """The table's own rows, among units, empty rows, repeated headers, other tables, totals and footnotes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import polars as pl
@@ -33,7 +33,9 @@ def trim(sheet: Sheet, misfits: Mapping[int, Row] | None = None) -> Sheet:
         if not held:
             break
         sheet = _without_row(sheet, -1, held)
-    return sheet
+    # Reports that start each line with its table's name have it in the header too.
+    labels = [c.name for c in sheet.cells if len(c) > 1 and c.name.isupper() and c.eq_missing(c.name).all()]
+    return replace(sheet, cells=sheet.cells.drop(labels[: sheet.cells.width - 1]))
 
 
 def is_wordy(row: Sequence[str]) -> bool:
@@ -56,18 +58,21 @@ def _without_interruptions(sheet: Sheet, misfits: Mapping[int, Row]) -> Sheet:
     ]
     wordy = sheet.filtered(sheet.cells.select(pl.sum_horizontal(pl.repeat(0, pl.len()), *numbers) < 2)[:, 0])
     rows: dict[int, Row] = {**dict(zip(wordy.positions, wordy.cells.rows(), strict=True)), **misfits}
+    repeats = {position for position, row in rows.items() if _repeats(row, header)}
+    marks = {*enumerate(header)} - {cell for row in sheet.cells.head(1).rows() for cell in enumerate(row)}
     changes: dict[int, bool] = {0: True}  # From each of these positions on, whether rows are the table's.
-    notes, is_inside, skipped = [], True, set[int]()
+    notes, is_inside, skipped, last = [], True, set(repeats), max(repeats, default=0)
     for position, row in sorted(rows.items()):
-        if _repeats(row, header):
+        if position in repeats:
             changes[position] = is_inside = True
-            skipped.add(position)
         elif is_inside and _is_closing(row):
             skipped.add(position)
+            if position < last:  # The next export's title follows.
+                changes[position] = is_inside = False
         elif (
             is_inside
             and not changes.get(position - 1)
-            and _is_header(row, header, {position, position + 1} <= bad)
+            and _is_header(row, marks, {position, position + 1} <= bad)
         ):
             changes[position] = is_inside = False
             notes.append(f"Skipped another table, which starts at {sheet.where(position)}.")
@@ -98,11 +103,14 @@ def _is_closing(row: Row) -> bool:
     return any(map(CLOSING.fullmatch, texts)) and not any(map(DATED.search, texts))
 
 
-def _is_header(row: Row, header: list[str], has_own_width: bool) -> bool:
+def _is_header(row: Row, marks: Set[tuple[int, str]], has_own_width: bool) -> bool:
+    """`marks` are the header's cells, by place, that its own rows do not have."""
     texts = list(filter(None, row))
-    if len(texts) < 2 or any(DIGIT_FIRST.match(text) and text not in header for text in texts):
+    numbers = list(filter(DIGIT_FIRST.match, texts))
+    if len(texts) < 2 or len(numbers) > 1 or any(map(DATED.search, numbers)):
         return False
-    return has_own_width or any(map(names.is_only_time, texts))
+    is_marked = any(cell in marks for cell in enumerate(row) if cell[1] not in numbers)
+    return is_marked or (not numbers and (has_own_width or any(map(names.is_only_time, texts))))
 
 
 def _is_footnote(cells: pl.DataFrame) -> bool:

@@ -206,6 +206,7 @@ def test_issue_dates_may_be_a_spreadsheets_day_numbers(read):
         ("@time,Load forecast,Actual load,Forecast vs Actual", "Load forecast", "Actual load"),
         ("@time,yhat,y_pred_ets,y", "yhat,y_pred_ets", "y"),
         ("@time,real-GDP forecast,other forecast,actual", "real-GDP forecast,other forecast", "actual"),
+        ("@Time,Day ahead fcast,Current demand,Demand response", "Day ahead fcast", "Current demand"),
         ("@DATETIME,TOTALDEMAND,FORECASTDEMAND", "FORECASTDEMAND", "TOTALDEMAND"),
         ("@time,windactual,windforecast,forecasterror,contractual", "windforecast", "windactual"),
     ],

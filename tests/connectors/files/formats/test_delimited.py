@@ -256,3 +256,17 @@ def test_an_address_is_not_taken_for_a_missing_file():
     with pytest.raises(TableError, match="only local files are read, not s3://") as error:
         load([Path("s3://key:secret@bucket/a.csv")])
     assert "secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "other", ["", "I,LINKS,2,SETTLEMENTDATE,LINK,FLOW,LIMIT\nD,LINKS,2,{day} 00:00,A,1,2\n"]
+)
+def test_reports_that_start_each_line_with_its_kind(read, other):
+    report = (
+        "C,MARKET,PUBLIC,{day},00:00:00\nI,FORECAST,4,SETTLEMENTDATE,REGIONID,TOTALDEMAND,DEMANDFORECAST\n"
+        "D,FORECAST,4,{day} 00:00,N1,1,2\nD,FORECAST,4,{day} 00:00,S1,3,4\n"
+        f'{other}C,"END OF REPORT",5\n'
+    )
+    loaded = read("".join(report.format(day=f"2024/03/0{day}") for day in (1, 2)))
+    assert loaded.bad_rows == []
+    assert loaded.frame.drop("time").rows() == [("N1", 2, 1), ("S1", 4, 3)] * 2

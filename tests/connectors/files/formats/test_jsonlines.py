@@ -89,6 +89,10 @@ def test_sparse_keys_count_towards_the_limit_on_cells(read, monkeypatch):
         lambda rows: {"total": 2, "records": rows},
         lambda rows: {"links": [], "items": rows},
         lambda rows: {"result": {"fields": [{"id": name} for name in rows[0]], "records": rows}},
+        lambda rows: {"nhits": 2, "records": [{"fields": row} for row in rows]},
+        lambda rows: {"columns": [*rows[0]], "data": [[*row.values()] for row in rows]},
+        lambda rows: {"fields": [{"name": key} for key in rows[0]], "data": [[*r.values()] for r in rows]},
+        lambda rows: {"hourly": {key: [row[key] for row in rows] for key in rows[0]}},
     ],
 )
 def test_rows_that_a_web_service_wraps_in_an_object(read, wrap, indent):
