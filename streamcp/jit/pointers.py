@@ -5,8 +5,10 @@ because no index can be negative. Nothing checks its bounds. Memory is counted i
 """
 
 import operator
+import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_type_hints
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -21,6 +23,20 @@ Int32 = Annotated[int, types.int32]
 Int16 = Annotated[int, types.int16]
 Int8 = Annotated[int, types.int8]
 Float32 = Annotated[float, types.float32]
+
+
+@dataclass(frozen=True)
+class Within:
+    """In a field's annotation: the values that saved state may hold there. See `checks.check_fields`."""
+
+    low: float
+    high: float
+    also: tuple[float, ...] = ()
+    """Values outside the range that are allowed too, such as NaN."""
+
+
+Count = Annotated[int, Within(0, 2**60)]
+Finite = Annotated[float, Within(-sys.float_info.max, sys.float_info.max)]
 
 
 class Pointer:
@@ -135,6 +151,7 @@ class Struct:
     WORDS: ClassVar[int]
     DTYPE: ClassVar[np.dtype[np.void]]
     TYPE: ClassVar[Any]
+    RANGES: ClassVar[dict[str, Within]]
 
     def __init__(self, at: Pointer) -> None:
         raise TypeError("structs exist in compiled code only; from Python, use DTYPE")
@@ -142,13 +159,19 @@ class Struct:
     def __init_subclass__(cls) -> None:
         plain = {float: types.float64, int: types.int64, Pointer: POINTER}
         hints = get_type_hints(cls, include_extras=True)
-        fields = {name: plain.get(hints[name]) or hints[name].__metadata__[0] for name in cls.__annotations__}
+        fields, cls.RANGES = {}, {}
+        for name in cls.__annotations__:
+            base, *notes = get_args(hints[name]) or [hints[name]]
+            fields[name] = next((note for note in notes if isinstance(note, types.Type)), plain[base])
+            if notes and isinstance(notes[-1], Within):
+                cls.RANGES[name] = notes[-1]
         stored = [(name, "int64" if kind is POINTER else kind.name) for name, kind in fields.items()]
         cls.DTYPE = np.dtype(stored, align=True)
         cls.WORDS = -(-cls.DTYPE.itemsize // 8)
         offsets = {name: place[1] for name, place in (cls.DTYPE.fields or {}).items()}
         members = [(name, {"type": kind, "offset": offsets[name]}) for name, kind in fields.items()]
         cls.TYPE = _Record(members, 8 * cls.WORDS, aligned=True)
+        cls.TYPE.struct = cls
 
         def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
             return builder.bitcast(arguments[0], context.get_value_type(cls.TYPE))
