@@ -1,192 +1,257 @@
-"""The ledger's rules with `split` and `aci`, slowly and obviously. It shares no code with the engine.
+"""The ledger's rules on times that are whole numbers, slowly and obviously. It shares no ledger code.
 
-It never forgets and holds no reading back, so it matches the engine on short series with odd revisions.
+It has no blocks and no base: a replay starts a new method and goes over every fact. It forgets only in that
+an event for a time far older than its memory is late. It knows nothing of wrong clocks, expiry or capacities.
 """
 
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from fractions import Fraction
+
+from tests.reference_methods import method_for
+from tests.reference_pace import Cadence, Revisions
 
 
-@dataclass
+@dataclass(eq=False)
 class Forecast:
     time: float
     issued: float | None
     cell: tuple
     value: float
-    serial: int
+    known: float
+    kept: bool  # Whether the method takes note of it...
+    scored: bool  # ...and learns its outcome.
+    learned: bool = False
     n: int = 0
     status: str = "ok"
     bounds: list = field(default_factory=list)  # None for an empty interval.
-    scored: bool = True
-    learned: bool = False
-    score: float = math.nan
-    lessons_before: int = 0
+    needs_issuing: bool = False
+
+    @property
+    def made(self):
+        return self.time if self.issued is None else self.issued
 
 
-@dataclass
-class Cell:
-    drifts: list
-    learned: list = field(default_factory=list)
-    issued: int = 0
-    backlog: float = 1.0
+class Series:
+    def __init__(self, settings, counts):
+        self.settings, self.counts, self.delay = settings, counts, settings.get("delay", 0)
+        self.memory, self.revisions = settings.get("memory", 4400), Revisions()
+        self.forecasts, self.actuals, self.first, self.void = [], {}, {}, {}
+        self.revised, self.filled, self.waiting = set(), set(), []
+        self.edited = self.is_urgent = False
+        self.times = self.replayed_at = self.replays = self.lag = self.lag_votes = 0
+        self.start_method()
 
+    def start_method(self):
+        self.method, self.cadence, self.frontier = method_for(**self.settings), Cadence(), -math.inf
 
-class Cadence:
-    def __init__(self):
-        self.times, self.silences, self.frontier = [], [[0]], None
-        self.step = self.pause = self.usual = 0
+    def at(self, time):
+        return sorted(
+            (one for one in self.forecasts if one.time == time),
+            key=lambda one: one.made if one.issued is not None else -math.inf,
+        )
 
-    def is_stale(self, time, made, frontier):
-        if self.times and (gap := time - max(self.times)) > 0:
-            step = self.step or gap
-            self.step = min(max(gap, step / 1.25), step * 1.25)
-            self.pause = max(0.998 * max(self.pause, gap if gap <= 100 * step else 0), self.step)
-        self.times.append(time)
-        if frontier != self.frontier:
-            *_, earlier, last = [0, *map(max, self.silences)]
-            if len(self.silences) > 8:
-                last = min(last, max(earlier, 2 * self.usual + self.step))
-            self.frontier, self.usual = frontier, max(0.995 * self.usual, last)
-            self.silences.append([0])
-        silence = made - (min(self.times) if frontier is None else frontier)
-        patience = 3 * self.usual + 6 * self.step + self.pause
-        is_young = len(self.silences) <= 8
-        stale = self.step > 0 and silence > max(patience, 400 * self.step * is_young)
-        if not (stale and is_young):
-            self.silences[-1].append(silence)
-        return stale
+    def has_value(self, time):
+        return self.actuals.get(time) is not None
 
+    def is_forgotten(self, time):
+        return time < self.frontier - 3 * self.memory
 
-class Reference:
-    def __init__(self, method, levels, window, step=None, signed=False, delay=0, limits=(None, None)):
-        self.levels, self.window, self.step, self.delay = levels, window, step, delay
-        self.adaptive, self.tails = method == "aci", 2 if signed else 1
-        self.low = -math.inf if limits[0] is None else limits[0]
-        self.high = math.inf if limits[1] is None else limits[1]
-        self.alphas = [round(1 - level / 100, 9) for level in levels]
-        self.forecasts, self.actuals = defaultdict(list), defaultdict(dict)
-        self.cells = defaultdict(lambda: Cell([0.0] * len(levels)))
-        self.counts, self.cadences = Counter(), defaultdict(Cadence)
+    def estimates(self, time):
+        return self.revisions.estimates(time, self.first[time], self.actuals[time], time in self.revised)
 
-    def run(self, events):
-        for event in events:
-            fresh = False
-            if "forecast" in event:
-                forecast, fresh = self.predict(event)
-                yield self.record(event, forecast)
-            if "actual" in event:
-                self.observe(event["series"], event["time"], event["actual"], fresh)
+    def issue(self, forecast):
+        stale = forecast.kept and self.cadence.is_stale(
+            forecast.time, forecast.made - self.delay - self.revisions.hold, self.frontier
+        )
+        forecast.needs_issuing = False
+        return self.method.issue(forecast, stale), stale
 
-    def rank(self, n, alpha):
-        alpha = Fraction(round(min(max(alpha, 0), 1) * 10**9), 10**9)
-        return 0 if alpha == 1 else math.ceil((n + 1) * (1 - alpha / self.tails))
+    def learn(self, time, forecasts):
+        self.cadence.note_gap(time)
+        for forecast in forecasts:
+            self.waiting = [task for task in self.waiting if task[-1] is not forecast]
+            if forecast.needs_issuing:
+                self.issue(forecast)
+            self.method.learn(forecast, *self.estimates(time), self.cadence)
+            forecast.learned = True
+        self.frontier = max(self.frontier, time)
 
-    def clip(self, value):
-        return min(max(value, self.low), self.high)
+    def resume(self, until):
+        while self.waiting and self.waiting[0][0] <= until:
+            _, is_issue, _, forecast = self.waiting.pop(0)
+            if is_issue:
+                self.issue(forecast)
+            else:
+                others = [task[-1] for task in self.waiting if not task[1]]
+                self.learn(
+                    forecast.time, [one for one in self.at(forecast.time) if one in (forecast, *others)]
+                )
+
+    def recent_replays(self):
+        weeks = (self.times - self.replayed_at) / (self.memory // 8)
+        return weeks + 1 / (self.memory // 8), max(self.replays - weeks, 0)
+
+    def go_back(self):
+        self.replays, self.replayed_at = min(self.recent_replays()[1] + 1, 26), self.times
+        outcomes = sorted(self.filled | {time for time in self.actuals if self.has_value(time)})
+        self.waiting = []
+        for order, forecast in enumerate(self.forecasts):
+            if forecast.kept:
+                if next((time for time in outcomes if time > forecast.known), None) in self.filled:
+                    usual = min(forecast.made - max(self.lag, self.delay), forecast.time - 0.5)
+                    forecast.known = max(forecast.known, usual)
+                forecast.needs_issuing = True
+                self.waiting.append((forecast.known, True, order, forecast))
+                self.waiting += [(forecast.time, False, order, forecast)] * forecast.learned
+        self.waiting.sort(key=lambda task: task[:3])
+        self.filled, self.edited, self.is_urgent = set(), False, False
+        self.start_method()
+
+    def learn_until(self, cutoff, replay_until, withheld):
+        cutoff = min(cutoff, self.revisions.final_until(self.cadence.spacing))
+        ready = [one for one in self.forecasts if one.scored and not one.learned and self.has_value(one.time)]
+        for time in sorted({one.time for one in ready if one.time <= cutoff} - {withheld}):
+            self.resume(time - 0.5)
+            self.times += not any(one.learned for one in self.at(time))
+            self.edited |= time <= self.frontier and self.method.relearns
+            self.learn(
+                time, [one for one in self.at(time) if one in ready or (one.learned and self.is_waiting(one))]
+            )
+        self.resume(max(replay_until, self.frontier))
+
+    def is_waiting(self, forecast):
+        return any(task[-1] is forecast for task in self.waiting)
 
     def predict(self, event):
-        series, time, issued = event["series"], event["time"], event.get("issued")
-        key = series, event.get("horizon"), event.get("group")
-        same_time = [other for other in self.forecasts[series] if other.time == time]
-        twins = [other for other in same_time if (other.issued, other.cell) == (issued, key)]
+        time, issued, cell = event["time"], event.get("issued"), (event.get("horizon"), event.get("group"))
+        same_time = [] if self.is_forgotten(time) else self.at(time)
+        twins = [other for other in same_time if (other.issued, other.cell) == (issued, cell)]
         for twin in twins:
             if twin.value == event["forecast"]:
                 self.counts["repeated"] += 1
                 return twin, False
 
-        made = issued if issued is not None else time if self.delay else math.inf
-        restated = bool(twins) and self.actuals[series].get(time) is not None
-        own = any(other.learned for other in same_time) or (restated and time + self.delay <= made)
-        for other in sorted(
-            self.forecasts[series], key=lambda f: (f.time, -math.inf if f.issued is None else f.issued)
-        ):
-            known = self.actuals[series].get(other.time) is not None and other.time + self.delay <= made
-            if known and other.scored and not other.learned and (other.time != time or own):
-                self.learn(other, self.actuals[series][other.time])
+        cutoff = (issued if issued is not None else time if self.delay else math.inf) - self.delay
+        known, was_learned = min(cutoff, time - 0.5), any(other.learned for other in same_time)
+        restated = (
+            any(twin.scored for twin in twins) and self.has_value(time) and (was_learned or time <= cutoff)
+        )
+        kept, (weeks, recent) = not (restated or self.is_forgotten(time)), self.recent_replays()
+        replay_until, is_past = (
+            max(known, self.frontier),
+            issued is not None and cutoff < min(self.frontier, time),
+        )
+        if self.method.relearns and kept and is_past and recent + 1 < 26:
+            self.filled |= set() if same_time else {time}
+            self.go_back()
+            replay_until = cutoff
+        elif self.is_urgent or (self.edited and time > self.frontier and weeks >= min(recent / 20, 1) ** 2):
+            self.go_back()
+        is_own_learned = restated or (was_learned and time <= replay_until)
+        self.learn_until(cutoff, replay_until, None if is_own_learned else time)
 
-        cell = self.cells[key]
-        if twins and self.actuals[series].get(time) is None and twins[-1].lessons_before == len(cell.learned):
-            twins[-1].scored = False
-            self.counts["replaced"] += 1
-        forecast = Forecast(time, issued, key, event["forecast"], cell.issued, scored=not (restated and own))
-        cell.issued += forecast.scored
-        forecast.lessons_before = len(cell.learned)
-        self.issue(forecast, cell)
-        seen = [other.time for other in self.forecasts[series] if other.learned]
-        usable = (time if issued is None else issued) - self.delay
-        if forecast.scored and self.cadences[series].is_stale(time, usable, max(seen, default=None)):
-            forecast.status = "stale"
-        if own or (issued is not None and any(other + self.delay > issued for other in seen)):
+        drafts = [twin for twin in twins if twin.scored and not self.has_value(time)]
+        if drafts and (
+            (drafts[-1].needs_issuing and self.is_waiting(drafts[-1])) or self.method.is_fresh(drafts[-1])
+        ):
+            self.replace(drafts[-1])
+        forecast = Forecast(time, issued, cell, event["forecast"], min(self.frontier, known), kept, kept)
+        (forecast.bounds, forecast.n, forecast.status), stale = self.issue(forecast)
+        is_own_learned |= was_learned and time <= self.frontier
+        if self.is_forgotten(time) or is_own_learned or (issued is not None and self.frontier > cutoff):
             forecast.status = "late"
             self.counts["late"] += 1
-        self.forecasts[series].append(forecast)
+        elif stale:
+            forecast.status = "stale"
+        elif -math.inf < self.frontier < time:
+            self.lag = self.lag if self.lag_votes > 0 else forecast.made - self.frontier
+            self.lag_votes = min(
+                self.lag_votes + (1 if self.lag == forecast.made - self.frontier else -1), 200
+            )
+        if not self.is_forgotten(time):
+            self.filled |= {time} if not same_time and time < self.frontier else set()
+            self.forecasts.append(forecast)
         return forecast, True
 
-    def issue(self, forecast, cell):
-        scores = sorted(other.score for other in cell.learned[-self.window :])
-        n = forecast.n = len(scores)
-        ranks = [self.rank(n, alpha + drift) for alpha, drift in zip(self.alphas, cell.drifts, strict=True)]
-        if self.rank(n, self.alphas[-1]) > n:
-            forecast.status = "warming_up"
-        elif max(ranks) > n:
-            forecast.status = "unbounded"
-        elif min(ranks) < 1:
-            forecast.status = "empty"
-        for level in range(len(ranks)):
-            rank = max(ranks[: level + 1])
-            if rank < 1:
-                forecast.bounds.append(None)
-                continue
-            above = scores[rank - 1] if rank <= n else math.inf
-            below = scores[n - rank] if rank <= n and self.tails == 2 else -above
-            forecast.bounds.append((self.clip(forecast.value + below), self.clip(forecast.value + above)))
+    def replace(self, draft):
+        draft.scored, draft.kept = False, not self.is_waiting(draft)
+        self.waiting = [task for task in self.waiting if task[-1] is not draft]
+        self.counts["replaced"] += 1
 
-    def misses(self, forecast, actual):
-        return [bounds is None or not bounds[0] <= actual <= bounds[1] for bounds in forecast.bounds]
-
-    def steer(self, forecast, pushes):
-        cell = self.cells[forecast.cell]
-        step = 0.005 / math.sqrt(cell.backlog) if self.step is None else self.step
-        for level, push in enumerate(pushes):
-            if self.adaptive and self.rank(forecast.n, self.alphas[level]) <= forecast.n:
-                cell.drifts[level] += step * push
-
-    def set_score(self, forecast, actual):
-        forecast.score = actual - forecast.value if self.tails == 2 else abs(actual - forecast.value)
-
-    def learn(self, forecast, actual):
-        cell = self.cells[forecast.cell]
-        cell.learned.append(forecast)
-        cell.backlog += max(0.01, 1 / len(cell.learned)) * (cell.issued - forecast.serial - cell.backlog)
-        misses = self.misses(forecast, self.clip(actual))
-        self.steer(forecast, [alpha - miss for alpha, miss in zip(self.alphas, misses, strict=True)])
-        self.set_score(forecast, actual)
-        forecast.learned = True
-
-    def observe(self, series, time, actual, with_fresh_forecast):
-        actuals = self.actuals[series]
-        old = actuals.get(time)
-        if time in actuals and old == actual:
+    def observe(self, time, actual, with_fresh_forecast):
+        old = self.actuals.get(time)
+        if self.is_forgotten(time):
+            self.counts["late"] += 1
+        elif time in self.actuals and (actual == old or (old is None and actual == self.void.get(time))):
             self.counts["repeated"] += not with_fresh_forecast
         elif actual is None:
             self.counts["missing"] += 1
-            actuals[time] = old
+            self.actuals[time] = old
+        elif old is None:
+            if time < self.frontier:
+                self.filled.add(time)
+                for forecast in self.at(time) if time in self.actuals and self.method.relearns else ():
+                    forecast.needs_issuing = True
+            self.actuals[time] = self.first[time] = actual
+            self.revisions.note_reading(time, self.cadence.spacing, self.standing())
         else:
-            self.counts["revised"] += old is not None
-            actuals[time] = actual
-            for forecast in sorted(
-                self.forecasts[series], key=lambda f: -math.inf if f.issued is None else f.issued
-            ):
-                if forecast.time == time and forecast.learned:
-                    before, now = (self.misses(forecast, self.clip(value)) for value in (old, actual))
-                    self.steer(forecast, [one - other for one, other in zip(before, now, strict=True)])
-                    self.set_score(forecast, actual)
+            self.revise(time, actual)
+
+    def standing(self):
+        """By time, the readings that have a forecast and were never revised, with that forecast."""
+        times = [time for time in self.actuals if self.has_value(time) and time not in self.revised]
+        return {time: (self.actuals[time], self.at(time)[-1].value) for time in times if self.at(time)}
+
+    def in_method(self, time):
+        return [one for one in self.at(time) if one.learned and not self.is_waiting(one)]
+
+    def revise(self, time, actual):
+        learned, is_first = self.estimates(time)[0], time not in self.revised
+        self.counts["revised"] += 1
+        self.actuals[time] = actual
+        self.revised.add(time)
+        for forecast in self.in_method(time):
+            self.edited |= self.method.relearns
+            self.method.revise(forecast, learned, actual)
+        if is_first and self.at(time):
+            forecast = self.at(time)[-1].value
+            self.revisions.note_revision(time, self.first[time], actual, forecast, self.cadence)
+
+    def retract(self, time):
+        if self.has_value(time):
+            self.counts["missing"] += 1
+            self.is_urgent |= bool(self.in_method(time))
+            for forecast in self.at(time):
+                forecast.needs_issuing |= (
+                    forecast.learned and not self.is_waiting(forecast) and self.method.relearns
+                )
+                forecast.learned = False
+            self.waiting = [task for task in self.waiting if task[1] or task[-1].time != time]
+            self.void[time], self.actuals[time] = self.actuals[time], None
+            self.revised.discard(time)
+            self.filled.discard(time)
+
+
+class Reference:
+    def __init__(self, **settings):
+        self.levels, self.counts, self.judge = settings["levels"], Counter(), method_for(**settings)
+        self.series = defaultdict(lambda: Series(settings, self.counts))
+
+    def run(self, events):
+        for event in events:
+            series, fresh = self.series[event["series"]], False
+            if "action" in event:
+                series.retract(event["time"])
+            if "forecast" in event:
+                forecast, fresh = series.predict(event)
+                yield self.record(event, forecast)
+            if "actual" in event:
+                series.observe(event["time"], event["actual"], fresh)
 
     def record(self, event, forecast):
         record = {name: value for name, value in event.items() if name != "actual"}
-        outer = self.low, self.high
+        outer = self.judge.low, self.judge.high
         for level, bounds in reversed(list(zip(self.levels, forecast.bounds, strict=True))):
             outer = bounds or (min(max(forecast.value, outer[0]), outer[1]),) * 2
             record[f"lower_{level}"], record[f"upper_{level}"] = outer
@@ -194,10 +259,10 @@ class Reference:
 
     def totals(self):
         judged = [
-            self.misses(forecast, self.actuals[series][forecast.time])
-            for series, forecasts in self.forecasts.items()
-            for forecast in forecasts
-            if forecast.scored and self.actuals[series].get(forecast.time) is not None
+            self.judge.misses(forecast, series.actuals[forecast.time])
+            for series in self.series.values()
+            for forecast in series.forecasts
+            if forecast.scored and series.has_value(forecast.time)
         ]
         hits = {level: sum(not misses[place] for misses in judged) for place, level in enumerate(self.levels)}
         counted = {name: self.counts[name] for name in ("missing", "repeated", "revised", "late", "replaced")}

@@ -1,7 +1,7 @@
-from streamcp.state.format import decode_state
-from streamcp.state.packing import unpack
+from streamcp.engine.engine import fleet_of
 
 
 def held_bytes(engine):
     """The size of an engine's series in memory. A snapshot is smaller, since it is compressed."""
-    return sum(unpack(part).nbytes for parts in decode_state(engine.snapshot())[1] for part in parts.values())
+    store = fleet_of(engine).store
+    return sum(store.dump(name).nbytes for name in store.indices)

@@ -20,7 +20,8 @@ from streamcp.jit.nodes import (
 from streamcp.jit.pointers import address, invoke, move, words
 from streamcp.kernels.p_values import plain_p_value
 from streamcp.ledger.calls import prepare
-from streamcp.ledger.layout import CELLS, MAX_CELLS, SETS, Run, Series
+from streamcp.ledger.history.base import take_base
+from streamcp.ledger.layout import BASE, CELLS, MAX_CELLS, SETS, Run, Series
 from streamcp.ledger.storage import (
     add_cell,
     binding_of,
@@ -124,6 +125,7 @@ def seed_scores(run_address: int, index: int, context_address: int, scores: int,
         call.actual, call.missed, call.lag = words(scores)[position], 0, 1
         invoke(binding_of(run, node).learn, call)
     free_entry(run, node, scratch)
+    take_base(run, node, BASE)  # The history does not have these scores.
     return True
 
 

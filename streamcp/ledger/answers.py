@@ -5,8 +5,8 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import append, child
 from streamcp.jit.pointers import Pointer, invoke, words
-from streamcp.ledger.calls import issue, prepare, within_limits
-from streamcp.ledger.layout import MEMBERS, SETS, Run, Series
+from streamcp.ledger.calls import as_sent, issue, keep_context, prepare, within_limits
+from streamcp.ledger.layout import MEMBERS, SETS, UNROUNDED, Run, Series
 from streamcp.ledger.storage import binding_of, entry_at, free_entry, new_entry
 from streamcp.methods.base.interface import STALE, Call, Context
 from streamcp.methods.sets.notes import label_at, listed_count
@@ -30,12 +30,12 @@ def answer(run: Run, node: Pointer, call: Call) -> None:
                 label_at(labels, index).included,
             )
         return
-    lower, upper = run.lowest, run.highest
+    lower, upper = within_limits(run, -math.inf), within_limits(run, math.inf)
     for level in range(call.level_count - 1, -1, -1):
         if call.bounds[2 * level] <= call.bounds[2 * level + 1]:
             lower, upper = call.bounds[2 * level], call.bounds[2 * level + 1]
         else:  # An empty interval is sent as the point nearest the forecast that keeps the levels nested.
-            lower = upper = min(max(call.forecast, lower), upper)
+            lower = upper = min(max(call.forecast * call.unit, lower), upper)
         out[(2 + 2 * level) * stride], out[(3 + 2 * level) * stride] = lower, upper
 
 
@@ -54,20 +54,28 @@ def wants_distribution(run: Run, node: Pointer, context: Context) -> bool:
 
 
 @kernel
-def describe(run: Run, node: Pointer, call: Call) -> None:
+def describe(run: Run, node: Pointer, call: Call, digits: int) -> None:
     """Right after `issue`: write out the quantiles, and the chance of passing the threshold."""
     operation, threshold = binding_of(run, node).quantiles, Context(call.context).threshold
+    if not run.capacity:
+        for place in range(run.probability_count):
+            _field(run, call, place)[0] = 0.0
+        if run.has_chance and not math.isnan(threshold):
+            _field(run, call, run.probability_count)[0] = threshold < 0
+        return
     if run.probability_count:
         call.probabilities, call.probability_count = run.probabilities, run.probability_count
         invoke(operation, call)
         for place in range(run.probability_count):
-            _field(run, call, place)[0] = within_limits(run, call.values[place])
+            side = (run.probabilities[place] > 0.5) - (run.probabilities[place] < 0.5)
+            _field(run, call, place)[0] = as_sent(run, call.values[place], digits, side)
     if run.has_chance and not math.isnan(threshold):
         call.probabilities, call.probability_count, low, high = call.values + 1, 1, 0.0, 1.0
         for _ in range(_BISECTIONS):
             middle = call.probabilities[0] = (low + high) / 2
             invoke(operation, call)
-            low, high = (middle, high) if within_limits(run, call.values[0]) <= threshold else (low, middle)
+            is_below = as_sent(run, call.values[0], UNROUNDED, 0) <= threshold
+            low, high = (middle, high) if is_below else (low, middle)
         _field(run, call, run.probability_count)[0] = 1.0 if low == 0 else 1 - high
 
 
@@ -83,9 +91,10 @@ def answer_again(run: Run, node: Pointer, time: float, index: int, context: Cont
         first, again = entry_at(run, node, index), entry_at(run, node, spare)
         again.issued, again.forecast, again.cell = first.issued, first.forecast, first.cell
         call.context, call.kept, call.stale = words(context), 0, first.status == STALE
-        issue(run, node, prepare(run, node, time, spare))
+        keep_context(run, node, spare, context)
+        issue(run, node, time, spare)
         if is_described:
-            describe(run, node, call)
+            describe(run, node, call, again.digits)
         fresh = call.bounds
         _fill_new_levels(prepare(run, node, time, index), fresh)
         free_entry(run, node, spare)

@@ -4,8 +4,10 @@ import math
 
 from streamcp.jit.compiler import compact_entry_point, inlined
 from streamcp.jit.pointers import Pointer, Struct, address, ints, prefetch, words
-from streamcp.ledger.layout import EVENT_WORDS, HAS_CONTEXT, PROBABILITIES, Event, Run
+from streamcp.ledger.history.sealing import seal_if_due
+from streamcp.ledger.layout import EVENT_WORDS, HAS_CONTEXT, NONE, PROBABILITIES, Event, Run
 from streamcp.ledger.rules import apply_event
+from streamcp.ledger.storage import series_at
 from streamcp.methods.base.interface import CONTEXT_WORDS, Call, Context
 
 
@@ -75,6 +77,7 @@ def apply_events(job_address: int, start: int, stop: int) -> int:
     job = Job(words(job_address))
     run, event = Run(job.run), job.events
     ordered = address(job.order) != 0
+    last = NONE  # The series of the event before.
     for position in range(start, stop):
         row = run.row = ints(job.order)[position] if ordered else position
         if ordered and position + _ROWS_AHEAD < stop:
@@ -87,9 +90,14 @@ def apply_events(job_address: int, start: int, stop: int) -> int:
             context = Context(words(ints(job.contexts)[row]))
         if int(Event(event).flags) & PROBABILITIES:
             Event(event).forecast = _digest(words(context) + CONTEXT_WORDS, 2 * int(context.item_count))
+        if last != int(Event(event).series) and last != NONE:
+            seal_if_due(run, series_at(run.root, last))
+        last = int(Event(event).series)
         apply_event(run, Event(event), context)
         if not job.column_count:
             event = event + (
                 EVENT_WORDS + (CONTEXT_WORDS + 2 * int(context.item_count) if has_context else 0)
             )
+    if last != NONE:
+        seal_if_due(run, series_at(run.root, last))
     return run.refused | run.expired | run.noticed

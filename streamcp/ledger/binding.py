@@ -18,13 +18,12 @@ from streamcp.ledger.apply import Job, apply_events
 from streamcp.ledger.layout import (
     ENTRY_WORDS,
     INTERVALS,
-    LIST_COUNT,
     NONE,
     NOTICE_FIELDS,
     NOTICES,
+    RUN_LINKS,
     SETS,
     Binding,
-    Replay,
     Run,
 )
 from streamcp.ledger.levels import change_levels
@@ -99,10 +98,7 @@ class Methods:
         self.bindings[kind] = new_struct(
             Binding,
             parameters=self._parameters[-1],
-            entry_words=ENTRY_WORDS
-            + 2 * len(self._settings.levels)
-            + plan.memo_words
-            + plan.relearns * Replay.WORDS,
+            entry_words=ENTRY_WORDS + 2 * len(self._settings.levels) + plan.memo_words,
             **{name: address_of(getattr(plan, name)) for name in operations if getattr(plan, name)},
             **{name: getattr(plan, name) for name in sizes},
         )[0]
@@ -124,7 +120,7 @@ class Runner:
         self._verdict = new_struct(
             Verdict, anomaly_rate=settings.anomaly_rate, drift_threshold=settings.drift_threshold
         )
-        self._lists, self._citations = owned_node(self, LIST_COUNT), owned_node(self, 1)
+        self._lists, self._citations = owned_node(self, RUN_LINKS), owned_node(self, 1)
         self.call = new_struct(
             Call,
             level_count=len(settings.levels),

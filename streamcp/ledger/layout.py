@@ -1,11 +1,14 @@
 """The words that Python and the compiled ledger exchange, and those that a series is made of.
 
 A series' structs are saved as they lie, so changing one needs a new version of the ledger's schema.
+The ranges in their annotations are checked on loading.
 """
 
 import math
+from typing import Annotated
 
-from streamcp.jit.pointers import Float32, Int8, Int16, Int32, Pointer, Struct
+from streamcp.jit.pointers import Count, Finite, Int8, Int16, Int32, Pointer, Struct, Within
+from streamcp.methods.base.interface import STATUSES
 
 MAX_CELLS = 10_000
 MAX_SPANS = 64
@@ -66,10 +69,11 @@ class Run(Struct):
     call: Pointer
     bindings: Pointer  # By kind of series.
     root: Pointer  # Its first link is the node that links to every series.
-    lists: Pointer  # Its links are the lists below.
+    lists: Pointer  # Its links are the lists and the scratch space below.
     no_context: Pointer
     lowest: float
     highest: float
+    capacity: float  # Of the forecast in hand, or infinity.
     max_open: int
     least_memory: int  # Settled times that a series remembers, however old.
     most_memory: int
@@ -89,7 +93,7 @@ class Run(Struct):
     lists_landings: int
 
 
-MEMBERS, SETTLEMENTS, LANDINGS, NOTICES, LIST_COUNT = range(5)
+MEMBERS, SETTLEMENTS, LANDINGS, NOTICES, SPARE_BOUNDS, SPARE_CONTEXT, SPARE_SLOTS, CODER, RUN_LINKS = range(9)
 MEMBER_FIELDS = ("row", "key", "included")
 SETTLEMENT_FIELDS = (
     *("row", "time", "issued", "dated", "labels", "forecast", "actual", "missed"),
@@ -102,104 +106,144 @@ NOTICE_FIELDS = ("kind", "series", "time", "dated")
 WENT_STALE, REVISED_TOO_LATE = range(2)
 
 
+# Events without a time get made-up ones, in steps that a float can hold, below every real time.
+TIMELESS_START, TIMELESS_STEP, TIMELESS_END = -(2.0**62), 1024.0, -(2.0**60)
+EARLIEST, LATEST = -6.3e16, 2.54e17  # Just outside the years 1 to 9999.
+DAY = 86_400e6
+
+TIMES = Within(2 * TIMELESS_START, LATEST, also=(math.nan, -math.inf, math.inf))
+DURATIONS, STEPS = Within(-math.inf, math.inf), Within(0, 2 * LATEST)
+Time, Duration = Annotated[float, TIMES], Annotated[float, DURATIONS]
+"""Both are converted when a series resumes under another zone or unit of time."""
+Status = Annotated[Int8, Within(0, len(STATUSES) - 1)]
+
+
 class Series(Struct):
     """The start of a series' node. The five structs below follow, then two counts for each level."""
 
-    kind: int  # INTERVALS or SETS, fixed by the first forecast.
+    kind: Annotated[int, Within(INTERVALS, SETS)]  # Fixed by the first forecast.
     key: float  # `Context.series_key`.
-    dated_events: int
-    tick_events: int
-    naive_events: int
-    offset_events: int
-    timeless_forecasts: int
-    latest: float  # The time of the last event that had one.
-    heard: float  # The engine's clock when the series was last seen to be active, for retiring it.
+    dated_events: Count
+    tick_events: Count
+    naive_events: Count
+    offset_events: Count
+    timeless_forecasts: Annotated[int, Within(0, 2**50)]
+    latest: Time  # Of the last event that had one.
+    heard: Time  # The engine's clock when the series was last seen to be active, for retiring it.
     events_at_check: int
-    slot_count: int
-    entry_count: int  # Entries ever handed out, the free ones included.
+    slot_start: Count  # Unused slots before the first, so that earlier times are cheap to add.
+    slot_count: Count
+    entry_count: Count  # Entries ever handed out, the free ones included.
     free_entry: int
-    cell_count: int
-    last_cell: int
-    ready_count: int
-    span_count: int
-    pending: int  # Open forecasts and waiting outcomes.
-    stamp: int
-    frontier: float  # The series' present: the latest time learned, unless that proved a wrong clock's.
-    last_learned: float
-    behind: int  # Times learned in a row that were new, but behind the frontier.
-    oldest_pending: float  # No slot before this time is pending...
-    oldest_open: float  # ...or open.
-    reach: float  # How far back revisions have come, if past the usual history.
-    resent: float  # The last forecast's time that had been forgotten.
-    last_status: int
-    last_drift: float
-    learned: int
-    missing: int
-    repeated: int
-    revised: int
-    late: int
-    expired: int
-    replaced: int
+    cell_count: Annotated[int, Within(0, MAX_CELLS)]
+    last_cell: Count
+    ready_count: Count
+    pending: Count  # Open forecasts and waiting outcomes.
+    forecasts: Count
+    times: Count  # That have been learned, each counted once.
+    frontier: Time  # The series' present: the latest time whose outcome the method may know.
+    last_learned: Time
+    behind: Count  # Times learned in a row that were new, but behind the frontier.
+    moved_back_at: int  # `times` when the frontier last moved back.
+    oldest_pending: Time  # No slot before this time is pending...
+    oldest_open: Time  # ...or open.
+    first_capacity: Annotated[float, Within(0, math.inf)]  # Of those above 0.
+    last_capacity: Annotated[float, Within(0, math.inf)]
+    last_drift: Time
+    last_status: Status
+    learned: Count
+    missing: Count
+    repeated: Count
+    revised: Count
+    late: Count
+    expired: Count
+    replaced: Count
 
 
 class Cadence(Struct):
-    """How a series' forecasts and outcomes are spaced. See `cadence.py`."""
+    """How a series' times are spaced, followed by their latest gaps. A replay works it out again."""
 
-    first: float  # The times of its earliest and its furthest forecast.
-    furthest: float
-    made: float  # When the last forecast was issued, or failing that its time.
-    step: float
-    pause: float  # The longest of the recent gaps between times, such as a weekend.
-    frontier: float  # The series' own, as the last forecast saw it.
-    deliveries: int  # How often that has moved.
-    silence: float  # The longest since it did...
-    last_silence: float  # ...and between the two moves before.
-    usual_silence: float
+    step: Annotated[float, STEPS]  # 0 until the first vote. See `step.py`.
+    is_regular: int
+    last_time: Time
+    gap_count: Count
+    doubts: int
+    position: Count  # Times that the frontier has passed.
+    first: Time  # Of its earliest and its furthest forecast.
+    furthest: Time
+    advances: Count  # How often the furthest has moved.
+    made: Time  # When the last forecast was issued, or failing that its time.
+    pause: Duration  # The longest of the recent gaps between times, such as a weekend.
+    frontier: Time  # The series' own, as the last forecast saw it.
+    deliveries: Count  # How often that has moved.
+    silence: Duration  # The longest since it did...
+    last_silence: Duration  # ...and between the two moves before.
+    usual_silence: Duration
 
 
-class Settling(Struct):
-    """How long a series' readings take to become final. See `settling.py`."""
+VOTES = 16
+CADENCE_WORDS = Cadence.WORDS + VOTES
 
-    is_holding: int
-    hold: float
-    newest: float  # The time of the newest reading, from which ages are counted.
+
+class Revisions(Struct):
+    """What becomes of a series' first readings. See `revisions.py`."""
+
+    newest: Time  # The time of the newest reading, from which ages are counted.
     stragglers: int
-    revised_until: float
-    until_review: int
+    age: Duration  # By which a reading has usually been revised...
+    batch_age: Duration  # ...and the greatest in the latest batch of revisions.
+    batch_weight: float  # What that batch has counted for so far.
+    is_batch_open: int
+    judged_until: Time  # Earlier readings have been revised or have stood. Infinite while none is revised.
+    revised_until: Time
+    judged: float  # Readings behind the averages below.
+    stood: int  # In a row.
+    revised_share: float
+    useless_share: float
+    bias: Annotated[float, Within(-1, 1)]  # The usual revision, as a share of the first reading.
+    level: float  # The usual size of a first reading...
+    error: float  # ...and of the final error.
+    is_holding: int
 
 
-class Relearning(Struct):
-    """How far the method's state is from the facts. See `relearning.py`."""
+class History(Struct):
+    """What a series remembers beside its live part. See `history/`."""
 
-    lessons: int
-    spent: int  # Forecasts that have been replayed.
-    damage: float  # Lessons since the checkpoint that have proved wrong...
-    deep_damage: float  # ...and those before it.
-    damaged_at: int  # The count of lessons at the last damage...
-    checkpoint_at: int  # ...and at the checkpoint.
-    has_forgotten: int
+    block_count: Count
+    sealed_slots: Count
+    sealed_until: Time
+    seal_at: int  # A count of live slots.
+    has_unsealed: int  # Since it last sealed.
+    until_forgetting: int
+    span_count: Annotated[int, Within(0, MAX_SPANS)]
+    resent: Time  # The last forecast's time that had been forgotten.
+    reach: Duration  # How far back outcomes have been changed.
+    lone_reach: Duration  # The same for one change that no other has matched yet...
+    lone_time: Time  # ...and its time.
+    reached_at: Time  # The frontier when the reach was last needed.
 
 
-class Regime(Struct):
-    """A series' excursion from its usual errors, if any. See `regimes.py`."""
+class Replay(Struct):
+    """How far the method's state is from the history. See `history/replay.py`."""
 
-    quiet: int  # Times since the last surprise.
-    habit: float  # How much more it takes to count as extreme, after recent excursions.
-    direction: int  # 1 while errors are far larger than usual, -1 while far smaller, and otherwise 0.
-    start: float
-    length: int
-    total: float  # Of its errors, each over the usual one.
-    ordinary_run: int
-    is_saved: int
-    is_restarted: int
+    edited: Time  # The earliest time that has changed since the last replay, or infinity.
+    missed_edits: Count  # Those that were older than the base.
+    is_urgent: int
+    recent: Annotated[float, Within(0, 100)]  # The number of recent replays.
+    last_at: int  # `Series.times` at the last.
+    resume_at: Time  # Nothing that waits to be replayed is earlier.
+    origin: Time  # The method's state knows of nothing earlier.
+    lag: Duration  # The usual time from the frontier to when a forecast is made.
+    lag_votes: int
+    review_at: int  # The position at which the base may have to move.
 
 
 class Backlog(Struct):
     """The open forecasts that outcomes without a time have found. See `pairing.py`."""
 
-    usual: int
-    excess: int  # By how many it has exceeded that, throughout the last block of outcomes.
-    lowest: int
+    usual: Count
+    excess: Count  # By how many it has exceeded that, throughout the last block of outcomes.
+    lowest: Count
     highest: int
     count: int
     blocks: int
@@ -210,79 +254,75 @@ class Backlog(Struct):
 
 
 CADENCE = Series.WORDS
-SETTLING = CADENCE + Cadence.WORDS
-RELEARNING = SETTLING + Settling.WORDS
-REGIME = RELEARNING + Relearning.WORDS
-BACKLOG = REGIME + Regime.WORDS
+REVISIONS = CADENCE + CADENCE_WORDS
+HISTORY = REVISIONS + Revisions.WORDS
+REPLAY = HISTORY + History.WORDS
+BACKLOG = REPLAY + Replay.WORDS
 HITS = BACKLOG + Backlog.WORDS
 """Each level's hits, then each one's settled forecasts that were sent before the level was asked for."""
 COUNTERS = ("learned", "missing", "repeated", "revised", "late", "expired", "replaced")
-SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SPANS, ITEMS, CHECKPOINT, SERIES_LINKS = range(10)
-"""A series' links. `PATHS` belongs to `streamcp.paths`."""
+SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SPANS, ITEMS = range(8)
+SCHEDULE, BASE, NEXT_BASE, BLOCKS, SERIES_LINKS = range(ITEMS + 1, ITEMS + 6)
+"""A series' links. `PATHS` belongs to `streamcp.paths`. Those before `SCHEDULE` are its live part."""
 
 
 class Slot(Struct):
     """One time of a series. Slots lie in time order."""
 
-    time: float
-    actual: float  # NaN until an outcome comes, and `MISSING` after a null one.
+    time: Time
+    actual: float  # NaN until an outcome comes, and `MISSING` after a null one or a retraction.
+    first: float  # The first value that came, or the one that was retracted.
     last: Int32  # The last of a ring of entries in `issued` order, or `NONE`.
-    stamp: Int32  # `UNSETTLED`, `QUEUED`, or the series' stamp when nothing was left to learn.
-    age: Float32  # At the last revision that mattered.
-    moved: Int8  # How much it mattered, from 0 to 100.
+    count: Int16  # Of those entries.
+    stage: Int8  # Above `SETTLED`, it is spared by that many more rounds of forgetting.
     marks: Int8
 
 
 SLOT_WORDS = Slot.WORDS
 MISSING = -math.inf
 NONE = -1
-UNSETTLED, QUEUED = 0, -1
-REVISED, BEHIND, PAIRED, ABSURD, FORMER, OBSOLETE = (1 << bit for bit in range(6))
-"""A slot's marks. The last three are those of `regimes.py`, and keep it out of relearning."""
-
-# Events without a time get made-up ones, in steps that a float can hold, below every real time.
-TIMELESS_START, TIMELESS_STEP, TIMELESS_END = -(2.0**62), 1024.0, -(2.0**60)
+REMOVED, QUEUED, UNSETTLED, SETTLED = range(-2, 2)
+REVISED, BEHIND, PAIRED, FILLED = (1 << bit for bit in range(4))
+"""A slot's marks. `BEHIND` the frontier it got its first forecast, or was `FILLED` since the last replay."""
+OPEN, READY, LEARNED, CLOSED, IGNORED = range(5)
+UNROUNDED = 127
 
 
 class Entry(Struct):
-    """One forecast. Its bounds and the method's memo follow and, if the method relearns, a `Replay`."""
+    """One forecast. The bounds that it was sent and the method's memo follow."""
 
-    issued: float  # -inf where absent, so that it sorts and compares.
-    forecast: float
+    issued: Time  # -inf where absent, so that it sorts and compares.
+    forecast: Finite
+    known: Time  # It knew the outcomes up to this time, which is before its own.
     following: Int32
+    order: Int32  # The series' count of forecasts.
     ticket: Int32  # The cell's count of forecasts until it is learned, then the method's ticket.
-    n: Int32
-    cell: Int16
-    status: Int8
+    n: Annotated[Int32, Within(0, 2**31)]
+    cell: Annotated[Int16, Within(0, MAX_CELLS)]
+    utc_offset: Int16  # Minutes.
+    status: Status
     stage: Int8
+    flags: Int8
+    digits: Int8  # The decimals of its bounds, or `UNROUNDED`.
 
 
 ENTRY_WORDS = Entry.WORDS
-OPEN, READY, LEARNED, CLOSED, IGNORED = range(5)
-
-
-class Replay(Struct):
-    """What it takes to issue a forecast again."""
-
-    lag: Float32  # From the latest outcome that it knew to its own time.
-    utc_offset: Int16  # Minutes.
-    in_method: Int8  # Whether the method's state has learned it.
-    in_checkpoint: Int8  # Whether the checkpoint has it, at its present stage.
+KEPT, HOLIDAY, HAS_CAPACITY, IDLE, UNISSUED, UNLEARNED = (1 << bit for bit in range(6))
+"""An entry's flags. The method took note of a `KEPT` one, and never sees an `IDLE` one, whose capacity is 0.
+The last two wait for a replay to reach them."""
 
 
 class Cell(Struct):
     """One horizon and group of a series. Cell i links to its method state at 2i, its monitor at 2i + 1."""
 
     labels: float
-    lead: float
+    lead: Duration
     group: float
     horizon: float
     forecasts: int
-    forecasts_at_lesson: int
-    lessons: int
+    forecasts_at_outcome: int  # When the last was learned.
+    outcomes: int
     backlog: float
-    errors_seen: int
-    usual_error: float
 
 
 CELL_WORDS = Cell.WORDS
@@ -291,8 +331,41 @@ CELL_WORDS = Cell.WORDS
 class Span(Struct):
     """A run of times that were settled and have been forgotten. Spans lie in time order."""
 
-    first: float
-    last: float
+    first: Time
+    last: Time
 
 
 SPAN_WORDS = Span.WORDS
+
+
+class Block(Struct):
+    """Sealed slots with their entries, whose bits follow. Blocks lie in time order, and do not overlap."""
+
+    first: Time
+    last: Time
+    slot_count: Annotated[Int32, Within(1, 1000)]
+    entry_count: Int32
+
+
+class Base(Struct):
+    """The method's state at an earlier time. A copy of the `Cadence` and the cells follows.
+
+    It links to the shared state, to its `OpenForecast`s, and to each cell's state.
+    """
+
+    frontier: Time
+    is_outdated: int  # Whether a method without `relearns` has since changed what this has learned.
+
+
+BASE_CADENCE = Base.WORDS
+BASE_CELLS = BASE_CADENCE + CADENCE_WORDS
+BASE_SHARED, BASE_OPEN, BASE_FIRST_CELL = range(3)
+
+
+class OpenForecast(Struct):
+    """One that a base had issued and not learned. Its memo follows, and the list links to its note."""
+
+    time: Time
+    order: Int32
+    ticket: Int32
+    cell: Count

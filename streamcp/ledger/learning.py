@@ -1,119 +1,151 @@
-"""Passes settled forecasts to the method in time order, and keeps track of the series' present.
-
-New times behind the frontier are either a backfill or true times after a wrong clock. Both are learned.
-They are taken for the present once they have gone on long enough, which is soonest when they lie between
-older history and a block far ahead.
-"""
+"""Passes settled forecasts to the method in time order, with those that wait for a replay in their places."""
 
 import math
 
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import child
+from streamcp.jit.nodes import child, exists
 from streamcp.jit.pointers import Pointer
-from streamcp.ledger.calls import learn
-from streamcp.ledger.history import history_length, spans_until
+from streamcp.kernels.window import TICKET_MASK
+from streamcp.ledger.calls import issue_again, learn
+from streamcp.ledger.history.base import review_base
+from streamcp.ledger.history.edits import note_edit
+from streamcp.ledger.history.forgetting import ROUNDS
+from streamcp.ledger.history.schedule import next_task
 from streamcp.ledger.layout import (
     BEHIND,
     CADENCE,
+    ENTRIES,
+    IDLE,
+    LEARNED,
     NONE,
-    PAIRED,
-    QUEUED,
     READY,
     READY_TIMES,
-    RELEARNING,
+    REPLAY,
+    SETTLED,
+    TIMELESS_END,
+    TIMELESS_STEP,
+    UNISSUED,
+    UNLEARNED,
     Cadence,
-    Relearning,
+    Replay,
     Run,
     Series,
+    Slot,
 )
-from streamcp.ledger.regimes import follow_regime
-from streamcp.ledger.relearning import note_damage
-from streamcp.ledger.settling import final_until
+from streamcp.ledger.revisions import estimate, final_until, first_estimate
+from streamcp.ledger.staleness import is_stale
+from streamcp.ledger.step import note_gap
 from streamcp.ledger.storage import (
-    binding_of,
+    cell_at,
     dequeue_time,
     entry_at,
     first_entry,
     holds,
+    just_before,
     locate,
     next_entry,
     queue_slot,
+    reissues,
     slot_at,
-    was_learned,
 )
-
-_FAR_RUN, _LONG_RUN = 24, 200
+from streamcp.methods.base.interface import Call
 
 
 @inlined
-def learn_until(run: Run, node: Pointer, cutoff: float, withheld: float) -> None:
-    series, held = Series(node), NONE
+def learn_until(run: Run, node: Pointer, cutoff: float, replay_until: float, withheld: float) -> None:
+    """Learn the queued outcomes up to `cutoff`, but for the one at `withheld`."""
+    series, replay, is_withheld = Series(node), Replay(node + REPLAY), False
     cutoff = min(cutoff, final_until(node))
     while series.ready_count and child(node, READY_TIMES)[0] <= cutoff:
         time = dequeue_time(node)
         if time == withheld:
-            held = locate(node, time)
-        else:
-            _learn_slot(run, node, locate(node, time))
-    if held != NONE:
-        queue_slot(node, slot_at(node, held))
-
-
-@inlined
-def _learn_slot(run: Run, node: Pointer, place: int) -> None:
-    series, slot, relearns = Series(node), slot_at(node, place), binding_of(run, node).relearns
-    is_new = slot.time > series.frontier or not was_learned(run, node, slot)
-    is_behind = is_new and slot.marks & BEHIND and slot.time < series.frontier
-    if relearns and is_new:
-        follow_regime(run, node, slot)
-        if is_behind:
-            note_damage(node, 1.0, True)
-        before = slot_at(node, max(place - 1, 0))
-        if before.time > series.frontier and was_learned(run, node, before):
-            note_damage(node, math.inf, True)  # What seemed a wrong clock's times were true after all.
-    index = first_entry(run, node, slot)
-    while index != NONE:
-        if entry_at(run, node, index).stage == READY:
-            learn(run, node, slot.time, index, slot.actual)
-            series.pending -= 1
-            if relearns:
-                Relearning(node + RELEARNING).lessons += 1
-        index = next_entry(run, node, slot, index)
-    series.stamp += is_new
-    slot.stamp, series.last_learned = series.stamp, slot.time
-    series.behind = 0 if slot.time > series.frontier else series.behind + (is_behind != 0)
-    series.frontier = max(series.frontier, slot.time)
+            is_withheld = True
+            continue
+        if replay.resume_at < time:
+            _resume(run, node, just_before(time))
+        learn_slot(run, node, locate(node, time), True)
+    if is_withheld:
+        queue_slot(node, slot_at(node, locate(node, withheld)))
+    if replay.resume_at < math.inf and replay.resume_at <= max(replay_until, series.frontier):
+        _resume(run, node, max(replay_until, series.frontier))
 
 
 @kernel
-def reconsider_present(run: Run, node: Pointer, time: float) -> None:
-    """For a forecast behind the frontier: move that back, if it must be a wrong clock's."""
-    series, present = Series(node), Series(node).last_learned
-    if series.behind < _FAR_RUN or present >= series.frontier:
+def _resume(run: Run, node: Pointer, until: float) -> None:
+    """Go on with a replay. A task is void if its entry has gone, or has been taken up out of turn."""
+    while True:
+        time, index = next_task(run, node, until)
+        if math.isnan(time):
+            return
+        if index != NONE:
+            if entry_at(run, node, index).flags & UNISSUED:
+                _reissue(run, node, time, index)
+        elif holds(node, locate(node, time), time):
+            learn_slot(run, node, locate(node, time), False)
+
+
+@kernel
+def _reissue(run: Run, node: Pointer, time: float, index: int) -> None:
+    entry, call = entry_at(run, node, index), Call(run.call)
+    cell, made = cell_at(node, entry.cell), entry.issued if entry.issued > -math.inf else time
+    entry.flags &= ~UNISSUED
+    entry.ticket, cell.forecasts = cell.forecasts & TICKET_MASK, cell.forecasts + 1
+    call.stale = is_stale(node, time, made, call.delay)
+    if reissues(run, node):
+        issue_again(run, node, time, index)
+
+
+@inlined
+def _lacks_note(run: Run, node: Pointer, index: int) -> bool:
+    has_note = not reissues(run, node) or exists(child(child(node, ENTRIES), index))
+    return not (has_note or entry_at(run, node, index).flags & IDLE)
+
+
+@inlined
+def _is_waiting(run: Run, node: Pointer, slot: Slot) -> bool:
+    index = first_entry(run, node, slot)
+    while index != NONE and not entry_at(run, node, index).flags & UNLEARNED:
+        index = next_entry(run, node, slot, index)
+    return index != NONE
+
+
+@kernel
+def learn_slot(run: Run, node: Pointer, place: int, is_queued: bool) -> None:
+    """Learn what a replay has left of a slot and, if it comes from the queue, what is ready."""
+    series, slot, cadence = Series(node), slot_at(node, place), Cadence(node + CADENCE)
+    if not (is_queued or _is_waiting(run, node, slot)):
         return
-    place = locate(node, present)
-    if not holds(node, place, present):
-        return
-    is_paired = slot_at(node, place).marks & PAIRED
-    has_past = place >= series.behind or spans_until(node, present) > 0
-    if is_paired and not has_past:
-        return
-    block = place + 1
-    while block < series.slot_count and not was_learned(run, node, slot_at(node, block)):
-        block += 1
-    is_far = block == series.slot_count or slot_at(node, block).time - time > history_length(run, node)
-    if (is_paired and not is_far) or series.behind < (
-        _FAR_RUN if is_far and has_past and not is_paired else _LONG_RUN
-    ):
-        return
-    series.ready_count = 0
-    for other in range(series.slot_count):
-        if slot_at(node, other).stamp == QUEUED:
-            if other > block:
-                _learn_slot(run, node, other)  # Or it would pass for the true outcome one day.
-            else:
-                queue_slot(node, slot_at(node, other))
-    if has_past:
-        series.span_count = spans_until(node, present)
-    series.frontier, series.last_learned, series.behind = present, present, 0
-    Cadence(node + CADENCE).furthest = time
+    if slot.time != cadence.last_time:
+        note_gap(node, slot.time)
+    call, actual, is_new = Call(run.call), estimate(node, slot), is_queued
+    call.time_step = cadence.step if slot.time > TIMELESS_END else cadence.step / TIMELESS_STEP
+    call.is_regular = cadence.is_regular
+    index = first_entry(run, node, slot)
+    while index != NONE:
+        entry = entry_at(run, node, index)
+        is_new &= entry.stage != LEARNED
+        if entry.flags & UNLEARNED or (is_queued and entry.stage == READY):
+            if entry.flags & UNISSUED or _lacks_note(run, node, index):
+                _reissue(run, node, slot.time, index)
+            series.pending -= entry.stage == READY
+            learn(run, node, slot.time, index, actual, first_estimate(node, slot))
+        index = next_entry(run, node, slot, index)
+    series.times += is_new
+    if slot.time > series.frontier:
+        slot.stage = SETTLED if is_queued else slot.stage
+        series.behind, series.last_learned = 0, slot.time
+        _advance(run, node, place)
+    elif is_queued:
+        slot.stage, series.last_learned = SETTLED + ROUNDS, slot.time
+        series.behind += is_new and slot.marks & BEHIND != 0
+        note_edit(run, node, slot.time, is_new)
+
+
+@inlined
+def _advance(run: Run, node: Pointer, place: int) -> None:
+    series, cadence, passed = Series(node), Cadence(node + CADENCE), 1
+    while passed <= place and slot_at(node, place - passed).time > series.frontier:
+        passed += 1
+    series.frontier, cadence.position = slot_at(node, place).time, cadence.position + passed
+    if cadence.position >= Replay(node + REPLAY).review_at:
+        review_base(run, node)

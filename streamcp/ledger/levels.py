@@ -20,7 +20,10 @@ def _pick(target: Pointer, source: Pointer, places: Pointer, count: int) -> None
 
 @entry_point
 def change_levels(run_address: int, index: int, old_count: int, places_address: int) -> None:
-    """`places` has each level's place among the old ones, or `NONE`. A new level has sent no bounds yet."""
+    """`places` has each level's place among the old ones, or `NONE`. A new level has sent no bounds yet.
+
+    The series may have no sealed blocks.
+    """
     run, places = Run(words(run_address)), words(places_address)
     parent, count = child(run.root, 0), Call(run.call).level_count
     old = detach(parent, index)

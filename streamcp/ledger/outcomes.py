@@ -7,33 +7,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.jit.compiler import entry_point
-from streamcp.jit.nodes import child, ensure, exists, release, size
+from streamcp.jit.nodes import allocate, child, ensure, exists, free_tree, release, size
 from streamcp.jit.pointers import address, move, words
-from streamcp.ledger.layout import PATHS, TIMELESS_END, Series
-from streamcp.ledger.storage import series_at, slot_at
+from streamcp.ledger.history.blocks import read_outcomes
+from streamcp.ledger.history.sealing import block_at, blocks_before, remembered_times
+from streamcp.ledger.layout import HISTORY, PATHS, RUN_LINKS, SLOT_WORDS, TIMELESS_END, History, Series, Slot
+from streamcp.ledger.storage import locate, series_at, slot_at
 
 
 @entry_point
-def known_outcomes(root: int, index: int) -> NDArray[np.float64]:
-    """Two rows: the remembered times that have a value, ascending, and their latest values."""
+def _remembered(root: int, index: int, since: float) -> NDArray[np.float64]:
+    """Two rows: times from `since` on, ascending, and their actuals. Some earlier ones may come too."""
     node = series_at(words(root), index)
-    found, count = np.empty((2, Series(node).slot_count if exists(node) else 0)), 0
-    for place in range(found.shape[1]):
-        slot = slot_at(node, place)
-        if math.isfinite(slot.actual):
-            found[0, count], found[1, count] = slot.time, slot.actual
-            count += 1
+    if not exists(node):
+        return np.empty((2, 0))
+    found, holder = np.empty((2, remembered_times(node))), allocate(0, RUN_LINKS)
+    count, live, block_count = 0, locate(node, since), History(node + HISTORY).block_count
+    for block in range(blocks_before(node, since), block_count + 1):
+        sealed, left = words(0), block_at(node, block).slot_count if block < block_count else 0
+        if left:
+            sealed = read_outcomes(holder, block_at(node, block))
+        while left or (block == block_count and live < Series(node).slot_count):
+            is_live = live < Series(node).slot_count and not (
+                left and Slot(sealed).time < slot_at(node, live).time
+            )
+            slot = slot_at(node, live) if is_live else Slot(sealed)
+            found[0, count], found[1, count], count = slot.time, slot.actual, count + 1
+            live, left, sealed = (
+                (live + 1, left, sealed) if is_live else (live, left - 1, sealed + SLOT_WORDS)
+            )
+    free_tree(holder)
     return found[:, :count]
 
 
-@entry_point
+def known_outcomes(root: int, index: int, since: float = -math.inf) -> NDArray[np.float64]:
+    """Two rows: the remembered times that have a value, ascending, and their latest values."""
+    found = _remembered(root, index, since)
+    return np.ascontiguousarray(found[:, np.isfinite(found[1]) & (found[0] >= since)])
+
+
 def known_times(root: int, index: int) -> NDArray[np.float64]:
     """Every remembered time, settled or not, ascending. A table's horizons count them."""
-    node = series_at(words(root), index)
-    found = np.empty(Series(node).slot_count if exists(node) else 0)
-    for place in range(len(found)):
-        found[place] = slot_at(node, place).time
-    return found[found > TIMELESS_END]
+    times: NDArray[np.float64] = _remembered(root, index, -math.inf)[0]
+    return times[times > TIMELESS_END]
 
 
 @entry_point

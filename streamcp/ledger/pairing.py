@@ -1,7 +1,8 @@
 """Which forecast an outcome without a time belongs to: the oldest open one, unless an outcome was lost.
 
 After a loss, the backlog of open forecasts stays above its usual low, and every outcome meets the wrong
-forecast. That is believed when, block after block, the errors have grown and later forecasts fit far better.
+forecast. That is believed when, block after block, the errors have grown and later forecasts fit as
+well as the right ones used to.
 """
 
 import math
@@ -65,8 +66,9 @@ def lost_outcomes(run: Run, node: Pointer, place: int, actual: float) -> int:
     if excess != backlog.excess:
         _start_over(backlog, excess)
         return 0
-    # A forecast that only lags its outcomes also fits later ones, but its errors have not grown.
-    fit = max(backlog.shifted_error, backlog.earlier_error * backlog.count)
+    # After a loss, later forecasts fit as well as ever. If they fit better, they have seen the outcome.
+    earlier = backlog.earlier_error * backlog.count
+    fit = max(backlog.shifted_error, earlier * earlier / backlog.shifted_error if earlier else 0.0)
     is_lost = fit < (_BETTER if is_last else _FAR_BETTER) * backlog.own_error
     backlog.blocks, backlog.lowest = backlog.blocks + 1, 0
     if is_lost or is_last:

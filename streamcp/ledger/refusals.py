@@ -5,15 +5,16 @@ import math
 from streamcp.jit.compiler import atomic_entry_point, entry_point, inlined
 from streamcp.jit.nodes import exists
 from streamcp.jit.pointers import Pointer, words
+from streamcp.ledger.history.sealing import block_at, blocks_before
 from streamcp.ledger.layout import (
     DATED,
     HAS_FORECAST,
+    HISTORY,
     MAX_CELLS,
     MAX_FORECASTS_PER_TIME,
     MIXED_ZONES,
     NAIVE_TIME,
     NO_RECORD,
-    NONE,
     NOT_A_NUMBER,
     OFFSET_TIME,
     PROBABILITIES,
@@ -22,10 +23,11 @@ from streamcp.ledger.layout import (
     WRONG_CLOCK,
     WRONG_KIND,
     Event,
+    History,
     Run,
     Series,
 )
-from streamcp.ledger.storage import first_entry, locate, next_entry, series_at, slot_at
+from streamcp.ledger.storage import locate, series_at, slot_at
 
 
 @inlined
@@ -48,15 +50,13 @@ def objection(run: Run, node: Pointer, flags: int, time: float) -> int:
 
 
 @inlined
-def _most_forecasts(run: Run, node: Pointer, first: float, last: float) -> int:
-    """The most that any time in this range has."""
+def _most_forecasts(node: Pointer, first: float, last: float) -> int:
+    """At least as many as any time in this range has."""
     place, most = locate(node, first), 0
     while place < Series(node).slot_count and slot_at(node, place).time <= last:
-        slot, count = slot_at(node, place), 0
-        entry = first_entry(run, node, slot)
-        while entry != NONE:
-            entry, count = next_entry(run, node, slot, entry), count + 1
-        place, most = place + 1, max(most, count)
+        place, most = place + 1, max(most, slot_at(node, place).count)
+    for index in range(blocks_before(node, first), History(node + HISTORY).block_count):
+        most = max(most, block_at(node, index).entry_count) if block_at(node, index).first <= last else most
     return most
 
 
@@ -64,9 +64,7 @@ def _most_forecasts(run: Run, node: Pointer, first: float, last: float) -> int:
 def _may_refuse(run: Run, index: int, flags: int, count: int, first: float, last: float) -> bool:
     node, cells, forecasts = series_at(run.root, index), 0, 0
     if exists(node):
-        cells = Series(node).cell_count
-        if Series(node).entry_count + count > MAX_FORECASTS_PER_TIME:
-            forecasts = _most_forecasts(run, node, first, last)
+        cells, forecasts = Series(node).cell_count, _most_forecasts(node, first, last)
     is_crowded = cells + count > MAX_CELLS or forecasts + count > MAX_FORECASTS_PER_TIME
     return is_crowded or objection(run, node, flags, 0.0) != NO_RECORD
 

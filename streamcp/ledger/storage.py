@@ -1,4 +1,4 @@
-"""Where a series keeps its times, forecasts and cells."""
+"""Where a series keeps its live times, forecasts and cells."""
 
 import math
 
@@ -24,12 +24,15 @@ from streamcp.kernels.heap import heap_pop, heap_push
 from streamcp.ledger.layout import (
     BINDING_WORDS,
     CADENCE,
+    CADENCE_WORDS,
     CELL_WORDS,
     CELLS,
-    CHECKPOINT,
     DATED,
     ENTRIES,
+    ENTRY_WORDS,
+    HISTORY,
     HITS,
+    INTERVALS,
     ITEMS,
     LEARNED,
     NONE,
@@ -37,9 +40,11 @@ from streamcp.ledger.layout import (
     NOTICES,
     QUEUED,
     READY_TIMES,
-    RELEARNING,
+    REMOVED,
+    REPLAY,
+    REVISIONS,
+    SCHEDULE,
     SERIES_LINKS,
-    SETTLING,
     SHARED,
     SLOT_WORDS,
     SLOTS,
@@ -49,11 +54,11 @@ from streamcp.ledger.layout import (
     Cell,
     Entry,
     Event,
-    Relearning,
+    History,
     Replay,
+    Revisions,
     Run,
     Series,
-    Settling,
     Slot,
 )
 from streamcp.methods.base.interface import Call, Context
@@ -79,15 +84,25 @@ def series_at(root: Pointer, index: int) -> Pointer:
 @kernel
 def open_series(run: Run, index: int) -> Pointer:
     node = ensure(child(run.root, 0), index, HITS + 2 * Call(run.call).level_count, SERIES_LINKS)
-    series = Series(node)
+    series, revisions = Series(node), Revisions(node + REVISIONS)
+    history, replay = History(node + HISTORY), Replay(node + REPLAY)
     series.free_entry = NONE
-    series.stamp = 1
-    series.frontier = series.oldest_pending = series.oldest_open = series.resent = -math.inf
+    series.frontier = series.oldest_pending = series.oldest_open = -math.inf
     series.latest = series.heard = series.last_drift = math.nan
-    cadence, settling = Cadence(node + CADENCE), Settling(node + SETTLING)
-    cadence.first, cadence.made = math.inf, math.nan
-    cadence.furthest = cadence.frontier = settling.newest = settling.revised_until = -math.inf
+    revisions.newest = revisions.revised_until = history.sealed_until = history.resent = -math.inf
+    revisions.judged_until = replay.edited = replay.resume_at = math.inf
+    replay.origin = -math.inf
+    start_cadence(node)
     return node
+
+
+@kernel
+def start_cadence(node: Pointer) -> None:
+    for word in range(CADENCE_WORDS):
+        node[CADENCE + word] = 0.0
+    cadence = Cadence(node + CADENCE)
+    cadence.first, cadence.made = math.inf, math.nan
+    cadence.furthest = cadence.frontier = -math.inf
 
 
 @inlined
@@ -96,13 +111,29 @@ def binding_of(run: Run, node: Pointer) -> Binding:
 
 
 @inlined
+def reissues(run: Run, node: Pointer) -> bool:
+    """Whether learning a forecast again takes issuing it again, since its note goes once it is learned."""
+    return binding_of(run, node).has_notes != 0 and Series(node).kind == INTERVALS
+
+
+@inlined
+def just_before(time: float) -> float:
+    return time - max(abs(time) * 2.0**-52, 1e-300)
+
+
+@inlined
 def slot_at(node: Pointer, place: int) -> Slot:
-    return Slot(child(node, SLOTS) + place * SLOT_WORDS)
+    return Slot(child(node, SLOTS) + (Series(node).slot_start + place) * SLOT_WORDS)
 
 
 @inlined
 def entry_at(run: Run, node: Pointer, index: int) -> Entry:
     return Entry(child(node, ENTRIES) + index * binding_of(run, node).entry_words)
+
+
+@inlined
+def memo_of(run: Run, entry: Entry) -> Pointer:
+    return words(entry) + (ENTRY_WORDS + 2 * Call(run.call).level_count)
 
 
 @inlined
@@ -173,22 +204,27 @@ def was_learned(run: Run, node: Pointer, slot: Slot) -> bool:
 
 
 @inlined
-def replay_of(run: Run, node: Pointer, index: int) -> Replay:
-    return Replay(words(entry_at(run, node, index)) + (binding_of(run, node).entry_words - 1))
-
-
-@inlined
 def items_of(node: Pointer, index: int) -> Pointer:
-    """The context items that were kept for an entry. They may be absent."""
+    """The context items that were kept for an entry, then its capacity if it has one. May be absent."""
     items = child(node, ITEMS)
     return child(items, index) if exists(items) and index < links(items) else words(0)
 
 
 @inlined
 def queue_slot(node: Pointer, slot: Slot) -> None:
-    slot.stamp = QUEUED
+    slot.stage = QUEUED
     heap_push(node, READY_TIMES, Series(node).ready_count, slot.time)
     Series(node).ready_count += 1
+
+
+@kernel
+def queue_again(node: Pointer) -> None:
+    """Drop from the queue the slots that are no longer `QUEUED`."""
+    count, Series(node).ready_count = Series(node).ready_count, 0
+    for item in range(count):  # The heap grows again no faster than it is read.
+        slot = slot_at(node, locate(node, child(node, READY_TIMES)[item]))
+        if slot.stage == QUEUED:
+            queue_slot(node, slot)
 
 
 @inlined
@@ -197,22 +233,70 @@ def dequeue_time(node: Pointer) -> float:
     return heap_pop(child(node, READY_TIMES), Series(node).ready_count + 1)
 
 
-@inlined
+@kernel
 def empty_slot(run: Run, node: Pointer, slot: Slot) -> None:
     while slot.last != NONE:
-        index = unlink_first(run, node, slot)
-        if binding_of(run, node).relearns and entry_at(run, node, index).stage == LEARNED:
-            Relearning(node + RELEARNING).has_forgotten = 1
-            if not replay_of(run, node, index).in_checkpoint:
-                release(node, CHECKPOINT)  # Starting from it would now lose this lesson.
-        free_entry(run, node, index)
+        free_entry(run, node, unlink_first(run, node, slot))
     clear_slot(slot)
 
 
 @inlined
 def clear_slot(slot: Slot) -> None:
-    slot.actual, slot.last, slot.stamp = math.nan, NONE, UNSETTLED
-    slot.age, slot.moved, slot.marks = 0.0, 0, 0
+    slot.actual = slot.first = math.nan
+    slot.last, slot.count, slot.stage, slot.marks = NONE, 0, UNSETTLED, 0
+
+
+@kernel
+def _move_slots(node: Pointer, before: int, after: int) -> None:
+    """Give the slots a node with this much room on either side."""
+    series, old = Series(node), detach(node, SLOTS)
+    slots = ensure(node, SLOTS, (before + series.slot_count + after) * SLOT_WORDS, 0)
+    if exists(old):
+        move(
+            slots + before * SLOT_WORDS, old + series.slot_start * SLOT_WORDS, series.slot_count * SLOT_WORDS
+        )
+        free_tree(old)
+    series.slot_start = before
+
+
+@kernel
+def _open_gap(node: Pointer, place: int, count: int) -> None:
+    series = Series(node)
+    held, before = series.slot_count, series.slot_start
+    slack, after = roomier(held) - held, size(child(node, SLOTS)) // SLOT_WORDS - before - held
+    if 2 * place < held:
+        if before < count:
+            _move_slots(node, count + slack, min(after, slack))
+        series.slot_start -= count
+        move(words(slot_at(node, 0)), words(slot_at(node, count)), place * SLOT_WORDS)
+    else:
+        if after < count and before + after >= count + slack // 2 and not series.behind:
+            move(child(node, SLOTS), words(slot_at(node, 0)), held * SLOT_WORDS)
+            series.slot_start = 0
+        elif after < count:
+            _move_slots(node, min(before, slack) * (series.behind > 0), count + slack)
+        move(words(slot_at(node, place + count)), words(slot_at(node, place)), (held - place) * SLOT_WORDS)
+
+
+@inlined
+def insert_slots(node: Pointer, place: int, count: int) -> None:
+    """Make room for slots, which the caller must fill. The others may move."""
+    series = Series(node)
+    end = (series.slot_start + series.slot_count + count) * SLOT_WORDS
+    if place < series.slot_count or end > size(child(node, SLOTS)):
+        _open_gap(node, place, count)
+    series.slot_count += count
+
+
+@kernel
+def drop_removed(node: Pointer, stop: int) -> None:
+    """Close up the places of the slots before `stop` that are `REMOVED`."""
+    series, free = Series(node), stop
+    for place in range(stop - 1, -1, -1):
+        if slot_at(node, place).stage != REMOVED:
+            free -= 1
+            move(words(slot_at(node, free)), words(slot_at(node, place)), SLOT_WORDS)
+    series.slot_start, series.slot_count = series.slot_start + free, series.slot_count - free
 
 
 @kernel
@@ -222,26 +306,22 @@ def notify(run: Run, kind: int, event: Event, time: float) -> None:
     run.noticed = 1
 
 
-@inlined
-def is_oversized(node: Pointer) -> bool:
-    count, room = Series(node).slot_count, size(child(node, SLOTS))
-    is_snug = room <= (count + (count >> 2)) * SLOT_WORDS  # Spares most events two divisions.
-    return not is_snug and room > roomier(roomier(count) + 8) * SLOT_WORDS
-
-
 @kernel
 def shrink(run: Run, node: Pointer) -> None:
-    """Give back the room that a backlog has left. Entries get new indices."""
-    series, binding = Series(node), binding_of(run, node)
-    slots, entries, items = detach(node, SLOTS), detach(node, ENTRIES), detach(node, ITEMS)
-    move(
-        ensure(node, SLOTS, roomier(series.slot_count) * SLOT_WORDS, 0), slots, series.slot_count * SLOT_WORDS
-    )
+    """Give back the room of the slots and entries that have gone. Entries get new indices."""
+    series, binding, count = Series(node), binding_of(run, node), 0
+    _move_slots(node, 0, 0)
+    for place in range(series.slot_count):
+        count += slot_at(node, place).count
+    entries, items = detach(node, ENTRIES), detach(node, ITEMS)
+    release(node, SCHEDULE)
+    if count:
+        ensure(node, ENTRIES, count * binding.entry_words, count * binding.has_notes)
     series.entry_count, series.free_entry = 0, NONE
     for place in range(series.slot_count):
         slot = slot_at(node, place)
         old = last = slot.last
-        slot.last = NONE
+        slot.last, slot.count = NONE, 0
         while old != NONE:
             old = Entry(entries + old * binding.entry_words).following
             index = new_entry(run, node)
@@ -252,7 +332,6 @@ def shrink(run: Run, node: Pointer) -> None:
                 attach(items_for(node, index), index, detach(items, old))
             link_entry(run, node, slot, index)
             old = NONE if old == last else old
-    free_tree(slots)
     if exists(entries):
         free_tree(entries)
     if exists(items):
@@ -287,7 +366,8 @@ def free_entry(run: Run, node: Pointer, index: int) -> None:
         release(child(node, ENTRIES), index)
     if exists(items_of(node, index)):
         release(child(node, ITEMS), index)
-    entry_at(run, node, index).following = Series(node).free_entry
+    entry = entry_at(run, node, index)
+    entry.following, entry.flags = Series(node).free_entry, 0
     Series(node).free_entry = index
 
 
@@ -295,6 +375,7 @@ def free_entry(run: Run, node: Pointer, index: int) -> None:
 def link_entry(run: Run, node: Pointer, slot: Slot, index: int) -> None:
     """Put an entry in its slot's ring, after all that were issued no later."""
     entry = entry_at(run, node, index)
+    slot.count += 1
     if slot.last == NONE:
         entry.following = slot.last = index
         return
@@ -311,6 +392,7 @@ def link_entry(run: Run, node: Pointer, slot: Slot, index: int) -> None:
 @inlined
 def unlink_first(run: Run, node: Pointer, slot: Slot) -> int:
     index = first_entry(run, node, slot)
+    slot.count -= 1
     if index == slot.last:
         slot.last = NONE
     else:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from streamcp.errors import EventError
 from streamcp.jit.nodes import take_list
 from streamcp.ledger import access
+from streamcp.ledger.history.parts import dump_part, load_part
 from streamcp.ledger.labels import LabelBook, label_text
 from streamcp.ledger.layout import HITS, Series
 
@@ -79,6 +80,13 @@ class Store:
         if not whole:
             self.drop([name])
         return whole
+
+    def dump_part(self, name: str, link: int) -> NDArray[np.float64]:
+        dump_part(self.root, self.indices[name], link)
+        return take_list(self.root, 1)
+
+    def load_part(self, name: str, link: int, dump: NDArray[np.float64]) -> bool:
+        return load_part(self.root, self.indices[name], link, dump.ctypes.data, len(dump))
 
     def back_up(self, names: Iterable[str]) -> Callable[[], None]:
         """Returns a function that puts these series back as they are now."""

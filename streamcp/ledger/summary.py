@@ -2,27 +2,41 @@
 
 import math
 
-from streamcp.jit.compiler import entry_point, inlined
-from streamcp.jit.nodes import allocate, exists, free_tree
+from streamcp.jit.compiler import compact_entry_point, inlined
+from streamcp.jit.nodes import allocate, child, exists, free_tree
 from streamcp.jit.pointers import Pointer, Struct, words
-from streamcp.ledger.cadence import patience
 from streamcp.ledger.calls import misses, prepare
+from streamcp.ledger.history.sealing import unseal_block
 from streamcp.ledger.layout import (
     CADENCE,
+    EARLIEST,
+    HISTORY,
+    IDLE,
     IGNORED,
     INTERVALS,
+    LATEST,
     NONE,
     OPEN,
     REVISED,
     SETS,
-    SETTLING,
-    TIMELESS_END,
+    SETTLED,
     Cadence,
+    History,
     Run,
     Series,
-    Settling,
 )
-from streamcp.ledger.storage import entry_at, first_entry, is_dated, next_entry, series_at, slot_at
+from streamcp.ledger.revisions import hold_of, is_provisional
+from streamcp.ledger.staleness import patience
+from streamcp.ledger.storage import (
+    copy_tree,
+    entry_at,
+    first_entry,
+    is_dated,
+    locate,
+    next_entry,
+    series_at,
+    slot_at,
+)
 from streamcp.methods.base.interface import OK, STALE, WARMING_UP, Call, miss
 
 _RECENT = 200
@@ -57,32 +71,51 @@ _SUMMARY_WORDS = Summary.WORDS
 
 @inlined
 def _known(time: float) -> float:
-    return time if TIMELESS_END < time < math.inf else math.nan
+    return time if EARLIEST < time < LATEST else math.nan
 
 
-@entry_point
+@inlined
+def _unseal_recent(run: Run, node: Pointer) -> None:
+    history, settled, place = History(node + HISTORY), 0, locate(node, Series(node).frontier)
+    while history.block_count and settled < _RECENT:
+        if place and slot_at(node, place - 1).time > history.sealed_until:
+            place -= 1
+            settled += slot_at(node, place).last != NONE and math.isfinite(slot_at(node, place).actual)
+        else:
+            before = Series(node).slot_count
+            unseal_block(run, node, history.block_count - 1)
+            place += Series(node).slot_count - before
+
+
+@compact_entry_point
 def summarise(run_address: int, index: int, out: int) -> None:
     """Fill in a `Summary`, whose words start as NaN."""
     run, summary = Run(words(run_address)), Summary(words(out))
-    node, call = series_at(run.root, index), Call(run.call)
-    if not exists(node):
-        return
-    series, cadence = Series(node), Cadence(node + CADENCE)
+    holder = allocate(0, 1)
+    copy_tree(series_at(run.root, index), holder, 0)  # So that unsealing leaves the series as it lies.
+    if exists(child(holder, 0)):
+        _summarise(run, child(holder, 0), summary)
+    free_tree(holder)
+
+
+@inlined
+def _summarise(run: Run, node: Pointer, summary: Summary) -> None:
+    series, cadence, call = Series(node), Cadence(node + CADENCE), Call(run.call)
     summary.open = summary.recent = summary.recent_revisions = summary.longest_gap = 0.0
+    _unseal_recent(run, node)
     sums = allocate(4 * call.level_count + 3 * _RECENT, 0)
-    readings = (
-        sums + 4 * call.level_count
-    )  # Each recent one's time, value and distance outside its intervals.
+    # Each recent one's time, value and distance outside its intervals.
+    readings = sums + 4 * call.level_count
     for place in range(series.slot_count - 1, -1, -1):
         slot = slot_at(node, place)
-        if slot.stamp > 0 and summary.recent >= _RECENT:
+        if slot.stage >= SETTLED and summary.recent >= _RECENT:
             if slot.time < series.oldest_pending:
                 break
             continue
         is_settled = slot.last != NONE and math.isfinite(slot.actual)
         if slot.last == NONE and math.isfinite(slot.actual) and math.isnan(summary.last_waiting):
             summary.last_waiting = slot.time
-        if is_settled and slot.stamp > 0 and slot.time > series.frontier:
+        if is_settled and slot.stage >= SETTLED and slot.time > series.frontier:
             continue  # A wrong clock's.
         if is_settled and summary.recent == 0:
             summary.last_actual = _known(slot.time)
@@ -98,7 +131,7 @@ def summarise(run_address: int, index: int, out: int) -> None:
             if stage == OPEN:
                 summary.last_open = summary.last_open if summary.open else _known(slot.time)
                 summary.open += 1
-            elif is_recent and stage != IGNORED:
+            elif is_recent and stage != IGNORED and not entry_at(run, node, entry).flags & IDLE:
                 judged = prepare(run, node, slot.time, entry)
                 _add_judgement(node, judged, slot.actual, sums)
                 reading[2] = min(reading[2], _distance_outside(node, judged, slot.actual))
@@ -111,8 +144,8 @@ def summarise(run_address: int, index: int, out: int) -> None:
     free_tree(sums)
 
     summary.dated, summary.learned, summary.last_drift = is_dated(node), series.learned, series.last_drift
-    summary.last_forecast, summary.hold = _known(cadence.furthest), Settling(node + SETTLING).hold
-    summary.provisional = Settling(node + SETTLING).is_holding
+    summary.last_forecast, summary.hold = _known(cadence.furthest), hold_of(node)
+    summary.provisional = is_provisional(node)
     heard = cadence.first if math.isnan(summary.last_actual) else summary.last_actual
     summary.stale_after = _known(heard + call.delay + patience(node))
     summary.status = series.last_status if series.cell_count else WARMING_UP

@@ -9,6 +9,7 @@ import numpy as np
 from streamcp.errors import StateError
 from streamcp.jit.compiler import address_of, direct
 from streamcp.ledger.binding import Methods, Runner, new_struct
+from streamcp.ledger.history.parts import settle_history, unseal_all
 from streamcp.ledger.layout import NONE
 from streamcp.ledger.levels import change_levels
 from streamcp.ledger.outcomes import path_words
@@ -18,8 +19,9 @@ from streamcp.paths.archive import Archive
 from streamcp.settings.settings import Settings
 from streamcp.state.format import VERSION
 from streamcp.state.migrations import upgrade_series
-from streamcp.state.packing import LIVE, unpack
+from streamcp.state.packing import LIVE
 from streamcp.state.retiming import CLOCK_SETTINGS, Retiming
+from streamcp.state.saving import load_parts
 from streamcp.state.schema import method_component, schema_of, versions
 from streamcp.state.schemas.ledger import Checks, check_series
 from streamcp.state.settings import other_settings, saved_settings
@@ -33,7 +35,7 @@ class Checker:
     """Runs each component's compiled checks on the series of one store."""
 
     def __init__(self, settings: Settings, methods: Methods, store: Store) -> None:
-        self._runner, scratch = Runner(settings, methods, store), owned_node(self, 1)
+        self._runner, scratch = Runner(settings, methods, store), owned_node(self, 2)
         components = [method_component(settings), "sets"]
         self._checks = np.zeros(len(components), Checks.DTYPE)
         for kind, component in enumerate(components):
@@ -42,7 +44,8 @@ class Checker:
                 for name in ("shared", "cell", "open", "learned"):
                     addresses[name] = _address(getattr(schema_of(component), f"check_{name}"))
             self._checks[kind] = new_struct(Checks, scratch=scratch, **addresses)[0]
-        self._arguments = self._runner.run.ctypes.data, self._checks.ctypes.data
+        self.run_address: int = self._runner.run.ctypes.data
+        self._arguments = self.run_address, self._checks.ctypes.data
         self._check, self._root = direct(check_series), store.root
 
     def check(self, index: int) -> None:
@@ -98,10 +101,10 @@ class Loader:
 
     def __init__(self, version: int, old: Settings, new: Settings, methods: Methods, store: Store) -> None:
         self._version, self._old, self._methods, self._store = version, old, methods, store
-        self._relevelling = self._retiming = None
+        self._runner, self._places, self._retiming = Runner(new, methods, store), None, None
         if old.levels != new.levels:
             places = [old.levels.index(level) if level in old.levels else NONE for level in new.levels]
-            self._relevelling = Runner(new, methods, store), np.array(places, np.int64)
+            self._places = np.array(places, np.int64)
             as_saved = replace(new, levels=old.levels)
             self._checker = Checker(as_saved, Methods(as_saved, as_saved.plan()), store)
         else:
@@ -112,17 +115,21 @@ class Loader:
     def load(self, name: str, parts: Mapping[int, Any]) -> None:
         store, old = self._store, self._old
         try:
-            data = parts.get(LIVE, b"")
-            is_old = self._version < VERSION
-            words = upgrade_series(data, self._version, old, versions(old)) if is_old else unpack(data)
-            if not store.load(name, words):
+            if self._version == VERSION:
+                load_parts(store, name, parts)
+            elif not store.load(name, upgrade_series(parts[LIVE], self._version, old, versions(old))):
                 raise StateError("its tree of nodes")
             self._checker.check(store.indices[name])
         except StateError as error:
             raise StateError(f"the state of series {name!r} is damaged, in {error}") from None
-        if self._relevelling:
-            runner, places = self._relevelling
-            change_levels(runner.run.ctypes.data, store.indices[name], len(old.levels), places.ctypes.data)
+        if self._version < VERSION or self._places is not None or self._retiming:
+            self._convert(name)
+
+    def _convert(self, name: str) -> None:
+        store, index, run = self._store, self._store.indices[name], self._runner.run.ctypes.data
+        unseal_all(self._checker.run_address, index)
+        if self._places is not None:
+            change_levels(run, index, len(self._old.levels), self._places.ctypes.data)
         if self._retiming:
             try:
                 store.load(name, self._retiming.apply(store.dump(name), self._methods.bindings))
@@ -130,3 +137,4 @@ class Loader:
                 raise StateError(
                     f"series {name!r} cannot resume with its times read this way: {error}"
                 ) from None
+        settle_history(run, index, self._version > 1 or self._retiming is not None)

@@ -15,9 +15,22 @@ from numpy.typing import NDArray
 
 from streamcp.errors import StateError
 from streamcp.events.times import EARLIEST, LATEST, Clock, to_datetime
-from streamcp.jit.pointers import Struct
+from streamcp.jit.pointers import Struct, Within
 from streamcp.ledger import layout
-from streamcp.ledger.layout import Cadence, Cell, Entry, Regime, Relearning, Replay, Series, Settling, Slot
+from streamcp.ledger.layout import (
+    DURATIONS,
+    STEPS,
+    TIMES,
+    Cadence,
+    Cell,
+    Entry,
+    History,
+    Replay,
+    Revisions,
+    Series,
+    Slot,
+    Span,
+)
 from streamcp.paths import layout as paths
 from streamcp.paths.archive import Archive
 from streamcp.settings.settings import Settings
@@ -28,23 +41,6 @@ CLOCK_SETTINGS = ("timezone", "utc", "time_unit")
 _BEFORE_ALL_TIMES = -(2.0**58)  # Lower ones stand in for none.
 _YEAR, _MINUTE = 365 * 86_400e6, 60e6
 _NEARLY_ALL = 0.9
-
-_TIMES = {
-    Series: "latest heard frontier last_learned oldest_pending oldest_open resent last_drift",
-    Cadence: "first furthest made frontier",
-    Settling: "newest revised_until",
-    Regime: "start",
-    Slot: "time",
-    Entry: "issued",
-}
-_DURATIONS = {
-    Series: "reach",
-    Cadence: "step pause silence last_silence usual_silence",
-    Settling: "hold",
-    Slot: "age",
-    Cell: "lead",
-    Replay: "lag",
-}
 
 
 def _view(struct: type[Struct], node: Node | None, start: int = 0, count: int = 1, width: int = 0) -> Any:
@@ -74,8 +70,7 @@ class Retiming:
             return words
         binding = bindings[head["kind"]]
         parts = _parts(root, binding)
-        times = [parts[struct][name] for struct, names in _TIMES.items() for name in names.split()]
-        times += _other_times(root)
+        times = _fields(parts, TIMES) + _other_times(root)
         if is_local:
             self._refuse_skipped(parts[Slot]["time"])
             _move(times, lambda values: np.fromiter(map(self._instant, values.tolist()), float))
@@ -83,14 +78,15 @@ class Retiming:
         if factor != 1:
             self._refuse_out_of_range(parts[Slot]["time"], factor)
             _move(times, lambda values: np.floor(values * factor + 0.5))
-            for struct, names in _DURATIONS.items():
-                for name in names.split():
-                    parts[struct][name] *= factor
+            for durations in _fields(parts, DURATIONS) + _fields(parts, STEPS):
+                durations *= factor
+            parts[Cadence]["gap_count"] = 0
             head["dated_events"], head["tick_events"] = head["dated_events"] + head["tick_events"], 0
         if binding["relearns"] and head["cell_count"]:
-            self._note_offsets(parts[Slot], parts[Entry], parts[Replay])
-            _view(Relearning, root, layout.RELEARNING)["deep_damage"] = math.inf
-            root.children[layout.CHECKPOINT] = None
+            self._note_offsets(parts[Slot], parts[Entry])
+            parts[Replay]["edited"], parts[Replay]["is_urgent"] = -math.inf, 1
+        for link in (layout.SCHEDULE, layout.BASE, layout.NEXT_BASE):
+            root.children[link] = None
         return write_tree(root)
 
     def _factor(self, head: Any) -> float:
@@ -137,31 +133,39 @@ class Retiming:
         if ((times < EARLIEST) | (times > LATEST)).any() or (np.diff(np.floor(times + 0.5)) == 0).any():
             raise StateError(f"its times are not dates in the time unit {self._new.time_unit!r}")
 
-    def _note_offsets(self, slots: Any, entries: Any, replays: Any) -> None:
+    def _note_offsets(self, slots: Any, entries: Any) -> None:
         following = entries["following"].tolist()
         for time, last in zip(slots["time"].tolist(), slots["last"].tolist(), strict=True):
             index = last if time > _BEFORE_ALL_TIMES else layout.NONE
             while index != layout.NONE:
-                replays["utc_offset"][index] = self._utc_offset(time) / _MINUTE
+                entries["utc_offset"][index] = self._utc_offset(time) / _MINUTE
                 index = layout.NONE if following[index] == last else following[index]
 
 
 def _parts(root: Node, binding: Any) -> dict[type[Struct], Any]:
     head, width, entries = _view(Series, root)[0], binding["entry_words"], root.children[layout.ENTRIES]
+    history = _view(History, root, layout.HISTORY)
     return {
         Series: _view(Series, root),
         Cadence: _view(Cadence, root, layout.CADENCE),
-        Settling: _view(Settling, root, layout.SETTLING),
-        Regime: _view(Regime, root, layout.REGIME),
-        Slot: _view(Slot, root.children[layout.SLOTS], 0, head["slot_count"]),
+        Revisions: _view(Revisions, root, layout.REVISIONS),
+        History: history,
+        Replay: _view(Replay, root, layout.REPLAY),
+        Span: _view(Span, root.children[layout.SPANS], 0, history["span_count"][0]),
+        Slot: _view(Slot, root.children[layout.SLOTS], head["slot_start"] * Slot.WORDS, head["slot_count"]),
         Cell: _view(Cell, root.children[layout.CELLS], 0, head["cell_count"]),
         Entry: _view(Entry, entries, 0, head["entry_count"], width),
-        Replay: _view(Replay, entries, width - 1, head["entry_count"] * binding["relearns"], width),
     }
 
 
+def _fields(parts: dict[type[Struct], Any], kind: Within) -> list[Words]:
+    return [
+        rows[name] for struct, rows in parts.items() for name, own in struct.RANGES.items() if own is kind
+    ]
+
+
 def _other_times(root: Node) -> list[Words]:
-    times = [node.words for link in (layout.READY_TIMES, layout.SPANS) if (node := root.children[link])]
+    times = [queue.words] if (queue := root.children[layout.READY_TIMES]) else []
     if node := root.children[layout.PATHS]:
         archive = Archive.read(node.words, np.empty(0))
         times += [archive.paths[:, column] for column in (paths.ISSUED, paths.FIRST, paths.LAST)]

@@ -99,7 +99,7 @@ def test_memory_stays_within_the_budget(tmp_path):
     names = [str(number) for number in range(150)]
     tables = {start: rows(start + 1, start + 200, names) for start in range(0, 600, 200)}
     Engine("aci").process(rows(0, 9))
-    assert peak(Engine("aci")) > 4_000_000
+    assert peak(Engine("aci")) > 3_000_000
     with Engine.open(tmp_path / "state", budget=1_000_000, method="aci") as engine:
         assert peak(engine) < 1_500_000
 

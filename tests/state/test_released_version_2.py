@@ -13,9 +13,9 @@ EXPECTED = json.loads(lzma.decompress((FOLDER / "expected.json.xz").read_bytes()
 
 
 def _near(value):
-    """Another processor may round float32 sums otherwise."""
+    """Bounds are now rounded, and a band is a multiple of them."""
     is_numeric = type(value[0] if type(value) is list and value else value) is float
-    return pytest.approx(value, rel=1e-3) if is_numeric else value
+    return pytest.approx(value, rel=1e-3, abs=0.5) if is_numeric else value
 
 
 @pytest.mark.parametrize("name", CASES)

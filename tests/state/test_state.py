@@ -136,7 +136,10 @@ def test_threads_can_share_an_engine():
     assert engine.counts.learned == 8000
 
 
-def test_a_grown_series_saves_in_a_fraction_of_its_memory():
-    draw = random.Random(0)
-    engine = after([draw.gauss(0, 1) for _ in range(3000)], (80, 90, 95))
-    assert len(engine.snapshot()) < 0.3 * held_bytes(engine)
+def test_a_grown_series_keeps_a_time_in_a_few_bytes():
+    draw, sizes = random.Random(0), []
+    for count in (1200, 4000):
+        engine = after([round(draw.gauss(0, 1), 2) for _ in range(count)], (80, 90, 95))
+        sizes.append(held_bytes(engine))
+        assert len(engine.snapshot()) < sizes[-1]
+    assert (sizes[1] - sizes[0]) / 2800 < 20  # Its forecast, actual and bounds alone are 64 as they came.

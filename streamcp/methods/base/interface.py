@@ -57,11 +57,18 @@ class Call(Struct):
     parameters: Pointer  # `Plan.parameters`.
     delay: float
 
+    # The series' step between times, or 0 while that is unknown, and whether its times keep to that grid.
+    time_step: float
+    is_regular: int
+
     # State: zeroed nodes of the plan's sizes. Children may grow; these two may not. Store no addresses.
     shared: Pointer  # One for the series.
     cell: Pointer  # One for each horizon and group of the series.
 
     # The forecast in hand. Times are microseconds since 1970 if `dated`, else ticks; NaN where absent.
+    unit: (
+        float  # The forecast, its actual and its bounds are given in multiples of this, as under a capacity.
+    )
     forecast: float
     time: float
     issued: float
@@ -70,7 +77,7 @@ class Call(Struct):
     n: int  # `issue` sets it.
     status: int  # `issue` may raise it from OK.
     width: float  # If `issue` sets it to its 80% interval's, what is sent is rounded by a thousandth of that.
-    memo: Pointer  # `Plan.memo_words` words that stay with the forecast for as long as it is remembered.
+    memo: Pointer  # `Plan.memo_words` words that stay with the forecast for as long as they may be needed.
     notes: Pointer
     note_index: int
 
@@ -88,6 +95,7 @@ class Call(Struct):
 
     # For `learn`, `revise` and `score`.
     actual: float
+    reading: float  # For `learn`: what stood for `actual` at first, if first readings are routinely revised.
     missed: int  # Bit i is set if level i missed. An outcome past a physical limit counts as on it.
     missed_before: int  # For `revise`: the same for the value that is being replaced.
     lag: int  # For `learn`: forecasts of this cell issued from this one on, so at least 1.
@@ -129,8 +137,9 @@ class Plan:
     """Right after `issue`, and changing no state: fill in `values`, which never cross and agree with
     `bounds`. A method that has this keeps nothing that depends on the levels, so they may change."""
     relearns: bool = False
-    """Whether the ledger may rebuild the state from its history, by calling `issue` and `learn` again.
-    The context then has the labels, `utc_offset`, `series_key` and the items."""
+    """Whether the ledger replays the history when it changes, by calling `issue` and `learn` again. The
+    state must follow from those calls alone. The context then has the labels, `utc_offset`, `holiday`,
+    `series_key` and the items."""
     with_ensembles: Callable[["Plan"], "Plan"] | None = None
     """Gives the plan that replaces this one once a rival or own quantile comes. It has the same sizes."""
     parameters: Sequence[float] = ()
@@ -220,4 +229,4 @@ def miss(missed: int, level: int) -> int:
 def cite(call: Call, time: float, weight: float, residual: float) -> None:
     """In `issue`, if `call.explain`: name one past outcome that the interval rests on."""
     row = append(call.citations, 0, 3)
-    row[0], row[1], row[2] = time, weight, residual
+    row[0], row[1], row[2] = time, weight, residual * call.unit
