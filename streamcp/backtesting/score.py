@@ -70,12 +70,9 @@ def score(
     period = _Period(reader, start, end)
 
     given, notes = list[Scored](), list[str]()
-    for place, bounds in enumerate(found):
-        if any(
-            table[bounds.columns].to_numpy().tobytes() == table[one.columns].to_numpy().tobytes()
-            for one in found[:place]
-        ):
-            continue  # A Nixtla frame has our bounds under two names.
+    for bounds in found:
+        if _repeat_ours(table, bounds):
+            continue
         bounds, assumed = at_levels(bounds, asked)
         if asked and levels_of(bounds)[0] not in asked:
             raise TableError(f"the {bounds.name} have the levels {', '.join(map(str, bounds.sides))} only")
@@ -116,6 +113,15 @@ def sent_columns(headers: list[str]) -> list[str]:
     return [header for header in headers if header in wanted]
 
 
+def _repeat_ours(table: pl.DataFrame, bounds: Bounds) -> bool:
+    """A Nixtla frame has our bounds once more under each model's name."""
+    level, (lower, _) = next(iter(bounds.sides.items()))
+    if lower != f"{bounds.stem}-lo-{level}" or f"lower_{level}" not in table.columns:
+        return False
+    own = table.filter(pl.col("model").cast(pl.String) == bounds.stem) if "model" in table.columns else table
+    return own.height > 0 and own[lower].equals(own[f"lower_{level}"])
+
+
 def _by_method(table: pl.DataFrame, bounds: Bounds) -> Iterator[tuple[dict[str, str], pl.Series]]:
     """A backtest writes its rows once for each method and model. Rows without either belong to all."""
     has_bounds = table.select(pl.any_horizontal(table[name].is_not_null() for name in bounds.columns))
@@ -125,7 +131,7 @@ def _by_method(table: pl.DataFrame, bounds: Bounds) -> Iterator[tuple[dict[str, 
         if labels.width
         else labels
     )
-    if found.is_empty() or not bounds.are_ours:
+    if found.is_empty() or bounds.stem:
         yield {}, pl.int_range(table.height, eager=True)
         return
     for names in found.iter_rows(named=True):

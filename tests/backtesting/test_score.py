@@ -106,6 +106,14 @@ def test_an_empty_side_is_unbounded_only_where_the_status_says_so():
     assert streamcp.score(frame).summary.select("scored", "coverage", "unbounded").rows() == [(1, 1, 1)]
 
 
+def test_models_that_are_stacked_in_a_column_are_scored_apart():
+    frame = SMALL.rename({"lower_80": "P10", "upper_80": "P90"})
+    stacked = pl.concat(
+        [frame.with_columns(model=pl.lit("a")), frame.with_columns(model=pl.lit("b"), P90=14.0)]
+    )
+    assert streamcp.score(stacked).summary["model", "width"].rows() == [("a", 4), ("b", 6)]
+
+
 def test_a_period_includes_both_ends_and_the_whole_of_a_date():
     frame = around(hourly(noise(24 * 5)), "forecast", 2, "lower_90", "upper_90")
     for end, count in (
@@ -179,6 +187,7 @@ def test_a_nixtla_frame_gets_its_bounds_under_nixtlas_names():
     both = streamcp.backtest(nixtla(), "split").intervals
     for model in ("ETS", "Naive"):
         assert both[f"{model}-hi-90"].to_list() == 2 * both.filter(model=model)["upper_90"].to_list()
+    assert streamcp.score(both).summary["model", "method"].rows() == [("ETS", "split"), ("Naive", "split")]
     assert "forecast-lo-90" not in streamcp.Engine("split").process(hourly(noise(5))).columns
 
 
