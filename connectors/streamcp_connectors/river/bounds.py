@@ -21,7 +21,7 @@ def point_forecast(prediction: object, numbers: Numbers | None) -> Forecast | No
 
 @dataclass(frozen=True)
 class Caution:
-    """For scores that may not speak for this prediction: trust their size but not their sign, and add."""
+    """Where past scores may not apply, an interval is centred on its forecast and widened by the movement."""
 
     forecast: float
     movement: float

@@ -17,8 +17,9 @@ from streamcp.errors import EventError
 from streamcp.events import Interval
 from streamcp.ledger import label_text
 from streamcp_connectors.river.movement import Forecast, Forecaster, Movement
-from streamcp_connectors.river.pairing import REMEDY, Pairing, PairingCounts, Ticket, remember
+from streamcp_connectors.river.pairing import REMEDY, Pairing, PairingCounts, remember
 from streamcp_connectors.river.sketch import BLANK, Sketch, sketch
+from streamcp_connectors.river.waiting import Ticket, Waiting
 
 _RATE = 0.02
 _SOME_LATE, _MOSTLY_LATE = 0.1, 0.5
@@ -59,21 +60,23 @@ class SeriesCalibration:
 
     def __init__(self, engine: Engine, name: str, counts: PairingCounts) -> None:
         self.engine, self.name = engine, name
-        self.pairing = Pairing(engine.settings.max_open, counts)
-        self.time = self.lessons = 0
+        self.pairing = Pairing(Waiting(engine.settings.max_open), counts)
+        self.time = 0
+        self.lessons = 0  # The labels that the model has learned.
         self.lateness = 0.0  # The recent share of paired labels that came late.
-        self.prompt_scores = 0  # Less the late ones that followed them.
+        self.prompt_scores = 0  # Each late score cancels one.
         self.movement = 0.0
-        """How far the latest answer may be from one that the scores speak for."""
+        """How far the model may move while the latest prediction waits. Intervals are widened by it."""
         self._movement = Movement()
-        self._answered = -1  # The newest prediction that has been scored...
-        self._lessons_when_answered = 0  # ...and the labels learned when none after it was waiting.
+        self._answered = -1  # The number of the newest prediction that has had its label.
+        self._lessons_when_answered = 0  # `lessons`, when no later prediction was yet waiting.
         self._last_wait = 0  # The labels learned while the latest paired prediction waited.
-        self._usual_overdue = 0.0
+        self._usual_overdue = 0.0  # The backlog that prompt labels also leave, as in a mini-batch.
         self._asked: tuple[Sketch, Hashable, int] | None = None
         self._asked_ticket = Ticket(-1, BLANK, None)
         self._asked_forms: tuple[str, ...] = ()
         self._has_warned = False
+        self._label_owners = None
 
     def is_cautious(self) -> bool:
         """Whether the model has moved, or the method may have learned the false bias of wrong pairs."""
@@ -112,7 +115,7 @@ class SeriesCalibration:
         if ticket.time is None:
             self.time += 1
             ticket.time, ticket.forecast = self.time, forecast
-            if numeric and id is None and len(self.pairing.waiting) < _MOST_COPIES:
+            if numeric and id is None and len(self.pairing.waiting.by_number) < _MOST_COPIES:
                 ticket.x = numeric.copy()
         elif ticket.lessons != self.lessons or ticket.forecast != forecast:
             return self._score(forecast, None)  # The label scores the first prediction, which knew least.
@@ -130,7 +133,7 @@ class SeriesCalibration:
             )
         if self._label_owners is None:
             self._label_owners = OrderedDict()
-            for ticket in self.pairing.waiting.values():
+            for ticket in self.pairing.waiting.by_number.values():
                 ticket.forecast = None
             self._start_afresh()
         return when
@@ -148,10 +151,10 @@ class SeriesCalibration:
 
     def _new_ticket(self, features: Sketch, id: Hashable, forecast_for: Forecaster) -> Ticket:
         pairing, lessons = self.pairing, self.lessons
-        number = pairing.issued
+        number = pairing.waiting.issued
         if not (unanswered := number - self._answered - 1):
             self._lessons_when_answered = lessons
-        ticket, labels = pairing.ask(features, id), lessons - self._lessons_when_answered
+        ticket, labels = pairing.waiting.add(features, id), lessons - self._lessons_when_answered
         overdue = unanswered if unanswered > labels else labels
         if self._last_wait > overdue:
             overdue = self._last_wait
@@ -166,7 +169,7 @@ class SeriesCalibration:
         elif self.movement:
             self.movement = 0.0
             self._movement.restart()
-        if labels > _PATIENCE and unanswered > _PATIENCE + 2 * pairing.delay:
+        if labels > _PATIENCE and unanswered > _PATIENCE + 2 * pairing.rhythm.delay:
             self.lateness = 0.0  # No late scores are coming, so prompt ones must do.
             self._warn("labels do not find their predictions, so the answers err wide")
         elif pairing.presumed_lost > _SOME_LOST:
@@ -215,7 +218,7 @@ class SeriesCalibration:
 
     def _settle(self, ticket: Ticket, actual: float | None) -> None:
         is_late = ticket.lessons < self.lessons or (
-            ticket.number < self.pairing.issued - 1 and ticket.features != self._asked_ticket.features
+            ticket.number < self.pairing.waiting.issued - 1 and ticket.features != self._asked_ticket.features
         )
         self.lateness += _RATE * ((1.0 if is_late else 0.0) - self.lateness)
         self._last_wait = self.lessons - ticket.lessons
@@ -238,7 +241,7 @@ class SeriesCalibration:
         self.engine.drop([self.name])
         self.prompt_scores = 0
         self.pairing.forget_labelled()
-        for ticket in self.pairing.waiting.values():
+        for ticket in self.pairing.waiting.by_number.values():
             if ticket.forecast is None:
                 ticket.time = None
             else:

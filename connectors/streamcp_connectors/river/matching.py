@@ -41,12 +41,14 @@ def upgrade(old: Any) -> Calibration:
         return None if restarted and (ticket.time or 0) <= old._restart_time else ticket.time
 
     for id, settled in matcher._settled_ids.items():
-        series.pairing.remember(pairing.Ticket(-1, BLANK, id, time=time_of(settled)))
+        pairing.remember(
+            series.pairing.recent.labelled, id, pairing.Ticket(-1, BLANK, id, time=time_of(settled))
+        )
     seen: set[Ticket] = set()
     for question in matcher._open.values():
         if not question.ticket.settled and question.ticket not in seen:
             seen.add(question.ticket)
-            ticket = series.pairing.ask(question.sketch, question.id)
+            ticket = series.pairing.waiting.add(question.sketch, question.id)
             ticket.time, ticket.lessons = time_of(question.ticket), question.ticket.lessons
-    series.pairing.delay = matcher._alignment._first_delay
+    series.pairing.rhythm.delay = matcher._alignment._first_delay
     return calibration

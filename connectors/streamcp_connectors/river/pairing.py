@@ -5,22 +5,24 @@ A guess errs old, because an older prediction knew less. docs/river.md states th
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from streamcp.errors import EventError
-from streamcp_connectors.river.sketch import BLANK, Sketch, distance, sketch
+from streamcp_connectors.river.clues import Likeness, Rhythm, nearest
+from streamcp_connectors.river.sketch import Sketch, sketch
+from streamcp_connectors.river.waiting import Ticket as Ticket  # Released pickles look for it here.
+from streamcp_connectors.river.waiting import Waiting
 
 REMEDY = "give predict_one and learn_one the same id=, or put the pipeline's other steps inside the wrapper"
 _REMEMBERED = 500
 _ROUND = 32  # A prediction is overtaken once this many labels in a row went to later ones.
 _MOST_SKIPPED = 16
 _LEAST_TRUST, _TRUSTED, _MOST_TRUST = -2, 3, 32
-_FIRST_IN_STEP, _BACK_IN_STEP = 8, 150  # Labels, after training and after a stray one while serving.
-_SHORTFALL, _SURPLUS = -0.3, 0.3
-_CROWDED = 10
-_RATE, _SLOW_RATE = 0.1, 0.02
-_NEAR, _BARELY_CHANGED = 0.25, 0.05
+_FIRST_IN_STEP, _BACK_IN_STEP = 8, 150  # Labels until order counts again: after training, and while serving.
+_RATE = 0.1
+
+GiveUp = Callable[[Ticket], None]
 
 
 @dataclass
@@ -33,168 +35,130 @@ class PairingCounts:
 
 
 @dataclass(slots=True, eq=False)
-class Ticket:
-    """A prediction that awaits its label."""
+class Line:
+    """How far the labels have worked through the predictions, by their numbers."""
 
-    number: int
-    features: Sketch
-    id: Hashable
-    is_shared: bool = False  # By calls that asked for different forms of answer.
-    twin_had_label: bool = False  # Of those with these features. The oldest that waits keeps track.
-    x: dict[Any, Any] | None = None  # A copy, if all are numbers: comparing is quicker than sketching.
-    # The rest is the calibration's.
-    lessons: int = 0
-    overdue: int = 0
-    time: Hashable = None
-    forecast: dict[str, Any] | None = None
+    taken: int = 0
+    last: int = -1
+    """The newest that has had a label."""
+    first_in_line: int = 0
+    """Those before it have had a label, or were overtaken."""
+    round: list[tuple[int, int]] = field(default_factory=list)
+    """The number and the age of each that was lately taken."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Recent:
+    """Events that have had a label."""
+
+    labelled: OrderedDict[Hashable, Ticket] = field(default_factory=OrderedDict)  # By id, for corrections.
+    guessed: OrderedDict[Sketch, Ticket] = field(
+        default_factory=OrderedDict
+    )  # Their own labels may yet come.
+    unmatched: OrderedDict[Sketch, None] = field(default_factory=OrderedDict)
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Pairing:
-    """One series' waiting predictions. An age is counted in predictions, so the newest has age 1."""
+    """One series' rule. An age is counted in predictions, so the newest has age 1."""
 
-    _limit: int
-    _counts: PairingCounts
-    issued: int = 0
-    waiting: dict[int, Ticket] = field(default_factory=dict)
+    waiting: Waiting
+    counts: PairingCounts
+    rhythm: Rhythm = field(default_factory=Rhythm)
+    likeness: Likeness = field(default_factory=Likeness)
+    line: Line = field(default_factory=Line)
+    recent: Recent = field(default_factory=Recent)
+
+    trust: int = 0
+    """That features reach `learn_one` as they reached `predict_one`."""
+    out_of_step: int = 0
+    """Above 0 while labels also come without predictions, so that order says little."""
+    is_misled: bool = False
+    """Whether labels have proved to carry the features of later predictions."""
+
+    # What the calibration should allow for.
     doubt: float = 0.0
     """The recent share of labels whose features did not bear their pairing out."""
-    delay: int = 0
-    """The age at which labels began to come. A guess skips no prediction for a younger one."""
     is_asked_again: bool = False
     """Whether an event has been predicted once more just before its label."""
-    surplus: float = 0.0
-    """The recent number of predictions for each label without an id, less 1."""
     presumed_lost: int = 0
     hidden_wait: int = 0
-    """How long the latest label may have waited, if its pair is but a repetition of its prediction."""
+    """`Rhythm.hidden_wait`, at the latest label that found a prediction."""
     is_lost: bool = False
-    """Whether the latest label could only be paired by an order that no longer holds."""
-    _by_id: dict[Hashable, Ticket] = field(default_factory=dict)
-    _by_features: dict[Sketch, Ticket] = field(default_factory=dict)  # The oldest with those features...
-    _twins: dict[Sketch, OrderedDict[int, Ticket]] = field(default_factory=dict)  # ...and any later ones.
-    _labelled: OrderedDict[Hashable, Ticket] = field(default_factory=OrderedDict)  # By id, for corrections.
-    _guessed: OrderedDict[Sketch, Ticket] = field(default_factory=OrderedDict)  # Their labels may yet come.
-    _unmatched: OrderedDict[Sketch, None] = field(default_factory=OrderedDict)
-    _taken: int = 0
-    _issued_at_label: int = 0
-    _longest_pause: int = 0
-    _crowded: int = 0  # Labels in a row, without ids, that came after several predictions each.
-    _last: int = -1
-    _first_in_line: int = 0
-    _first_waiting: int = 0
-    _round: list[tuple[int, int]] = field(default_factory=list)  # Each lately taken one's number and age.
-    _trust: int = 0  # That features reach `learn_one` as they reached `predict_one`.
-    _out_of_step: int = 0  # Above 0 while labels also come without predictions, so order says little.
-    _spacing: float = 0.0  # The usual distance between the features of successive predictions.
-    _last_guess: Sketch = b""
-    _repeating: float = 0.0  # The recent share of labels that looked like the newest prediction.
-    _is_misled: bool = False
+    """Whether that label could only be paired by an order that no longer holds."""
 
-    def ask(self, features: Sketch, id: Hashable) -> Ticket:
-        """Asking about a waiting id again gives the same ticket."""
-        if id is not None and id in self._by_id:
-            return self._by_id[id]
-        number = self.issued
-        ticket = self.waiting[number] = Ticket(number, features, id)
-        if self._by_features.setdefault(features, ticket) is not ticket:
-            self._twins.setdefault(features, OrderedDict())[number] = ticket
-        self.issued = number + 1
-        if id is not None:
-            self._by_id[id] = ticket
-        if len(self.waiting) > self._limit:
-            self._remove(self._longest_waiting())
-        return ticket
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        saved = {name.lstrip("_"): value for name, value in state[1].items()}
+        if "rhythm" not in saved:  # 0.2.0 kept the parts' fields side by side.
+            saved["by_number"] = OrderedDict(saved["waiting"])
+            for part in (Waiting, Rhythm, Likeness, Line, Recent):
+                saved[part.__name__.lower()] = part(*(saved[item.name] for item in fields(part)))
+        for item in fields(self):
+            setattr(self, item.name, saved[item.name])
 
     def corrected(self, id: Hashable) -> Ticket | None:
         """The ticket of an id that has had a label already."""
-        return None if id in self._by_id else self._labelled.get(id)
+        return None if id in self.waiting.by_id else self.recent.labelled.get(id)
 
-    def answer(self, x: object, id: Hashable, give_up: Callable[[Ticket], None]) -> Ticket | None:
+    def answer(self, x: object, id: Hashable, give_up: GiveUp) -> Ticket | None:
         """The prediction to score a label against, if any. Those that will get no label go to `give_up`."""
-        by_id = id is not None and bool(self._by_id or self._labelled)
-        if by_id or self._is_misled:
+        waiting, rhythm = self.waiting, self.rhythm
+        by_id = id is not None and bool(waiting.by_id or self.recent.labelled)
+        if by_id or self.is_misled:
             self._refuse_if_unsafe(id, by_id)
-        pause, self._issued_at_label = self.issued - self._issued_at_label, self.issued
-        if pause > self._longest_pause:
-            if not self.delay or pause > 2 * self._longest_pause + 6:
-                self.delay = max(self.delay, self.issued - self._last - 1)
-            self._longest_pause = pause
+        pause = rhythm.note_label(waiting.issued, self.line.last, by_id)
 
-        if not by_id:
-            self.surplus += _SLOW_RATE * (pause - 1 - self.surplus)
-            due = self.waiting.get(self._last + 1)
-            try:
-                features = due.features if due and due.x and type(x) is dict and due.x == x else sketch(x)
-            except (TypeError, ValueError):  # Comparing pandas' NA or an array with a number raises.
-                features = sketch(x)
-            if self._trust >= _MOST_TRUST and (ticket := self._take_if_routine(features, give_up)):
-                return ticket
+        if by_id:
+            ticket, is_exact = waiting.by_id.get(id), True
+        else:
+            features = self._features_of(x)
             ticket, is_exact = self._with_features(features, give_up)
-        elif ticket := self._by_id.get(id):
-            is_exact = True
-        else:
-            features = sketch(x)
-        if ticket is not None:
-            is_borne_out = is_exact
-        else:
-            may_guess = not by_id and (self._trust < _TRUSTED or not self._out_of_step)
+        is_borne_out = is_exact
+        if ticket is None:
+            may_guess = not by_id and (self.trust < _TRUSTED or not self.out_of_step)
             if not (may_guess and (ticket := self._next_in_order(features, give_up))):
-                self._leave_unmatched(features, pause, may_guess)
+                self._leave_unmatched(sketch(x) if by_id else features, pause, may_guess)
                 return None
-            is_exact, is_borne_out = False, self._bears_out(features, ticket)
-            self._trust = max(self._trust - 1, 0 if self._out_of_step else _LEAST_TRUST)
-            remember(self._guessed, ticket.features, ticket)
-
-        self.doubt += _RATE * ((0.0 if is_borne_out else 1.0) - self.doubt)
+            is_borne_out = self.likeness.bears_out(features, ticket, ticket.number == waiting.issued - 1)
+            self.trust = max(self.trust - 1, 0 if self.out_of_step else _LEAST_TRUST)
+            remember(self.recent.guessed, ticket.features, ticket)
         self._take(ticket, give_up)
-        # Order says nothing while labels also come without predictions. Nor may it point at the newest
-        # prediction unaided: calls that take turns need not be about one event.
-        is_newest = ticket.number == self.issued - 1
-        self.is_lost = not is_exact and self._out_of_step > 0
-        if self._out_of_step and pause > 0:
-            self._out_of_step -= 1
+
+        is_newest = ticket.number == waiting.issued - 1
+        self.doubt += _RATE * ((0.0 if is_borne_out else 1.0) - self.doubt)
+        self.is_lost = not is_exact and self.out_of_step > 0
+        if self.out_of_step and pause > 0:
+            self.out_of_step -= 1
         if pause > 1 and not by_id and (is_newest or not is_exact):
-            self._crowded += 1
-        elif self._crowded and not ticket.is_shared:
-            self._crowded = 0
-        if self._crowded > _CROWDED:
-            self.hidden_wait = max(self.delay, self._longest_pause)
-        else:
-            self.hidden_wait = self.delay if self.surplus > _SURPLUS and self.delay > 2 else 0
+            rhythm.crowded += 1
+        elif not ticket.is_shared:
+            rhythm.crowded = 0
+        self.hidden_wait = rhythm.hidden_wait()
+        # Order alone never picks the newest prediction: calls that take turns need not be about one event.
         if self.is_lost or (is_newest and not by_id and not (is_borne_out and self.doubt < 0.5)):
             give_up(ticket)
-            self._counts.unmatched += 1
+            self.counts.unmatched += 1
             return None
         if is_exact:
-            self._counts.exact += 1
+            self.counts.exact += 1
         else:
-            self._counts.guessed += 1
+            self.counts.guessed += 1
         return ticket
 
-    def _take_if_routine(self, features: Sketch, give_up: Callable[[Ticket], None]) -> Ticket | None:
-        """All that the rest of `answer` does for a late label with trusted features of its own."""
-        ticket = self._by_features.get(features)
-        if ticket is None or ticket.twin_had_label or features in self._twins or ticket.id is not None:
-            return None
-        number = ticket.number
-        if (age := self.issued - number) == 1 or self._out_of_step or self._crowded:
-            return None
-        del self.waiting[number], self._by_features[features]
-        self._taken += 1
-        self._count_in_round(number, age, give_up)
-        self.doubt -= _RATE * self.doubt
-        self.is_lost = False
-        self.hidden_wait = self.delay if self.surplus > _SURPLUS and self.delay > 2 else 0
-        self._counts.exact += 1
-        return ticket
+    def _features_of(self, x: object) -> Sketch:
+        """Most labels are for the next prediction in order, whose sketch is at hand."""
+        due = self.waiting.by_number.get(self.line.last + 1)
+        try:
+            return due.features if due and due.x and type(x) is dict and due.x == x else sketch(x)
+        except (TypeError, ValueError):  # Comparing pandas' NA or an array with a number raises.
+            return sketch(x)
 
     def _leave_unmatched(self, features: Sketch, pause: int, may_guess: bool) -> None:
-        self._trust = max(self._trust - (pause > 0), 0)
-        if may_guess or self.surplus < _SHORTFALL or features in self._unmatched:
-            self._out_of_step = _BACK_IN_STEP if self._taken else _FIRST_IN_STEP
-        remember(self._unmatched, features, None)
-        self._counts.unmatched += 1
+        self.trust = max(self.trust - (pause > 0), 0)
+        if may_guess or self.rhythm.lacks_predictions or features in self.recent.unmatched:
+            self.out_of_step = _BACK_IN_STEP if self.line.taken else _FIRST_IN_STEP
+        remember(self.recent.unmatched, features, None)
+        self.counts.unmatched += 1
 
     def _refuse_if_unsafe(self, id: Hashable, by_id: bool) -> None:
         if not by_id:
@@ -202,158 +166,110 @@ class Pairing:
                 "labels arrive with the features of later predictions, as they do behind a step that learns "
                 f"from the labels; {REMEDY}"
             )
-        if self.waiting and id not in self._by_id:
-            oldest = self._longest_waiting().id
+        if self.waiting.by_number and id not in self.waiting.by_id:
+            oldest = self.waiting.oldest().id
             if str(oldest) == str(id):
                 raise EventError(f"no prediction has id {id!r}, but one has {oldest!r}; {REMEDY}")
 
-    def _with_features(
-        self, features: Sketch, give_up: Callable[[Ticket], None]
-    ) -> tuple[Ticket | None, bool]:
+    def _with_features(self, features: Sketch, give_up: GiveUp) -> tuple[Ticket | None, bool]:
         """The oldest prediction with these features, and whether no other label has had them."""
-        if ticket := self._by_features.get(features):
+        waiting, recent = self.waiting, self.recent
+        if ticket := waiting.by_features.get(features):
             is_exact = not ticket.twin_had_label
-            if self._trust < 0 and ticket.number > self._last + 1:
+            if self.trust < 0 and ticket.number > self.line.last + 1:
                 return None, False  # Among changed features, a match that jumps the line is a coincidence.
-            if twins := self._twins.get(features):
+            if twins := waiting.twins.get(features):
                 # Where features recur, each lost label would otherwise delay all later ones for good.
-                while twins and not is_exact and self.issued - ticket.number > 2 * self.delay + _MOST_SKIPPED:
-                    self._remove(ticket)
-                    give_up(ticket)
+                oldest_due = waiting.issued - 2 * self.rhythm.delay - _MOST_SKIPPED
+                while twins and not is_exact and ticket.number < oldest_due:
+                    self._drop(ticket, give_up)
                     self.presumed_lost += 1
-                    ticket = self._by_features[features]
-                self.is_asked_again |= self.issued - 1 in twins
+                    ticket = waiting.by_features[features]
+                self.is_asked_again |= waiting.issued - 1 in twins
             ticket.twin_had_label = True
-        elif features in self._guessed and features not in self._unmatched:
-            if self._trust < 0:
-                self._trust += 2
-                if self._trust <= 0:
+        elif features in recent.guessed and features not in recent.unmatched:
+            if self.trust < 0:
+                self.trust += 2
+                if self.trust <= 0:
                     return None, False
-            ticket, is_exact = self._guessed.pop(features), True
+            ticket, is_exact = recent.guessed.pop(features), True
         else:
             return None, False
-        if self._out_of_step and features in self._unmatched:
+        if self.out_of_step and features in recent.unmatched:
             return ticket, False
-        if is_exact and self._trust < _MOST_TRUST:
-            self._trust += 2
+        if is_exact and self.trust < _MOST_TRUST:
+            self.trust += 2
         return ticket, is_exact
 
-    def _next_in_order(self, features: Sketch, give_up: Callable[[Ticket], None]) -> Ticket | None:
-        """Where more predictions wait than `delay` explains, the features say which to pass over."""
-        first, is_crowded = self._last + 1, self._crowded > _CROWDED
-        if self.delay > 2 and self.issued - first > (1 if is_crowded else self.delay):
-            self._drop_repetition(features, give_up)
-        due = self.issued - self.delay + 1
-        ticket = self._nearest(features, first, due) or self._oldest()
-        is_lossy = self.issued - self._taken > 2 * self.delay + _MOST_SKIPPED
-        if ticket is None or (ticket.number <= first and not is_lossy) or self._is_near(features, ticket):
+    def _next_in_order(self, features: Sketch, give_up: GiveUp) -> Ticket | None:
+        """Where more predictions wait than the delay explains, the features say which to pass over."""
+        waiting, rhythm, likeness, first = self.waiting, self.rhythm, self.likeness, self.line.last + 1
+        if rhythm.delay > 2 and waiting.issued - first > (1 if rhythm.is_crowded else rhythm.delay):
+            newest = waiting.by_number.get(waiting.issued - 1)
+            if likeness.is_repeat(features, newest) and newest:
+                self._drop(newest, give_up)
+                waiting.issued = rhythm.issued_at_label = newest.number
+        due = waiting.issued - rhythm.delay + 1
+        ticket = self._nearest(features, first, due) or self._first_in_line()
+        is_lossy = waiting.issued - self.line.taken > 2 * rhythm.delay + _MOST_SKIPPED
+        if ticket is None or (ticket.number <= first and not is_lossy) or likeness.is_near(features, ticket):
             return ticket
-        if is_lossy:  # `delay` may count lost labels.
+        if is_lossy:  # The delay may count lost labels.
             early = self._nearest(features, max(first, due), due + 2)
-            if early and self._is_near(features, early):
+            if early and likeness.is_near(features, early):
                 return early
-        # Unaided by the features, allow for the longest wait yet, and for repetitions during it.
-        longest = max(self.delay, self._longest_pause) * (2 if is_crowded else 1)
-        return self._nearest(features, first, self.issued - longest + 1) or self._oldest()
-
-    def _longest_waiting(self) -> Ticket:
-        while self._first_waiting not in self.waiting:
-            self._first_waiting += 1
-        return self.waiting[self._first_waiting]
-
-    def _oldest(self) -> Ticket | None:
-        """Of those that have not been overtaken."""
-        while self._first_in_line < self.issued and self._first_in_line not in self.waiting:
-            self._first_in_line += 1
-        return self.waiting.get(self._first_in_line)
-
-    def _drop_repetition(self, features: Sketch, give_up: Callable[[Ticket], None]) -> None:
-        """If labels keep looking like the newest prediction while older ones wait, it was made for them."""
-        newest = self.waiting.get(self.issued - 1)
-        is_repeat = newest is not None and self._is_near(features, newest)
-        self._repeating += _RATE * (is_repeat - self._repeating)
-        if newest and is_repeat and self._repeating > 0.7:
-            self._remove(newest)
-            self.issued = self._issued_at_label = newest.number
-            give_up(newest)
-
-    def _is_near(self, features: Sketch, ticket: Ticket) -> bool:
-        return distance(ticket.features, features) < _NEAR * self._spacing
+        # Unaided by the features, allow for the longest wait yet, and for repeats during it.
+        longest = max(rhythm.delay, rhythm.longest_pause) * (2 if rhythm.is_crowded else 1)
+        return self._nearest(features, first, waiting.issued - longest + 1) or self._first_in_line()
 
     def _nearest(self, features: Sketch, start: int, stop: int) -> Ticket | None:
-        """The oldest of those that are about the nearest, since a later one may be its repetition."""
-        if stop == start + 1:
-            return self.waiting.get(start)
+        if stop == start + 1:  # The usual case, and worth sparing the list.
+            return self.waiting.by_number.get(start)
         numbers = range(start, min(stop, start + _MOST_SKIPPED))
-        tickets = [self.waiting[number] for number in numbers if number in self.waiting]
-        if len(tickets) < 2:
-            return tickets[0] if tickets else None
-        distances = [distance(ticket.features, features) for ticket in tickets]
-        enough = min(distances) + 0.1 * (max(distances) - min(distances))
-        return next(ticket for ticket, apart in zip(tickets, distances, strict=True) if apart <= enough)
+        return nearest(features, list(filter(None, map(self.waiting.by_number.get, numbers))))
 
-    def _bears_out(self, features: Sketch, guess: Ticket) -> bool:
-        if self._last_guess:
-            self._spacing += _RATE * (distance(guess.features, self._last_guess) - self._spacing)
-        self._last_guess = guess.features
-        return self._is_near(features, guess) or (
-            guess.number == self.issued - 1
-            and distance(guess.features, features) < _BARELY_CHANGED * distance(features, BLANK)
-        )
+    def _first_in_line(self) -> Ticket | None:
+        waiting, line = self.waiting, self.line
+        while line.first_in_line < waiting.issued and line.first_in_line not in waiting.by_number:
+            line.first_in_line += 1
+        return waiting.by_number.get(line.first_in_line)
 
-    def _take(self, ticket: Ticket, give_up: Callable[[Ticket], None]) -> None:
-        if ticket.number in self.waiting:
-            self._remove(ticket)
-            self._taken += 1
+    def _take(self, ticket: Ticket, give_up: GiveUp) -> None:
+        waiting, line, number = self.waiting, self.line, ticket.number
+        if number in waiting.by_number:
+            waiting.remove(ticket)
+            line.taken += 1
         if ticket.id is not None:
-            self.remember(ticket)
-        self._count_in_round(ticket.number, self.issued - ticket.number, give_up)
-
-    def _count_in_round(self, number: int, age: int, give_up: Callable[[Ticket], None]) -> None:
-        if number > self._last:
-            self._last = number
-        self._round.append((number, age))
-        if len(self._round) == _ROUND:
+            remember(self.recent.labelled, ticket.id, ticket)
+        if number > line.last:
+            line.last = number
+        line.round.append((number, waiting.issued - number))
+        if len(line.round) == _ROUND:
             self._end_round(give_up)
 
-    def _end_round(self, give_up: Callable[[Ticket], None]) -> None:
+    def _end_round(self, give_up: GiveUp) -> None:
         """An overtaken prediction waits on, unless it repeated another or no label could find it."""
-        numbers, ages = zip(*self._round, strict=True)
-        self._round.clear()
+        waiting, line, delay = self.waiting, self.line, self.rhythm.delay
+        numbers, ages = zip(*line.round, strict=True)
+        line.round.clear()
         had_repeats = False
-        for number in range(self._first_in_line, min(numbers)):
-            if (ticket := self.waiting.get(number)) and ticket.id is None:
-                is_repeat = self._by_features[ticket.features].twin_had_label
+        for number in range(line.first_in_line, min(numbers)):
+            if (ticket := waiting.by_number.get(number)) and ticket.id is None:
+                is_repeat = waiting.by_features[ticket.features].twin_had_label
                 had_repeats |= is_repeat
-                if is_repeat or self._trust < _TRUSTED:
-                    self._remove(ticket)
-                    give_up(ticket)
-        self._first_in_line = max(self._first_in_line, min(numbers))
-        # By count, labels are as late as ever. By features, they have jumped ahead and stayed there.
-        keeps_delay = abs(self.issued - self._taken + 1 - self.delay) <= 2
-        self._is_misled |= had_repeats and keeps_delay and max(ages) + 4 < self.delay
+                if is_repeat or self.trust < _TRUSTED:
+                    self._drop(ticket, give_up)
+        line.first_in_line = max(line.first_in_line, min(numbers))
+        # The backlog is unchanged, yet all labels matched far younger predictions: the matches are wrong.
+        keeps_delay = abs(waiting.issued - line.taken + 1 - delay) <= 2
+        self.is_misled |= had_repeats and keeps_delay and max(ages) + 4 < delay
 
-    def _remove(self, ticket: Ticket) -> None:
-        del self.waiting[ticket.number]
-        if ticket.id is not None:
-            del self._by_id[ticket.id]
-        features = ticket.features
-        if features not in self._twins:
-            del self._by_features[features]
-            return
-        twins = self._twins[features]
-        if twins.pop(ticket.number, None) is None:
-            _, heir = twins.popitem(last=False)
-            self._by_features[features], heir.twin_had_label = heir, ticket.twin_had_label
-        if not twins:
-            del self._twins[features]
-
-    def remember(self, ticket: Ticket) -> None:
-        """Note an id that has had its label, so that another corrects it."""
-        remember(self._labelled, ticket.id, ticket)
+    def _drop(self, ticket: Ticket, give_up: GiveUp) -> None:
+        self.waiting.remove(ticket)
+        give_up(ticket)
 
     def forget_labelled(self) -> None:
-        for ticket in (*self._labelled.values(), *self._guessed.values()):
+        for ticket in (*self.recent.labelled.values(), *self.recent.guessed.values()):
             ticket.time = None
 
 

@@ -16,6 +16,7 @@ from river import checks, datasets, preprocessing
 import streamcp_connectors.river as ours
 from streamcp import StateError
 from streamcp_connectors.river import stored
+from tests.connectors.river import version_2
 from tests.connectors.river.scenarios import LastValue
 
 KINDS = [getattr(ours, name) for name in ours.__all__ if name.startswith("Conformal")]
@@ -99,6 +100,12 @@ def test_a_pickle_from_a_newer_release_is_refused(monkeypatch):
         pickled = pickle.dumps(preprocessing.StandardScaler() | ours.ConformalRegressor(LastValue()))
     with pytest.raises(StateError, match="newer streamcp"):
         pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("case", version_2.CASES)
+def test_a_wrapper_pickled_by_the_second_release_goes_on_as_it_would_have(case):
+    pickled, expected = pickle.loads(lzma.decompress(version_2.PATH.read_bytes()))[case]
+    assert version_2.play(pickle.loads(pickled), case, version_2.SAVED_AT, version_2.END) == expected
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,6 @@
 """Labels find their predictions. A wrong pairing shows as lost coverage or as extra width."""
 
-import copy
 import pickle
-import random
 import warnings
 from functools import cache
 
@@ -28,8 +26,6 @@ from streamcp_connectors.river import (
     Width,
     progressive_val_score,
 )
-from streamcp_connectors.river.pairing import Pairing, PairingCounts
-from streamcp_connectors.river.sketch import sketch
 from tests.connectors.river.scenarios import ARRIVALS, FEATURES, LastValue, play
 
 SCALERS = {
@@ -68,28 +64,6 @@ def test_ids_pair_labels_whatever_the_features_and_order(arrivals):
 @pytest.mark.parametrize("arrivals", ARRIVALS)
 def test_copies_of_distinct_features_pair_exactly_as_ids_do(arrivals):
     assert play(wrapper(), "unique", arrivals, signal=100) == with_ids("unique", arrivals, 100)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_routine_labels_leave_what_the_whole_rule_would(seed, monkeypatch):
-    def states():
-        rng, pairing, due = random.Random(seed), Pairing(60, PairingCounts()), {}
-        for step in range(1000):
-            for x in due.pop(step, ()):
-                ticket = pairing.answer(x, None, lambda _: None)
-                values = (getattr(pairing, name) for name in pairing.__slots__)
-                yield (
-                    ticket and ticket.number,
-                    [list(v) if isinstance(v, dict) else copy.copy(v) for v in values],
-                )
-            x = {"a": rng.random() if rng.random() < 0.9 else 0.0}
-            for _ in range(rng.choices([0, 1, 2], [seed, 20, seed])[0]):
-                pairing.ask(sketch(x), step if rng.random() < 0.05 else None)
-            due.setdefault(step + rng.choice([1, 2, 5, 20, 20, 20, 1000]), []).append(x)
-
-    quick = list(states())
-    monkeypatch.setattr(Pairing, "_take_if_routine", lambda *_: None)
-    assert quick == list(states())
 
 
 @pytest.mark.parametrize("arrivals", ["late", "shuffled"])
@@ -421,5 +395,5 @@ def test_a_label_is_paired_by_its_own_features_and_not_by_what_became_of_the_cal
     model.predict_one(x)
     model.predict_one({"a": 3.0})
     model.learn_one(x, 0.0)
-    waiting = model._calibration.of(None).pairing.waiting
+    waiting = model._calibration.of(None).pairing.waiting.by_number
     assert (model.pairing.exact, list(waiting)) == (1, [0, 2])
