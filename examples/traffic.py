@@ -20,6 +20,7 @@ from streamcp_connectors.files import load
 
 SETTINGS = {"method": "auto", "levels": (90,), "limits": (0, None)}
 STEP, STEPS_AHEAD, STEPS_A_DAY = timedelta(minutes=5), 3, 288
+LEADS = 12
 
 
 def simulated_speeds(sensors: int = 6, days: int = 10) -> pl.DataFrame:
@@ -65,6 +66,22 @@ def unreliable_feed(frame: pl.DataFrame) -> list[dict]:
     return [event for *_, event in sorted(arrivals, key=lambda arrival: arrival[:2])]
 
 
+def serve_arrays(frame: pl.DataFrame, zone: str | None) -> np.ndarray:
+    """A model server's loop, whose forecast is the last reading. Returns the last step's widths."""
+    if "series" not in frame.columns:
+        frame = frame.with_columns(series=pl.lit("sensor"))
+    wide = frame.drop_nulls("time").pivot("series", index="time", values="actual", aggregate_function="last")
+    wide = wide.sort("time").tail(2 * STEPS_A_DAY)
+    sensors, times = np.array(wide.columns[1:]), wide["time"].to_numpy()
+    engine = streamcp.Engine(**SETTINGS, timezone=zone, utc=True)
+    leads, known = np.arange(1, LEADS + 1) * np.diff(times).min(), np.zeros(len(sensors))
+    for now, speeds in zip(times, wide.drop("time").to_numpy(), strict=True):
+        engine.observe_many(speeds, series=sensors, time=now)  # NaN is a missing reading.
+        known = np.where(np.isnan(speeds), known, speeds)
+        bounds = engine.predict_many(known[:, None], series=sensors[:, None], time=now + leads, issued=now)
+    return bounds.upper[90] - bounds.lower[90]  # Sensors by leads.
+
+
 def read(path: Path | None) -> tuple[pl.DataFrame, str | None]:
     if not path:
         return simulated_speeds(), None
@@ -108,6 +125,10 @@ def main() -> None:
     result.title = arguments.file.name if arguments.file else "Simulated road speeds, km/h"
     result.report(arguments.out / "report.html")
     print(result)
+
+    # 3. A model server has no events, but an array of sensors by leads at each step.
+    first, *_, last = np.median(serve_arrays(frame, zone), axis=0)
+    print(f"As arrays, the last intervals are {first:.1f} wide one step ahead, and {last:.1f} at {LEADS}.")
     print(f"Wrote intervals.jsonl, alerts.jsonl and report.html in {arguments.out}")
 
 

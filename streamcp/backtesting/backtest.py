@@ -50,6 +50,7 @@ def backtest(
             raise SettingsError("a sum of series needs a table; a log is replayed in its own order")
         data = with_sums(data, sums, comparison.settings, comparison.models)
         members = members_of(sums, set(data["series"][:count].fill_null("").unique()))
+        comparison = comparison.with_sums(members)
         source = stack([attach(source, data[:count]), like(source, data[count:])])
         notes = sum_notes(members, data[count:])
 

@@ -19,6 +19,7 @@ from streamcp.methods.registry import DEFAULT_METHOD
 from streamcp.settings.settings import Settings, option_names
 from streamcp.tables.frames import forecast_columns
 from streamcp.tables.process import Progress
+from streamcp.tables.sums import Members, with_sum_limits
 
 TrialKey = tuple[str, str]  # the forecast column and the method
 
@@ -78,6 +79,11 @@ class Comparison:
     def settings(self) -> Settings:
         """The first method's, for what all share."""
         return next(iter(self.by_method.values()))
+
+    def with_sums(self, members: Members) -> "Comparison":
+        return replace(
+            self, by_method={name: with_sum_limits(own, members) for name, own in self.by_method.items()}
+        )
 
     def names(self, model: str, method: str) -> dict[str, str]:
         return {"method": method} if self.models == ("forecast",) else {"model": model, "method": method}

@@ -15,7 +15,7 @@ from streamcp.errors import EventError, FeedWarning
 from streamcp.events.distribution import Distribution
 from streamcp.events.fields import CONTEXT_FIELDS
 from streamcp.events.lists import is_list
-from streamcp.events.names import GivenNames, Names
+from streamcp.events.names import OWN_NAMES, GivenNames, Names
 from streamcp.events.records import REFUSED, Batch, Counts, Interval, Intervals, Record
 from streamcp.events.renaming import Renamer
 from streamcp.fleet.arrays import Arrays, OnError, apply_arrays
@@ -48,7 +48,7 @@ Path = str | os.PathLike[str]
 DEFAULT_BUDGET = 256 * 2**20
 
 
-_RENAMER = Renamer()
+_RENAMER = Renamer(OWN_NAMES)
 _WITH_CONTEXT = HAS_FORECAST | HAS_CONTEXT
 
 
@@ -95,8 +95,10 @@ class Engine:
         self.settings, self._levels = settings, settings.levels
         self._fleet = fleet = fleet or Fleet(settings)
         self._turns, self._feeder, self._calls = fleet.turns, Feeder(fleet), SingleCalls(fleet)
-        self._observes_quickly = not settings.monitor
-        self._predicts_quickly = not (settings.monitor or settings.quantiles or fleet.encoder.always_context)
+        self._observes_quickly = not (settings.monitor or settings.sum_limits)
+        self._predicts_quickly = self._observes_quickly and not (
+            settings.quantiles or fleet.encoder.always_context
+        )
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -267,9 +269,9 @@ class Engine:
         return process_table(self._fleet, table, *how).columns
 
     def scenarios(self, frame: Any, n: int = 1000, seed: int = 0) -> NDArray[np.float64]:
-        """`n` possible paths for one path's rows: a row each, with a column for each row of the frame.
+        """`n` futures of one path for each series: a row each, with a column for each row of the frame.
 
-        The engine must keep paths, and is left as it was.
+        Several series move together, as their errors did. The engine must keep paths, and is left as it was.
         """
         from streamcp.engine.scenarios import draw_scenarios
         from streamcp.tables.frames import to_polars

@@ -1,4 +1,4 @@
-"""Possible paths for one path's rows, drawn from a copy of their series."""
+"""Possible paths for one path's rows of each series, drawn from copies of those series."""
 
 import math
 import warnings
@@ -10,8 +10,9 @@ import polars as pl
 from streamcp.errors import EventError, FeedWarning, SettingsError, TableError
 from streamcp.events.fields import no_distribution
 from streamcp.fleet.fleet import Fleet
-from streamcp.paths import MAX_STEPS
-from streamcp.tables.columns import Floats
+from streamcp.kernels.grouping import order_by_code
+from streamcp.paths import MAX_STEPS, scenarios
+from streamcp.tables.columns import Floats, Ints
 from streamcp.tables.process import process_table
 from streamcp.tables.rows import Rows, read_rows
 
@@ -24,35 +25,57 @@ def draw_scenarios(fleet: Fleet, table: pl.DataFrame, n: int, seed: int) -> Floa
         raise SettingsError("scenarios rest on past paths, which an engine keeps only with paths=True")
     table = table.drop("actual", "threshold", strict=False)
     rows = read_rows(fleet, table)
-    issued, name = _issue_time(rows), rows.names[0]
+    paths = _paths(rows)
+    scenarios.check_request(n, seed, rows.count)
 
     def quantiles_at(probabilities: Floats) -> Floats:
         percents = tuple((100 * probabilities).tolist())
         copy = Fleet(replace(settings, quantiles=percents, paths=False, monitor=False), fleet.methods.plan)
         if fleet.methods.has_ensembles:
             copy.methods.bind_ensembles()
-        if name in fleet.store.indices:
-            copy.store.load(name, fleet.store.dump(name))
+        for name in fleet.each(paths):
+            if name in fleet.store.indices:
+                copy.store.load(name, fleet.store.dump(name))
         with warnings.catch_warnings(action="ignore", category=FeedWarning):
             return process_table(copy, table).columns.select(copy.settings.quantile_names).to_numpy()
 
-    return fleet.paths.scenarios(
-        fleet.store.indices.get(name), issued, rows.fields["time"], quantiles_at, n, seed
-    )
+    pasts, steps, columns = {}, list[int](), np.empty(rows.count, np.int64)
+    for name in fleet.each(paths):
+        issued, own = paths[name]
+        times, firsts, places = np.unique(rows.fields["time"][own], return_index=True, return_inverse=True)
+        pasts[name] = fleet.paths.past(fleet.store.indices.get(name), issued, times)
+        columns[own] = len(steps) + places
+        steps += own[firsts].tolist()
+    quantiles = scenarios.margins(quantiles_at)[steps]
+    name = min(pasts, key=lambda name: len(pasts[name].ages))
+    if (count := len(pasts[name].ages)) < scenarios.FEWEST_PATHS:
+        subject = f"series {name!r}" if name else "the series"
+        warnings.warn(
+            f"{subject} is warming up: {count} paths of this length have settled, and until "
+            f"{scenarios.FEWEST_PATHS} have, scenarios assume how its errors move together",
+            stacklevel=3,
+        )
+    return scenarios.draw(list(pasts.values()), quantiles, int(n), int(seed))[:, columns]
 
 
-def _issue_time(rows: Rows) -> float:
-    """NaN if the rows have none. Raises unless they are one path."""
+def _paths(rows: Rows) -> dict[str, tuple[float, Ints]]:
+    """Each series' issue time, or NaN, and its rows. They are sorted, so that the rows' order has no say."""
     for row in sorted(rows.refusals):
         raise EventError(rows.refusals[row], row + 1, unit="row")
     if not rows.count or rows.absent is not None or not {"time", "forecast"} <= rows.fields.keys():
-        raise TableError("scenarios need the rows of one path, each with a time and a forecast")
-    issued = np.unique(rows.fields.get("issued", math.nan))
-    if len(rows.names) > 1 or len(issued) > 1:
         raise TableError(
-            f"scenarios need the rows of one path, but these have {len(rows.names):,} series "
-            f"and {len(issued):,} issue times; pass those of one series and one issue"
+            "scenarios need the rows of one path for each series, each with a time and a forecast"
         )
-    if rows.count > MAX_STEPS:
-        raise TableError(f"a path holds up to {MAX_STEPS:,} rows, not {rows.count:,}")
-    return float(issued[0])
+    codes, paths = rows.series_codes(), {}
+    by_series = np.split(order_by_code(codes), np.bincount(codes).cumsum()[:-1])
+    for name, own in zip(rows.names, by_series, strict=True):
+        issued = np.unique(rows.fields["issued"][own] if "issued" in rows.fields else math.nan)
+        if len(issued) > 1:
+            raise TableError(
+                f"scenarios need the rows of one path for each series, but {repr(name) if name else 'these'} "
+                f"{'has' if name else 'have'} {len(issued):,} issue times; pass those of one issue"
+            )
+        if len(own) > MAX_STEPS:
+            raise TableError(f"a path holds up to {MAX_STEPS:,} rows, not {len(own):,}")
+        paths[name] = float(issued[0]), own
+    return dict(sorted(paths.items()))

@@ -95,7 +95,7 @@ class Encoder:
         self.context_numbers = [
             (place, name, allowed)
             for place, (name, allowed) in enumerate(CONTEXT_NUMBERS.items())
-            if name in (*plan.needs, *plan.reads, "threshold")
+            if name in (*plan.needs, *plan.reads, "threshold", "capacity")
         ]
         self.marks = missing_marks(settings)
         self.entry_fields = [name for name in ENTRIES if name in plan.reads]
@@ -239,7 +239,7 @@ class Encoder:
         head = keys.labels, lead if by_lead else -math.inf, keys.group, keys.horizon, offset
         series_key = text_key(label_text("series", series)) if "series_key" in plan.reads else _NAN
         return struct.pack(
-            f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, _NAN, 0, len(items) // 2, *items
+            f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, 0, len(items) // 2, *items
         )
 
     def plain_context(self, x: object) -> bytes | None:

@@ -41,6 +41,7 @@ CONTEXT_NUMBERS = {
     "upper": ANY_NUMBER,
     "weight": NOT_NEGATIVE,
     "threshold": ANY_NUMBER,
+    "capacity": NOT_NEGATIVE,
 }
 """In the order of `Context`."""
 NUMBERS = {"forecast": ANY_NUMBER, "actual": ANY_NUMBER, **CONTEXT_NUMBERS}

@@ -14,6 +14,14 @@ from streamcp.events.fields import ENTRIES, FIELDS, is_quoted_number
 GivenNames = Mapping[str, str | Sequence[str]]
 NONE = "none"
 SERIES_SEPARATOR = "/"
+OWN_NAMES = {"capacity": "capacity"}
+"""The fields that are read only if the user names them, since feeds use their names for other things too."""
+
+
+def own_names(*given: GivenNames | None) -> dict[str, str] | None:
+    """The `names` that read again what any of these have brought to the engine's names."""
+    wanted = {field for names in given for field in Names(names).given}
+    return {field: name for field, name in OWN_NAMES.items() if field in wanted} or None
 
 
 def _set(text: str) -> frozenset[str]:
@@ -127,7 +135,7 @@ class Names:
     def __init__(self, given: GivenNames | None = None) -> None:
         self.given: dict[str, tuple[str, ...]] = {}
         self.declined: set[str] = set()
-        """The fields that the user says there are none of."""
+        """The fields that the user says there are none of, or that need a name and have none."""
         for field, chosen in (given or {}).items():
             names = (chosen,) if isinstance(chosen, str) else tuple(chosen)
             if field not in FIELDS:
@@ -136,8 +144,9 @@ class Names:
                 raise SettingsError(f"give one name for {field}, not {', '.join(names)}")
             if [name.lower() for name in names] == [NONE]:
                 self.declined.add(field)
-            elif names and names != (field,):
+            elif names and (names != (field,) or field in OWN_NAMES):
                 self.given[field] = names
+        self.declined |= OWN_NAMES.keys() - self.given.keys()
 
     def match(self, keys: Iterable[object]) -> Match:
         free = {key: _folded(key) for key in keys if isinstance(key, str)}
@@ -147,7 +156,8 @@ class Names:
 
         candidates: dict[str, list[tuple[int, str]]] = {}
         for key, folded in free.items():
-            if field := (folded if folded in FIELDS else _FIELD_OF.get(folded)):
+            field = folded if folded in FIELDS else _FIELD_OF.get(folded)
+            if field and (field not in OWN_NAMES or field in self.given):
                 candidates.setdefault(field, []).append(((key != field) + (folded != field), key))
         objection = None
         for field, ranked in candidates.items():

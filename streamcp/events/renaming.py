@@ -37,7 +37,9 @@ class Renamer:
         self._names = Names(names)
         given = [name for names in self._names.given.values() for name in names]
         self._paths = {name: name.split(".") for name in given if "." in name}
-        self.plain_keys = OWN_KEYS - self._names.declined - {name.split(".")[0].lower() for name in given}
+        own = {field for field, names in self._names.given.items() if names == (field,)}
+        taken = {name.split(".")[0].lower() for name in given} - own
+        self.plain_keys = OWN_KEYS - self._names.declined - taken
         """An event with only these keys needs no renaming."""
         self._matches: dict[tuple[object, ...], Match] = {}
         self._remembered = 0
@@ -47,7 +49,7 @@ class Renamer:
         others = tuple(keys - self.plain_keys)
         if not others:
             return True
-        if self._paths or len(others) > _MOST_WATCHED:
+        if self._paths or len(others) > _MOST_WATCHED or not OWN_KEYS.isdisjoint(others):
             return False
         if len(self.match(others).unread) < len(others):
             return False

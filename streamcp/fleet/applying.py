@@ -77,6 +77,10 @@ class Application:
         columns = [(values.ctypes.data, _WORDS[name], 0.0) for name, values in self._fields.items()]
         columns += [(values.ctypes.data, NONE, key) for key, values in batch.items.values()]
         self._columns = np.array(columns, Column.DTYPE)
+        self._limits = None
+        if fleet.settings.sum_limits and batch.count:
+            names = (fleet.store.names.get(index) for index in indices.tolist())
+            self._limits = np.array(list(map(fleet.settings.limits_of, names)))[batch.series_codes()]
         self._contexts = np.frombuffer(b"".join(batch.contexts.values()))
         self._addresses = np.zeros(batch.count if batch.contexts else 0, np.int64)
         if batch.contexts:
@@ -85,11 +89,12 @@ class Application:
 
     def aim(self, runner: Runner) -> Runner:
         runner.aim(self._event.copy(), self.answers.T)
-        runner.job[["columns", "column_count", "order", "contexts"]] = (
+        runner.job[["columns", "column_count", "order", "contexts", "limits"]] = (
             self._columns.ctypes.data,
             len(self._columns),
             0 if self.order is None else self.order.ctypes.data,
             self._addresses.ctypes.data if len(self._addresses) else 0,
+            0 if self._limits is None else self._limits.ctypes.data,
         )
         return runner
 

@@ -59,7 +59,7 @@ class Feeder:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._runner = fleet.new_runner()
-        self._inbox, self._is_aimed_at_inbox = Inbox(self._runner), True
+        self._inbox, self._is_aimed_at_inbox = Inbox(fleet, self._runner), True
         self._encoder = fleet.encoder
         self._renamer = Renamer(fleet.settings.names)
         self._troubled = 0
@@ -248,7 +248,7 @@ class Feeder:
                 continue
             is_path = int(columns.fields["flags"].item(first)) & HAS_FORECAST
             if book and is_path:
-                book.collect(index)
+                book.of(index).collect(index)
             self._troubled |= runner.apply(runner.address, start, done)
             if is_path:
                 records[first] = self._path_record(steps, index, columns, first, application.answers)
@@ -260,7 +260,11 @@ class Feeder:
         record = self._fleet.decoder.path_record(steps.event, fields["forecast"][rows], answers[:, rows])
         if book := self._fleet.paths:
             issued = fields["issued"].item(first)
-            path = book.answer(index, issued, fields["time"][rows], fields["forecast"][rows], answers.T[rows])
+            path = book.of(index).answer(
+                index, issued, fields["time"][rows], fields["forecast"][rows], answers.T[rows]
+            )
+            if "capacity" in fields:
+                path.clip(fields["capacity"][rows])
             record.update(zip(book.band_names, path.band.T.tolist(), strict=True))
             record.update(zip(book.total_names, path.total.tolist(), strict=True))
             record.update(zip(book.peak_names, path.peak.tolist(), strict=True))

@@ -24,7 +24,9 @@ def preview(
     percents = preview_percents(settings)
     packed = fleet.encoder.encode(series, time, issued, forecast, NO_ACTUAL, more or None)
     try:
-        answer = Runner(settings, fleet.methods, fleet.store, percents.tolist()).preview(packed)
+        runner = Runner(settings, fleet.methods, fleet.store, percents.tolist())
+        fleet.set_limits(runner, fleet.store.index(series))
+        answer = runner.preview(packed)
     finally:
         fleet.forget_if_new(series)
     n, status = answer[:2].astype(np.int64).tolist()

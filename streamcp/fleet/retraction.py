@@ -20,6 +20,7 @@ def retract(fleet: Fleet, name: str, spans: list[tuple[Any, Any]]) -> NDArray[An
     index = events["series"] = fleet.store.indices[name]
     runner = fleet.new_runner()
     answers = np.zeros((len(events), runner.answer_width))
+    fleet.set_limits(runner, index)
     runner.aim(events, answers)
     runner.apply(runner.address, 0, len(events))
     if answers[0, 1] < NO_RECORD:

@@ -37,7 +37,8 @@ def _decline(*_: object) -> tuple[int, bytes]:
 class Inbox:
     """Room for one packed event, and its answer."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, fleet: Fleet, runner: Runner) -> None:
+        self._fleet = fleet
         self._runner, self._apply = runner, partial(runner.apply, runner.address, 0, 1)
         self.answers = np.zeros((1, runner.answer_width))
         self._words = np.zeros(_EVENT_SIZE // 8 + _CONTEXT_ROOM // 8)
@@ -55,13 +56,15 @@ class Inbox:
             self._words = np.zeros(len(packed) // 8)
             self.aim()
         self._bytes[: len(packed)] = packed
+        if self._fleet.settings.sum_limits:
+            self._fleet.set_limits(self._runner, int(self._words[0]))
         return self._apply()
 
 
 class SingleCalls:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._encoder, self._runner = fleet, fleet.encoder, fleet.new_runner()
-        self._inbox = Inbox(self._runner)
+        self._inbox = Inbox(fleet, self._runner)
         self._answers = self._inbox.answers
         layout = struct.Struct(f"{self._runner.answer_width - 1}d")
         self._unpack: Callable[[Any], Answer] = layout.unpack

@@ -27,9 +27,8 @@ class Job(Struct):
     columns: Pointer
     column_count: int
     order: Pointer  # The rows in the order to take them, or null for as they lie.
-    contexts: (
-        Pointer  # If not null: by row, the address of a context that stands in for the gathered one, or 0.
-    )
+    contexts: Pointer  # If not null: by row, the address of a context of its own, or 0.
+    limits: Pointer  # If not null: by row, the lowest and the highest limit.
 
 
 _COLUMN_WORDS = Column.WORDS
@@ -82,6 +81,8 @@ def apply_events(job_address: int, start: int, stop: int) -> int:
         row = run.row = ints(job.order)[position] if ordered else position
         if ordered and position + _ROWS_AHEAD < stop:
             _prefetch_row(job, run, ints(job.order)[position + _ROWS_AHEAD])
+        if address(job.limits):
+            run.lowest, run.highest = job.limits[2 * row], job.limits[2 * row + 1]
         if job.column_count:
             _gather(event, job.columns, job.column_count, row)
         has_context = int(Event(event).flags) & HAS_CONTEXT

@@ -1,9 +1,9 @@
 """A path's life. The ledger answers its forecasts and keeps their outcomes, and this reads both."""
 
+import copy
 import hashlib
 import math
 import threading
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from streamcp.ledger.outcomes import known_outcomes, path_words, replace_path_words
 from streamcp.ledger.store import Store
 from streamcp.methods.base.interface import EMPTY, LATE, OK, UNBOUNDED, WARMING_UP
-from streamcp.paths import scenarios
 from streamcp.paths.archive import Archive, nearest_to_90
 from streamcp.paths.calibration import (
     FITTED_AFTER,
@@ -55,6 +54,7 @@ from streamcp.paths.layout import (
     TOTAL,
     WEIGHT,
 )
+from streamcp.paths.scenarios import Past
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
 
@@ -74,6 +74,11 @@ class PathAnswer:
     peak: Floats
     n: int
     status: int
+
+    def clip(self, capacities: Floats) -> None:
+        """Keep every bound within its steps' capacities. NaN is a step without one."""
+        self.band = np.fmin(self.band, capacities[:, None])
+        self.total, self.peak = np.fmin(self.total, capacities.sum()), np.fmin(self.peak, capacities.max())
 
 
 class _Scratch(threading.local):
@@ -98,8 +103,15 @@ class PathBook:
         self._reference = 2 * nearest_to_90(self._levels)
         self._delay = span_length(settings.delay)
         self._window = min(max(WINDOW, int(_MISSES_IN_WINDOW / self._alphas.min())), _MAX_WINDOW)
-        lowest, highest = settings.limits
-        self._limits = (-math.inf if lowest is None else lowest, math.inf if highest is None else highest)
+        self.settings, self._limits = settings, settings.limits_of()
+
+    def of(self, index: int) -> "PathBook":
+        """The book for one series, which may have limits of its own."""
+        if not self.settings.sum_limits:
+            return self
+        book = copy.copy(self)
+        book._limits = self.settings.limits_of(self._store.names[index])
+        return book
 
     def collect(self, index: int) -> None:
         """Copy outcomes from the ledger, which may forget them once it sees the new forecasts."""
@@ -219,31 +231,15 @@ class PathBook:
             int(path[STATUS]),
         )
 
-    def scenarios(
-        self,
-        index: int | None,
-        issued: float,
-        times: Floats,
-        quantiles_at: scenarios.QuantilesAt,
-        n: int,
-        seed: int,
-    ) -> Floats:
-        """`n` possible paths, a column for each of `times`. `quantiles_at` gives a row for each of them."""
-        scenarios.check_request(n, seed, len(times))
-        own_times, firsts, steps_of_rows = _distinct(times)
-        quantiles, errors = scenarios.margins(quantiles_at)[firsts], np.empty((0, len(own_times)))
-        if index is not None:
-            archive = self._collected(index, path_words(self._store.root, index).copy())
-            settled = archive.settled(self._cutoff(issued, own_times))
-            chosen = archive.teachers(archive.similar(len(own_times)), settled, len(own_times))
-            errors = past_errors(archive.paths, archive.steps, chosen, len(own_times))
-        if len(errors) < scenarios.FEWEST_PATHS:
-            warnings.warn(
-                f"the series is warming up: {len(errors)} paths of this length have settled, "
-                f"and until {scenarios.FEWEST_PATHS} have, scenarios assume how errors depend on each other",
-                stacklevel=3,
-            )
-        return scenarios.draw(errors, quantiles, int(n), int(seed))[:, steps_of_rows]
+    def past(self, index: int | None, issued: float, times: Floats) -> Past:
+        """The errors of the paths that one for these times, which are in order, may learn from."""
+        if index is None:
+            return Past(np.empty(0), np.empty((0, len(times))))
+        archive = self.of(index)._collected(index, path_words(self._store.root, index).copy())
+        settled = archive.settled(self._cutoff(issued, times))
+        chosen = archive.teachers(archive.similar(len(times)), settled, len(times))
+        errors = past_errors(archive.paths, archive.steps, chosen, len(times))
+        return Past(times[0] - archive.paths[chosen, FIRST], errors)
 
 
 def _distinct(times: Floats) -> tuple[Floats, Indices, Indices]:

@@ -39,6 +39,7 @@ FREE_SETTINGS = {
     "model",
     "names",
     "quantiles",
+    "sum_limits",
 }
 
 
@@ -66,6 +67,8 @@ class Settings:
     quantiles: tuple[float, ...] = ()
     utc: bool = False
     missing: tuple[float, ...] = ()
+    sum_limits: Mapping[str, tuple[float | None, float | None]] | None = None
+    """By name, the limits of the sums of series for which `limits` do not hold. `sums` fills them in."""
     names: Mapping[str, str | list[str]] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     chosen: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
@@ -94,6 +97,9 @@ class Settings:
         own.update(levels=_levels(own["levels"]), limits=_limits(own["limits"]), monitor=bool(own["monitor"]))
         own.update(paths=bool(own["paths"]), missing=_marks(own["missing"]))
         own.update(quantiles=_quantiles(own["quantiles"]), utc=bool(own["utc"]), names=_names(own["names"]))
+        own["sum_limits"] = {
+            name: _limits(pair) for name, pair in dict(own["sum_limits"] or {}).items()
+        } or None
         _check_timezone(own["timezone"])
         return cls(**own, options=_options(own["method"], given), chosen=chosen)
 
@@ -114,6 +120,12 @@ class Settings:
             for name in names
             if ours.get(name) != theirs.get(name)
         ]
+
+    def limits_of(self, series: str | None = None) -> tuple[float, float]:
+        lowest, highest = (
+            self.sum_limits.get(series, self.limits) if self.sum_limits and series else self.limits
+        )
+        return -math.inf if lowest is None else lowest, math.inf if highest is None else highest
 
     @property
     def level_names(self) -> tuple[str, ...]:

@@ -11,12 +11,14 @@ from streamcp.tables.naming import engine_columns, match_columns
 from streamcp.tables.partitions import as_partition, of_series
 from streamcp.tables.sums import (
     SUM_ORDER,
+    Members,
     Sums,
     continue_sums,
     members_of,
     sum_notes,
     sum_rows,
     summable,
+    with_sum_limits,
     with_sums,
 )
 
@@ -26,6 +28,7 @@ __all__ = [
     "SUM_ORDER",
     "Floats",
     "Ints",
+    "Members",
     "Sums",
     "as_partition",
     "attach",
@@ -44,5 +47,6 @@ __all__ = [
     "sum_rows",
     "summable",
     "to_polars",
+    "with_sum_limits",
     "with_sums",
 ]

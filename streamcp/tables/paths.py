@@ -21,6 +21,7 @@ class TablePaths:
         self._times = rows.fields.get("time", np.full(rows.count, math.nan))
         self._issued = rows.fields.get("issued", np.full(rows.count, math.nan))
         self._forecasts = rows.fields.get("forecast", self._times)
+        self._capacities = rows.fields.get("capacity")
         self._is_step = ~np.isnan(self._times if rows.is_one_issue else self._issued)
         if rows.absent is not None:
             self._is_step &= ~rows.absent
@@ -52,12 +53,15 @@ class TablePaths:
             rows = self._order[first:end]
             index = int(indices[rows[0]])
             apply(start, first)
-            self._book.collect(index)
+            book = self._book.of(index)
+            book.collect(index)
             apply(first, start := end)
             if len(rows := rows[self._is_step[rows] & (answers[rows, 1] >= 0)]):
-                found = self._book.answer(
+                found = book.answer(
                     index, self._issued[rows[0]], self._times[rows], self._forecasts[rows], answers[rows]
                 )
+                if self._capacities is not None:
+                    found.clip(self._capacities[rows])
                 width = found.band.shape[1]
                 self._values[rows, :width] = found.band
                 self._values[rows, width:] = (*found.total, *found.peak, found.n, found.status)

@@ -1,12 +1,14 @@
 """Portfolios: the sum of several series as a series of its own."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from streamcp.errors import SettingsError, TableError
-from streamcp.events.fields import ANY_NUMBER, ENTRIES, missing_marks
+from streamcp.errors import EventError, SettingsError, TableError
+from streamcp.events.fields import ANY_NUMBER, ENTRIES, MAX_VALUE, missing_marks, read_number
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.labels import label_text
 from streamcp.ledger.outcomes import known_outcomes, known_times
@@ -15,8 +17,9 @@ from streamcp.tables.columns import floats, texts
 from streamcp.tables.moments import OFFSET
 from streamcp.tables.rows import read_rows
 
-Sums = Mapping[str, Iterable[object] | str]
-"""Each sum's name and its members, or "*" for every series."""
+Sums = Mapping[str, Mapping[Any, float] | Iterable[object] | str]
+"""Each sum's name and its members, with or without their weights, or "*" for every series."""
+Members = dict[str, dict[str, float]]
 SUM_ORDER = ["\n sum", "\n issued at", "\n time at", "\n labels"]
 _QUANTILES = (ENTRIES["quantiles"].prefix, "quantiles")
 _LABELS = ("series", "time", "issued", "horizon", "group", OFFSET)
@@ -24,20 +27,49 @@ _ROW, _CELL, _RUN = "\n row", "\n cell", "\n run"
 _SLOT, _VALUES = ["series", "time"], ("forecast", "actual")
 
 
-def members_of(sums: Sums, series: Collection[str], must_exist: bool = True) -> dict[str, list[str]]:
-    """The members by name and in one order, for a table that has these series."""
+def members_of(sums: Sums, series: Collection[str], must_exist: bool = True) -> Members:
+    """The members' weights, by name and in one order, for a table that has these series."""
     found = {}
     for name, given in sums.items():
         listed = [given] if isinstance(given, str) else list(given)
-        members = sorted(series if listed == ["*"] else {label_text("series", member) for member in listed})
+        if isinstance(given, Mapping):
+            members = {label_text("series", member): _weight(name, given[member]) for member in given}
+        else:
+            members = dict.fromkeys(
+                series if listed == ["*"] else (label_text("series", m) for m in listed), 1.0
+            )
         if name in series:
             raise TableError(f"the sum {name!r} has the name of a series; choose another")
         if not listed:
             raise SettingsError(f"the sum {name!r} has no members")
         if must_exist and (unknown := [member for member in members if member not in series]):
             raise TableError(f"the sum {name!r} names {unknown[0]!r}, but there is no such series")
-        found[name] = members
+        found[name] = dict(sorted(members.items()))
     return found
+
+
+def _weight(name: str, given: object) -> float:
+    try:
+        weight = read_number(f"a weight in the sum {name!r}", given)
+    except EventError as error:
+        raise SettingsError(error.cause) from None
+    if not weight:
+        raise SettingsError(f"a weight in the sum {name!r} is 0; leave that member out")
+    return weight
+
+
+def with_sum_limits(settings: Settings, members: Members) -> Settings:
+    """Each sum lies between the least and the most that its members' limits allow."""
+    found = {}
+    for name, weights in members.items():
+        ends = [sorted(weight * limit for limit in settings.limits_of()) for weight in weights.values()]
+        lowest, highest = (sum(end[side] for end in ends) for side in (0, 1))
+        if (lowest, highest) != settings.limits_of() and ends:
+            found[name] = tuple(
+                None if abs(limit) > MAX_VALUE else limit + 0.0 for limit in (lowest, highest)
+            )
+    chosen = settings.chosen | {"sum_limits"} if found else settings.chosen - {"sum_limits"}
+    return replace(settings, sum_limits=found or None, chosen=chosen)  # type: ignore[arg-type]
 
 
 def with_sums(
@@ -49,10 +81,10 @@ def with_sums(
     return pl.concat([table, sum_rows(table, members, settings, forecasts).sort(SUM_ORDER).drop(SUM_ORDER)])
 
 
-def sum_notes(members: Mapping[str, Sequence[str]], rows: pl.DataFrame) -> list[str]:
+def sum_notes(members: Members, rows: pl.DataFrame) -> list[str]:
     return [
-        f"{name} is the sum of {len(own):,} series, in the {(rows['series'] == name).sum():,} rows "
-        "for which all of them have a value."
+        f"{name} is the {'sum' if set(own.values()) <= {1} else 'weighted sum'} of {len(own):,} series, "
+        f"in the {(rows['series'] == name).sum():,} rows for which all of them have a value."
         for name, own in members.items()
     ]
 
@@ -61,11 +93,6 @@ def summable(table: pl.DataFrame, settings: Settings, forecasts: Sequence[str]) 
     """The table in types that can also hold its sums."""
     if not {"series", "time"} <= set(table.columns):
         raise TableError("a sum of series needs a series column and a time column")
-    lowest, highest = settings.limits
-    if (lowest or 0) < 0 or (highest or 0) > 0:
-        raise SettingsError(
-            "a sum may pass the limits of its members; give it a backtest of its own, or no limits"
-        )
     if needs := settings.plan().needs:
         raise SettingsError(
             f"method {settings.method} needs {needs[0]} with each forecast, which a sum lacks"
@@ -77,19 +104,19 @@ def summable(table: pl.DataFrame, settings: Settings, forecasts: Sequence[str]) 
 
 
 def _summed(table: pl.DataFrame, forecasts: Sequence[str]) -> list[str]:
-    own = ("actual", *forecasts)
+    own = ("actual", "capacity", *forecasts)
     return [name for name in table.columns if name in own or name.startswith(ENTRIES["rivals"].prefix)]
 
 
 def sum_rows(
-    table: pl.DataFrame, members: Mapping[str, Sequence[str]], settings: Settings, forecasts: Sequence[str]
+    table: pl.DataFrame, members: Members, settings: Settings, forecasts: Sequence[str]
 ) -> pl.DataFrame:
     """The sums of a `summable` table's rows, in its columns and `SUM_ORDER`. No time needs another."""
     return _sums(table, _as_numbers(table, settings, forecasts), members, forecasts)
 
 
 def continue_sums(
-    fleet: Fleet, table: pl.DataFrame, members: Mapping[str, Sequence[str]], pending: pl.DataFrame
+    fleet: Fleet, table: pl.DataFrame, members: Members, pending: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`with_sums` for an engine that has taken earlier tables, and `pending` for the next call.
 
@@ -114,7 +141,7 @@ def continue_sums(
     if "forecast" in rows.columns:
         awaited = [rows.clear()[_SLOT]]
         for own in members.values():
-            found = rows.filter(pl.col("series").is_in(own))
+            found = rows.filter(pl.col("series").is_in(list(own)))
             counts = (pl.col("series").filter(pl.col(name).is_not_null()).n_unique() for name in _VALUES)
             awaited.append(found.filter(pl.min_horizontal(counts).over("time") < len(own))[_SLOT])
         pending = rows.drop_nulls("forecast").join(pl.concat(awaited), _SLOT, "semi", maintain_order="left")
@@ -140,6 +167,10 @@ def _as_numbers(table: pl.DataFrame, settings: Settings, forecasts: Sequence[str
     if "actual" in values:
         is_mark = np.isin(values["actual"], list(missing_marks(settings)))
         values["actual"] = np.where(is_mark, np.nan, values["actual"])
+    if "capacity" in values:
+        values["capacity"] = np.fmin(
+            np.where(values["capacity"] < 0, np.nan, values["capacity"]), settings.limits[1] or np.nan
+        )
     issued = fields.get("issued", time)
     numbers = {
         "time": time,
@@ -152,19 +183,23 @@ def _as_numbers(table: pl.DataFrame, settings: Settings, forecasts: Sequence[str
 
 
 def _sums(
-    table: pl.DataFrame, rows: pl.DataFrame, members: Mapping[str, Sequence[str]], forecasts: Sequence[str]
+    table: pl.DataFrame, rows: pl.DataFrame, members: Members, forecasts: Sequence[str]
 ) -> pl.DataFrame:
     """Those of `rows` that are not the table's have no row number, and only complete the others."""
     labels, parts = table[[name for name in _LABELS[1:] if name in table.columns]], [table.clear()]
     for place, (name, own) in enumerate(members.items()):
-        found = _one_sum(rows.filter(pl.col("series").is_in(own)), len(own), forecasts)
+        found = _one_sum(rows.filter(pl.col("series").is_in(list(own))), own, forecasts)
         keys = dict(zip(("issued", "time", _CELL), SUM_ORDER[1:], strict=True))
         found = labels[found[_ROW]].hstack(found.drop(_ROW).rename(keys))
         parts.append(found.with_columns(pl.lit(place).alias(SUM_ORDER[0]), series=pl.lit(name)))
     return pl.concat(parts, how="diagonal")
 
 
-def _one_sum(rows: pl.DataFrame, count: int, forecasts: Sequence[str]) -> pl.DataFrame:
+def _one_sum(rows: pl.DataFrame, weights: Mapping[str, float], forecasts: Sequence[str]) -> pl.DataFrame:
+    count, factors = len(weights), np.array([weights[name] for name in sorted(weights)])
+    if "capacity" in rows.columns and (factors < 0).any():  # A difference is no share of anything.
+        rows = rows.with_columns(capacity=pl.lit(None, pl.Float64))
+
     def added(found: pl.DataFrame, keys: list[str], names: Iterable[str]) -> pl.DataFrame:
         """A row for each key that every member has: that of the table's member who was issued last."""
         found = found.unique(["series", *keys], keep="last", maintain_order=True)
@@ -172,7 +207,9 @@ def _one_sum(rows: pl.DataFrame, count: int, forecasts: Sequence[str]) -> pl.Dat
         found = found.filter(is_whole.over(keys)).sort(*keys, "series")
         issued = np.where(found[_ROW].is_null(), -np.inf, floats(found["issued"])).reshape(-1, max(count, 1))
         sums = (
-            pl.Series(name, floats(found[name]).reshape(issued.shape).sum(axis=1), nan_to_null=True)
+            pl.Series(
+                name, (floats(found[name]).reshape(issued.shape) * factors).sum(axis=1), nan_to_null=True
+            )
             for name in names
         )
         chosen: pl.DataFrame = found[np.arange(len(issued)) * count + issued.argmax(axis=1)]

@@ -71,6 +71,8 @@ def test_traffic_covers_flags_the_crash_and_agrees_with_its_backtest(run):
     assert pl.read_ndjson(folder / "intervals.jsonl", infer_schema_length=None).height == 6 * 2880
     alerts = pl.read_ndjson(folder / "alerts.jsonl")
     assert alerts.filter(series="A7 km 30", time="2024-05-15T12:00:00+00:00").height == 1
+    first, last = map(float, re.search(r"are (\S+) wide one step ahead, and (\S+) at 12", printed).groups())
+    assert 0 < first < last < 50
     assert alerts.height < 0.01 * learned
 
 

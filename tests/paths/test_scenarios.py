@@ -74,3 +74,31 @@ def test_a_table_gives_what_its_paths_give_as_events():
         expected = np.concatenate([np.broadcast_to(record[name], STEPS) for record in records])
         np.testing.assert_array_equal(rows[name].to_numpy(), expected)
     assert rows["path_status"][-1] == "ok"
+
+
+def portfolio(first_days):
+    """Series whose errors are correlated by a half, but for "c", which moves against them."""
+    common, tables = history(151)["actual"] - 10, []
+    for seed, (name, first) in enumerate(first_days.items(), start=1):
+        errors = (history(151, seed=seed)["actual"] - 10 + (-common if name == "c" else common)) / 2**0.5
+        tables.append(history(151).with_columns(series=pl.lit(name), actual=10 + errors)[first * STEPS :])
+    table, engine = pl.concat(tables), streamcp.Engine(paths=True)
+    engine.process(table.filter(pl.col("time") < 150 * STEPS))
+    return engine, table.filter(pl.col("time") >= 150 * STEPS)
+
+
+def test_series_move_together_as_they_did_on_the_days_that_they_share():
+    engine, tomorrow = portfolio({"a": 0, "b": 47, "c": 20})
+    drawn = engine.scenarios(tomorrow)
+    correlations = np.corrcoef(drawn.reshape(-1, 3, STEPS).sum(axis=2).T)
+    assert correlations[0, 1:] == pytest.approx([0.5, -0.5], abs=0.15)
+    np.testing.assert_array_equal(engine.scenarios(tomorrow.reverse()), drawn[:, ::-1])
+    alone = engine.scenarios(tomorrow.filter(series="b"))
+    np.testing.assert_array_equal(np.sort(drawn[:, STEPS : 2 * STEPS], axis=0), np.sort(alone, axis=0))
+
+
+def test_a_young_series_follows_the_others():
+    engine, tomorrow = portfolio({"a": 0, "b": 143})
+    with pytest.warns(UserWarning, match="series 'b' is warming up"):
+        drawn = engine.scenarios(tomorrow)
+    assert np.corrcoef(drawn.reshape(-1, 2, STEPS).sum(axis=2).T)[0, 1] > 0.5

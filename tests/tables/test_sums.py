@@ -1,3 +1,5 @@
+import math
+
 import polars as pl
 import pytest
 
@@ -50,9 +52,40 @@ def test_a_sum_is_backtested_as_a_series_of_its_own(kind):
     [
         ({"sums": {"s": ["m0", "M1"]}}, "names 'M1', but there is no such series"),
         ({"sums": {"m0": "*"}}, "has the name of a series"),
-        ({"sums": {"s": "*"}, "limits": (0, 5)}, "may pass the limits of its members"),
+        ({"sums": {"s": {"m0": "heavy"}}}, "a weight in the sum 's' must be a number"),
+        ({"sums": {"s": {"m0": 0}}}, "leave that member out"),
     ],
 )
 def test_a_sum_that_cannot_be_right_is_refused(keywords, cause):
     with pytest.raises(streamcp.StreamcpError, match=cause):
         streamcp.backtest(fleet(2, 10), "split", **keywords)
+
+
+def two_series(count=12):
+    rows = [(name, time, 2.0, time % 4 + 1.0) for name in "ab" for time in range(count)]
+    return pl.DataFrame(rows, ["series", "time", "forecast", "actual"], orient="row")
+
+
+def test_weights_apply_to_forecasts_rivals_and_actuals():
+    table = two_series(2).with_columns(rival_r=1.0)
+    found = with_sums(table, {"s": {"b": 10, "a": -0.5}}, SETTINGS)[4:]
+    assert found.select("forecast", "actual", "rival_r").rows() == [(19, 9.5, 9.5), (19, 19, 9.5)]
+
+
+@pytest.mark.parametrize(
+    ("limits", "members", "expected"),
+    [((1, 5), "*", (2, 10)), ((0, 5), {"a": 2, "b": -1}, (-5, 10)), ((0, None), {"a": -1}, (-math.inf, 0))],
+)
+def test_a_sums_limits_follow_from_its_members_and_are_saved(limits, members, expected):
+    (trial,) = streamcp.backtest(two_series(3), "split", sums={"s": members}, limits=limits).trials
+    bounds = dict(zip(trial.rows["series"], trial.rows["lower_90", "upper_90"].rows(), strict=True))
+    assert (bounds["s"], bounds["a"]) == (expected, (limits[0], limits[1] or math.inf))
+    engine = streamcp.Engine.from_snapshot(trial.engine.snapshot())
+    for name in "sas":
+        assert engine.predict(0, series=name, time=9).bounds == bounds[name]
+
+
+def test_a_sums_paths_keep_to_its_own_limits():
+    table = two_series().with_columns(issued=pl.col("time") // 3 * 3 - 1)
+    rows = streamcp.backtest(table, "split", sums={"s": "*"}, limits=(0, 5), paths=True).intervals
+    assert dict(rows.group_by("series").agg(pl.max("total_upper_90")).rows()) == {"a": 15, "b": 15, "s": 30}

@@ -108,7 +108,7 @@ def _run(
     from streamcp_connectors.files import load
     from streamcp_connectors.files.backtesting import backtest_loaded, baselines_for, method_inputs
     from streamcp_connectors.files.columns.roles import ALSO_BOUNDS
-    from streamcp_connectors.files.memory import Memory
+    from streamcp_connectors.files.memory import Memory, spelled_members
     from streamcp_connectors.large.backtest import Destinations
 
     keywords = flags.keywords()
@@ -130,7 +130,7 @@ def _run(
     if outputs.report and not named:
         methods |= baselines_for(loaded, keywords)
     for name, members in sums.items() if loaded.arguments else ():
-        loaded.arguments += ("--sum", f"{name}={members if isinstance(members, str) else ','.join(members)}")
+        loaded.arguments += ("--sum", f"{name}={','.join(spelled_members(members))}")
     models = len(loaded.forecasts) or 1
     if outputs.state and len(asked) * models > 1:
         raise SettingsError("--state saves one engine; name one --method and one --forecast")

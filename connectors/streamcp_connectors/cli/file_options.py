@@ -1,9 +1,10 @@
 """The flags that say how to read a file, for the commands that take files."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +12,10 @@ from streamcp.errors import SettingsError
 from streamcp_connectors.cli.options import NameFlags, flag_in, name_flag
 from streamcp_connectors.files import Choices
 
+if TYPE_CHECKING:
+    from streamcp_connectors.files.memory import Sums
+
+_WEIGHTED = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*\*\s*(.+)")
 Files = Annotated[
     list[Path],
     typer.Argument(
@@ -23,23 +28,29 @@ SumFlag = Annotated[
     list[str] | None,
     typer.Option(
         "--sum",
-        help="Add the sum of these series as a series of its own; NAME=* sums all. May be repeated.",
+        help="Add the sum of these series as a series of its own; 0.4*A weights one, and NAME=* sums all."
+        " May be repeated.",
         metavar="NAME=A,B",
         show_default=False,
     ),
 ]
 
 
-def parse_sums(flags: list[str] | None) -> dict[str, list[str] | str]:
-    sums: dict[str, list[str] | str] = {}
+def parse_sums(flags: list[str] | None) -> "Sums":
+    sums: Sums = {}
     for text in flags or ():
         name, _, listed = map(str.strip, text.partition("="))
         members = [member.strip() for member in listed.split(",")]
         if not name or not all(members) or name in sums:
             raise SettingsError(
-                f"--sum takes a new name and its members, as in total=A,B or 'total=*', not {text!r}"
+                f"--sum takes a new name and its members, as in total=A,B, 'mix=0.4*A,1.2*B' or 'total=*',"
+                f" not {text!r}"
             )
-        sums[name] = "*" if members == ["*"] else members
+        terms = [found.groups() if (found := _WEIGHTED.fullmatch(each)) else (1, each) for each in members]
+        weights = {str(member): float(weight) for weight, member in terms}
+        if len(weights) < len(set(terms)):
+            raise SettingsError(f"--sum gives one member of {name} two weights")
+        sums[name] = "*" if members == ["*"] else members if set(weights) == set(members) else weights
     return sums
 
 

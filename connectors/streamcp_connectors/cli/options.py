@@ -120,9 +120,12 @@ class NameFlags:
     issued: Annotated[str | None, name_flag("When a forecast was made.")] = None
     horizon: Annotated[str | None, name_flag("Steps ahead, or another label for the lead.")] = None
     group: Annotated[str | None, name_flag("A label to calibrate on its own.")] = None
-    context: Annotated[list[str] | None, name_flag("A number known in advance. May be repeated.")] = None
+    context: Annotated[
+        list[str] | None, name_flag("A number or category known in advance. May be repeated.")
+    ] = None
     rival: Annotated[list[str] | None, name_flag("Another forecast to draw on. May be repeated.")] = None
     threshold: Annotated[str | None, name_flag("A limit, for the chance that the actual exceeds it.")] = None
+    capacity: Annotated[str | None, name_flag("Each forecast's ceiling, such as the available power.")] = None
     scale: Annotated[str | None, name_flag("The expected size of the error, for normalized.")] = None
     lower: Annotated[str | None, name_flag("The lower quantile forecast, for cqr.")] = None
     upper: Annotated[str | None, name_flag("The upper quantile forecast, for cqr.")] = None

@@ -10,6 +10,7 @@ import polars as pl
 
 from streamcp.backtesting import BASELINES, BacktestResult, Progress, backtest, has_leads_to_calibrate
 from streamcp.errors import ClashError, MostlyRefusedError, TableError
+from streamcp.events import own_names
 from streamcp.settings import Settings
 from streamcp.tables import OFFSET
 from streamcp_connectors.files.columns.roles import METHOD_INPUTS
@@ -119,7 +120,7 @@ def _by_issue_rule(loaded: Loaded) -> Iterator[tuple[Any, tuple[str, ...]]]:
 
 
 def implied_settings(loaded: Loaded) -> dict[str, Any]:
-    return {"timezone": loaded.timezone, "delay": loaded.delay}
+    return {"timezone": loaded.timezone, "delay": loaded.delay, "names": own_names(loaded.names)}
 
 
 def located(clash: ClashError, where: Callable[[int], str]) -> TableError:

@@ -34,6 +34,7 @@ class Choices:
     context: tuple[str, ...] = ()
     rival: tuple[str, ...] = ()
     threshold: str | None = None
+    capacity: str | None = None
     scale: str | None = None
     lower: str | None = None
     upper: str | None = None

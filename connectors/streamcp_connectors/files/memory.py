@@ -14,7 +14,7 @@ from streamcp_connectors.files.habits import Habits
 
 MOST_DIGESTS = 5_000
 MOST_ANSWER_BYTES = 2**24
-Sums = dict[str, list[str] | str]
+Sums = dict[str, dict[str, float] | list[str] | str]
 
 
 @dataclass
@@ -44,6 +44,13 @@ class Memory:
     def answers_to(self, digest: str) -> pl.DataFrame | None:
         is_kept = self.answers and self.digests[-1:] == [digest]
         return unpacked(self.answers) if is_kept else None
+
+
+def spelled_members(members: dict[str, float] | list[str] | str) -> list[str]:
+    """Each as `--sum` takes it."""
+    if isinstance(members, dict):
+        return [name if weight == 1 else f"{weight}*{name}" for name, weight in members.items()]
+    return [members] if isinstance(members, str) else members
 
 
 def packed(table: pl.DataFrame) -> str:

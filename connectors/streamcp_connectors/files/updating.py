@@ -8,12 +8,13 @@ import polars as pl
 
 from streamcp.engine import Engine, fleet_of
 from streamcp.errors import ClashError, EventError, SettingsError, TableError
+from streamcp.events import OWN_NAMES
 from streamcp.ledger import label_text
-from streamcp.tables import OFFSET, continue_sums, members_of
+from streamcp.tables import OFFSET, Members, continue_sums, members_of, with_sum_limits
 from streamcp_connectors.files.attention import troubled_intervals
 from streamcp_connectors.files.backtesting import located
 from streamcp_connectors.files.loading import Loaded
-from streamcp_connectors.files.memory import Memory, Sums, packed, unpacked
+from streamcp_connectors.files.memory import Memory, Sums, packed, spelled_members, unpacked
 from streamcp_connectors.files.rows.canonical import in_order
 from streamcp_connectors.files.rows.times import as_instants
 from streamcp_connectors.files.sheet import listed, quoted
@@ -62,11 +63,12 @@ def update(engine: Engine, data: Data, sums: Sums, before: pl.DataFrame, is_repe
         table, actuals = data.content, data.content["actual"].count()
         if sums or memory.sums:
             members = _members(engine, table, memory.sums, sums)
+            fleet_of(engine).change_settings(with_sum_limits(engine.settings, members))
             table, pending = continue_sums(fleet_of(engine), table, members, unpacked(memory.pending))
             memory.sums, memory.pending = {**members}, packed(pending)
-            short_sums = [name for name, own in members.items() if _is_short(table, name, own)]
+            short_sums = [name for name, own in members.items() if _is_short(table, name, list(own))]
         try:
-            answers = engine.process(table, on_error=errors.append, names={})
+            answers = engine.process(table, on_error=errors.append, names=OWN_NAMES)
         except ClashError as error:
             raise located(error, loaded.where) from None
         answered = answers["status"].is_not_null()
@@ -107,7 +109,7 @@ def _as_the_engine_has_it(engine: Engine, loaded: Loaded) -> pl.DataFrame:
     return table
 
 
-def _members(engine: Engine, table: pl.DataFrame, earlier: Sums, asked: Sums) -> dict[str, list[str]]:
+def _members(engine: Engine, table: pl.DataFrame, earlier: Sums, asked: Sums) -> Members:
     """A sum keeps its first members, so that its errors stay comparable."""
     held = set(engine.names) - earlier.keys()
     members = members_of(earlier, held, must_exist=False)
@@ -117,7 +119,8 @@ def _members(engine: Engine, table: pl.DataFrame, earlier: Sums, asked: Sums) ->
     for name, own in members_of(asked, series).items():
         if members.setdefault(name, own) != own and asked[name] != "*":
             raise SettingsError(
-                f"the sum {quoted(name)} is of {listed(members[name])}; drop it, or use a new name"
+                f"the sum {quoted(name)} is of {listed(spelled_members(members[name]))};"
+                " drop it, or use a new name"
             )
     members_of(members, series, must_exist=False)  # It refuses a series that has a sum's name.
     return members
@@ -137,7 +140,7 @@ def _feed(engine: Engine, events: list[dict[str, Any]], errors: list[EventError]
     order = list(range(len(events)))
     if engine.settings.retire_after is None:  # Series then share nothing, and each is loaded only once.
         order.sort(key=lambda place: _series_of(events[place]))
-    batch = engine.feed([events[place] for place in order], names={})
+    batch = engine.feed([events[place] for place in order], names=OWN_NAMES)
     errors += [EventError(error.cause, order[place] + 1) for place, error in batch.refusals]
     rows = []
     for _, record in sorted(zip(batch.sources, batch.records, strict=True), key=lambda pair: order[pair[0]]):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import orjson
 
 from streamcp.errors import EventError
-from streamcp.events import FIELDS, Names, Renamer
+from streamcp.events import FIELDS, Names, Renamer, own_names
 from streamcp_connectors.jsonl import decode, decode_all
 from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.messages import without
@@ -62,8 +62,10 @@ class Decoder:
         self._namings = {
             topic: _Naming({**(names or {}), **config.topic_names.get(topic, {})}) for topic in config.inputs
         }
+        self.own_names = own_names(names, *config.topic_names.values())
+        """What it takes to read the decoded events."""
         if config.repartition:
-            self._namings[config.repartition_topic] = _Naming({})
+            self._namings[config.repartition_topic] = _Naming(self.own_names or {})
         self._plain_keys = frozenset.intersection(
             *(
                 frozenset() if each.reads_beyond_value else each.renamer.plain_keys

@@ -159,7 +159,7 @@ class Service:
     @property
     def _engine_settings(self) -> Settings:
         """Events reach the engine, and its journal, under the engine's own names."""
-        return replace(self.settings, names=None)
+        return replace(self.settings, names=self._decoder.own_names)
 
     def _new_partition(self, stored: StoredLog, layout: Layout) -> Partition:
         return Partition(stored, layout, self._engine_settings, self._decoder, self._warm_start)

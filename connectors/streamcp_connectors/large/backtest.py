@@ -13,7 +13,7 @@ import polars as pl
 
 from streamcp.backtesting import BacktestResult, Comparison, MeanWeights, Progress, given_in, summary_frame
 from streamcp.errors import ClashError, EventError, MostlyRefusedError, TableError
-from streamcp.tables import Sums
+from streamcp.tables import Sums, sum_notes
 from streamcp_connectors.files import Loaded
 from streamcp_connectors.files.backtesting import (
     backtest_loaded,
@@ -86,7 +86,8 @@ def backtest_large(
     added, of_sums = pl.DataFrame(), list[str]()
     if sums:
         summing = Summing(read, comparison)
-        read, (added, of_sums) = summing.read, summing.rows(sums, source, chunks, buckets, workers)
+        read, (added, members) = summing.read, summing.rows(sums, source, chunks, buckets, workers)
+        comparison, of_sums = comparison.with_sums(members), sum_notes(members, added)
     kept = out or destinations.state
     with workers.folder(kept) if kept else nullcontext() as folder:
         range_rows = max(most_rows // 2, math.ceil(source.height / MOST_BUCKETS))

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from streamcp.backtesting import Comparison, Progress
-from streamcp.tables import SUM_ORDER, Sums, members_of, sum_notes, sum_rows, summable
+from streamcp.tables import SUM_ORDER, Members, Sums, members_of, sum_rows, summable
 from streamcp_connectors.files.rows.times import is_zoned
 from streamcp_connectors.large.replaying import Subtotal
 from streamcp_connectors.large.series import bucket_numbers
@@ -27,8 +27,8 @@ class Summing:
 
     def rows(
         self, sums: Sums, source: Source, chunks: Sequence[Any], buckets: int, workers: Workers
-    ) -> tuple[pl.DataFrame, list[str]]:
-        """The sums' rows, numbered on from the input's, and their notes."""
+    ) -> tuple[pl.DataFrame, Members]:
+        """The sums' rows, numbered on from the input's, and their members."""
         names = workers.map(lambda chunk: set(self.read(chunk)[0]["series"].fill_null("").unique()), chunks)
         members = members_of(sums, set().union(*names))
         wanted = list(set().union(*members.values()))
@@ -54,4 +54,4 @@ class Summing:
             .drop(SUM_ORDER)
         )
         numbers = pl.int_range(source.height, source.height + rows.height, eager=True)
-        return rows.with_columns(numbers.alias(ROW)), sum_notes(members, rows)
+        return rows.with_columns(numbers.alias(ROW)), members

@@ -40,10 +40,11 @@ def commands(
     pasted again, and another report's do not carry on from this one's state.
     """
     defaults = Settings.of(method=settings.method).keywords()
+    unsaid = ("monitor", "sum_limits", *["names"] * bool(arguments))  # The arguments name the columns.
     keywords = {
         name: value
         for name, value in settings.keywords().items()
-        if name in ("method", "levels") or (name != "monitor" and value != defaults.get(name))
+        if name in ("method", "levels") or (name not in unsaid and value != defaults.get(name))
     }
     flags = _command_line(word for name, value in keywords.items() for word in _flag(name, value))
     if not arguments:

@@ -21,7 +21,7 @@ from pyspark.sql.types import (
 
 from streamcp.backtesting import Comparison
 from streamcp.errors import TableError
-from streamcp.events import SERIES_SEPARATOR, Match, Names
+from streamcp.events import SERIES_SEPARATOR, Match, Names, own_names
 from streamcp.tables import Sums, engine_columns, match_columns
 from streamcp_connectors.spark.partition import KEY, PartitionReplay, by_batch, in_utc
 from streamcp_connectors.spark.sums import SUM_RANKS, with_sums
@@ -66,9 +66,9 @@ def backtest(
     ranks = {f"{KEY}_{place}": F.col(by) if isinstance(by, str) else by for place, by in enumerate(order)}
     frame, hidden, series = frame.withColumns(ranks), list(ranks), match.fields.get("series", ())
     if sums:
-        frame = with_sums(_in_own_names(frame, match), sums, comparison, hidden)
+        frame, comparison = with_sums(_in_own_names(frame, match), sums, comparison, hidden)
         hidden, series = [*hidden, *SUM_RANKS], ("series",)
-        replay = replace(replay, names=Names())
+        replay = replace(replay, comparison=comparison, names=Names(own_names(comparison.settings.names)))
     replaced = {name.lower() for name in added.names}  # Spark's names ignore case.
     own = [field for field in frame.schema if field.name.lower() not in {*replaced, *hidden}]
     schema = StructType([*own, *(StructField(field.name, _TYPES[field.type]) for field in added)])

@@ -10,6 +10,7 @@ from pyspark.sql.types import DoubleType, IntegralType, StringType, StructField,
 
 from streamcp.backtesting import Comparison
 from streamcp.errors import TableError
+from streamcp.events import Names, own_names
 from streamcp.tables import SUM_ORDER, Sums, members_of, sum_rows, summable, to_polars
 from streamcp_connectors.spark.partition import in_utc
 
@@ -17,10 +18,13 @@ SUM_RANKS = ["_streamcp_issued", "_streamcp_time"]  # Order a sum's rows, as `or
 _GROUPS = 1024
 
 
-def with_sums(frame: DataFrame, sums: Sums, comparison: Comparison, ranks: Sequence[str]) -> DataFrame:
+def with_sums(
+    frame: DataFrame, sums: Sums, comparison: Comparison, ranks: Sequence[str]
+) -> tuple[DataFrame, Comparison]:
     """`frame` has the engine's names. This runs a job, to list its series."""
     settings, models = comparison.settings, comparison.models
-    empty = summable(to_polars(in_utc(frame.limit(0).toArrow()), models=models), settings, models)
+    names = Names(own_names(settings.names))
+    empty = summable(to_polars(in_utc(frame.limit(0).toArrow()), names, models), settings, models)
     time, series = (frame.schema[name].dataType for name in ("time", "series"))
     if isinstance(time, StringType) or not isinstance(series, StringType | IntegralType):
         raise TableError("a sum on Spark needs times that are not text, and series that are text or integers")
@@ -64,4 +68,4 @@ def with_sums(frame: DataFrame, sums: Sums, comparison: Comparison, ranks: Seque
         *ranks,
     )
     added = rows.groupBy("group").applyInArrow(add_up, numbered).toDF(*schema.names)
-    return frame.unionByName(added, allowMissingColumns=True)
+    return frame.unionByName(added, allowMissingColumns=True), comparison.with_sums(members)

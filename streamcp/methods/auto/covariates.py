@@ -1,5 +1,6 @@
 """The event's `x` as 32 features: each value standardised, and its distance from the mean.
 
+A category, which is a name with one of its texts, gets an indicator instead.
 The first 15 names get their own pair of features. Later ones share those, up to `MAX_COVARIATES`.
 """
 
@@ -11,8 +12,10 @@ from streamcp.jit.pointers import Pointer, Struct
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
 from streamcp.methods.base.interface import MAX_COVARIATES, Call, item_count, item_key, item_value
+from streamcp.methods.base.keys import FIRST_CATEGORY
 
 _PAIRS = 15
+_INDICATOR = 2.0  # So that a common category varies about as much as a standardised value.
 _FIRST_NAME = 2.0**53  # Lower keys are rival forecasts and quantiles.
 
 
@@ -61,6 +64,9 @@ def covariate_features(call: Call, parent: Pointer, link: int, out: Pointer) -> 
         if place < 0:
             continue
         covariate, guess = _Covariate(ensure(parent, link, 0, 0) + place * _WORDS), place + 1
+        if key >= FIRST_CATEGORY:
+            out[place % _PAIRS] += _INDICATOR
+            continue
         offset = item_value(call, item) - covariate.mean
         if not math.isfinite(offset):
             continue

@@ -437,3 +437,23 @@ def test_an_outage_needs_attention_only_while_it_lasts(update):
     _, out, err = morning(12, 12)
     assert table(out)["status"].to_list()[-48:] == ["stale"] * 24 + ["ok"] * 24
     assert "stale" not in err
+
+
+def test_weights_limits_and_capacities_of_a_sum_last_from_the_backtest_on(command, update):
+    header = "series,time,forecast,actual,Available MW\n"
+    flags = ("--method", "split", "--max", "5", "--min", "0", "--capacity", "Available MW", "--state", "s")
+    history = header + "a,1,1,1,4\nb,1,1,2,3\n"
+    out = command("backtest", "a.csv", *flags, "--sum", "mix=2*a,b", "--out", "-", a_csv=history)[1]
+    assert table(out).select("actual", "upper_90").rows() == [(1, 4), (2, 3), (4, 11)]
+    out = update("b.csv", "--sum", "net=a,-1*b", b_csv=header + "a,2,1,,2\nb,2,3,,\n")[1]
+    found = table(out).select("series", "forecast", "lower_90", "upper_90").rows()
+    assert found == [("a", 1, 0, 2), ("b", 3, 0, 5), ("mix", 5, 0, 9), ("net", -2, -5, 5)]
+    assert "is of '2.0*a', 'b'" in update("b.csv", "--sum", "mix=a,b")[2]
+    event = '{"series": "a", "time": 3, "forecast": 1, "Available MW": 1.5}'
+    assert '"upper_90":1.5' in command("run", "c.jsonl", "--state", "s", c_jsonl=event)[1]
+
+
+def test_a_column_of_words_is_context(update):
+    content = "time,forecast,kind,x_sky\n1,0,work,wet\n2,0, school ,\n3,0,n/a,dry\n"
+    rows = table(update("a.csv", "--context", "kind", a_csv=content)[1])
+    assert rows.select("x_kind", "x_sky").rows() == [("work", "wet"), ("school", None), (None, "dry")]

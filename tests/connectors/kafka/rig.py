@@ -44,7 +44,7 @@ class Rig:
         registry = config.schema_registry and Registry(config.schema_registry, config.security)
         decoder = Decoder(config, settings.names, registry)
         self.partition = Partition(
-            self.stored(), layout, replace(settings, names=None), decoder, self.warm_start
+            self.stored(), layout, replace(settings, names=decoder.own_names), decoder, self.warm_start
         )
         while not self.partition.restored:
             self.partition.replay(0)

@@ -105,7 +105,7 @@ def test_results_are_those_in_memory(case, same_as_in_memory):
 def test_sums_are_those_in_memory(rows, tmp_path):
     rows.write_parquet(tmp_path / "in.parquet")
     source = large.large_source([tmp_path / "in.parquet"], Choices(), on_spark=True, timezone=ZONE)
-    keywords = {"sums": {"pair": ["m2", "m0"], "all": "*"}, "timezone": ZONE}
+    keywords = {"sums": {"pair": {"m2": 2, "m0": -1}, "all": "*"}, "timezone": ZONE, "limits": (0, 1e4)}
     out = backtest.Destinations(["split"], tmp_path / "out.parquet")
     found = backtest.backtest_large(source, Threads(2, 120), ["split"], out, **keywords)
     expected = streamcp.backtest(source.loaded.frame, "split", **keywords)

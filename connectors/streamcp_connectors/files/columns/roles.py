@@ -10,7 +10,7 @@ import polars as pl
 
 from streamcp.backtesting import NO_BOUNDS, has_known_level, sent_columns
 from streamcp.errors import TableError
-from streamcp.events import ENTRIES, SERIES_WORDS
+from streamcp.events import ENTRIES, OWN_NAMES, SERIES_WORDS
 from streamcp.tables import find_bounds
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.dates import looks_like_dates
@@ -23,10 +23,11 @@ from streamcp_connectors.files.sheet import DoubtError, listed, quoted
 
 METHOD_INPUTS = ("scale", "lower", "upper", "weight")
 IDENTITY = ("series", "time", "issued", "horizon", "group")
-ROLES = (*IDENTITY, "forecast", "actual", "rival", "threshold", "context", *METHOD_INPUTS)
+ROLES = (*IDENTITY, "forecast", "actual", "rival", "threshold", "capacity", "context", *METHOD_INPUTS)
 ALSO_BOUNDS, ONLY_BOUNDS = "also bounds", "only bounds"  # to compare in a backtest, and to score
 NEEDED = ("forecast", "actual")
 PREFIXES = {role: ENTRIES[field].prefix for role, field in ENTRY_FIELDS.items()}
+MOST_CATEGORIES = 100  # A column with more texts holds remarks or ids.
 ROW_NUMBERS = {"", "index", "unnamed0", "fold", "window", "split"}
 
 
@@ -55,7 +56,8 @@ class Columns:
         )
         for role in ROLES:
             if len(self[role]) == 1 or (self[role] and role in ("series", *ENTRY_FIELDS)):
-                names |= {} if self[role] == (role,) else {ENTRY_FIELDS.get(role, role): list(self[role])}
+                is_known = self[role] == (role,) and role not in OWN_NAMES
+                names |= {} if is_known else {ENTRY_FIELDS.get(role, role): list(self[role])}
         return names
 
     def habits(self) -> Habits:
@@ -179,7 +181,11 @@ class _Search:
     def take_prefixed(self) -> None:
         for role, prefix in PREFIXES.items():
             found = [header for header in self.free if header.lower().startswith(prefix)]
-            found = [h for h in found if self.cells[h].dtype == pl.Boolean or _is_context(self.cells[h])]
+            found = [
+                h
+                for h in found
+                if _is_number(self.cells[h]) or (role == "context" and is_category(self.cells[h]))
+            ]
             if self.roles.get(role) != ():
                 self.roles[role] = (*self.roles.get(role, ()), *found)
         self.roles.setdefault("quantiles", _quantiles(self.cells, self.free))
@@ -416,9 +422,13 @@ def is_words(column: pl.Series) -> bool:
     return column.dtype == pl.String and not is_numeric(column) and not is_missing(column).all()
 
 
-def _is_context(column: pl.Series) -> bool:
+def is_category(column: pl.Series) -> bool:
+    return is_words(column) and not _is_number(column) and column.n_unique() <= MOST_CATEGORIES
+
+
+def _is_number(column: pl.Series) -> bool:
     if is_numeric(column) or column.dtype != pl.String:
-        return is_numeric(column)
+        return is_numeric(column) or column.dtype == pl.Boolean
     return bool((is_missing(column) | column.str.to_lowercase().is_in(["true", "false"])).all())
 
 

@@ -11,7 +11,14 @@ from streamcp.tables import OFFSET, leads_of
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.numbers import decimal_mark, is_missing, parse_numbers
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns.roles import IDENTITY, METHOD_INPUTS, PREFIXES, ROLES, Columns
+from streamcp_connectors.files.columns.roles import (
+    IDENTITY,
+    METHOD_INPUTS,
+    PREFIXES,
+    ROLES,
+    Columns,
+    is_category,
+)
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.rows.times import TimeColumns, is_zoned, read_times
 from streamcp_connectors.files.sheet import Sheet, quoted
@@ -48,7 +55,7 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
     numeric |= {names.quantile_name(header) or header: header for header in columns["quantiles"]}
     if not forecasts and "forecast_p50" in numeric:
         forecasts, numeric["forecast"] = ("forecast",), numeric["forecast_p50"]
-    numeric |= {role: columns[role][0] for role in (*METHOD_INPUTS, "threshold") if columns[role]}
+    numeric |= {role: columns[role][0] for role in (*METHOD_INPUTS, "threshold", "capacity") if columns[role]}
     numeric |= {
         _prefixed(prefix, header): header for role, prefix in PREFIXES.items() for header in columns[role]
     }
@@ -80,6 +87,10 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
                 causes = causes.fill_null(causes.clone().set(missing, "the time is missing"))
     for name, header in numeric.items():
         column = cells[header]
+        if name.startswith("x_") and is_category(column):
+            text = column.cast(pl.String)
+            result[name] = text.str.strip_chars().set(is_missing(text), None)
+            continue
         if name.startswith("x_") and column.dtype == pl.String:
             column = column.str.to_lowercase().replace({"true": "1", "false": "0"})
         result[name], unread = parse_numbers(column, mark)
