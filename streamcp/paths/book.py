@@ -32,6 +32,7 @@ from streamcp.paths.kernels import (
     void_outcomes,
 )
 from streamcp.paths.layout import (
+    ACTUAL,
     BAND,
     BOUNDS,
     CENTER,
@@ -54,7 +55,7 @@ from streamcp.paths.layout import (
     TOTAL,
     WEIGHT,
 )
-from streamcp.paths.scenarios import Past
+from streamcp.paths.scenarios import Past, patterns_of
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
 
@@ -238,8 +239,12 @@ class PathBook:
         archive = self.of(index)._collected(index, path_words(self._store.root, index).copy())
         settled = archive.settled(self._cutoff(issued, times))
         chosen = archive.teachers(archive.similar(len(times)), settled, len(times))
-        errors = past_errors(archive.paths, archive.steps, chosen, len(times))
-        return Past(times[0] - archive.paths[chosen, FIRST], errors)
+        plain = archive.steps.copy()  # Steps whose errors are their centers.
+        plain[:, ACTUAL], plain[:, CENTER], plain[:, SCALE] = archive.steps[:, CENTER], 0.0, 1.0
+        errors, centers = (
+            past_errors(archive.paths, each, chosen, len(times)) for each in (archive.steps, plain)
+        )
+        return Past(times[0] - archive.paths[chosen, FIRST], patterns_of(errors, centers))
 
 
 def _distinct(times: Floats) -> tuple[Floats, Indices, Indices]:

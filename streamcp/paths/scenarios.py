@@ -31,6 +31,26 @@ class Past(NamedTuple):
     errors: Floats  # A row for each path.
 
 
+def patterns_of(errors: Floats, centers: Floats) -> Floats:
+    """The errors' ranks, less what their intervals' centers foretell of them.
+
+    Near a limit most actuals lie on one side of the center. Each step's own quantiles know that already,
+    and left in here, a calm day would pass for errors that move together.
+    """
+    if len(errors) < FEWEST_PATHS:
+        return errors
+    shares, heights = _ranks(errors), _ranks(centers) - 0.5
+    scores = np.log(shares / (1 - shares))
+    patterns: Floats = scores - heights * (scores * heights).sum() / ((heights**2).sum() or 1.0)
+    return patterns
+
+
+def _ranks(values: Floats) -> Floats:
+    """As shares between 0 and 1. Equal values have one rank."""
+    ordered = np.sort(values, axis=None)
+    return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / (2 * values.size)
+
+
 def check_request(n: object, seed: object, length: int) -> None:
     for name, value, least in (("n", n, 1), ("seed", seed, 0)):
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
