@@ -4,6 +4,7 @@ import pytest
 
 import streamcp
 from streamcp import Engine
+from tests.connectors.kafka.rig import Rig
 
 NAMES = {"capacity": "mw"}
 TIMES = np.arange(60)
@@ -69,3 +70,13 @@ def test_a_sums_capacity_is_that_of_its_members():
     table = pl.concat(TABLE.with_columns(series=pl.lit(name)) for name in "ab")
     rows = streamcp.backtest(table, "split", names=NAMES, sums={"s": {"a": 1, "b": 2}}).intervals
     assert rows.filter(series="s")["upper_90"][:3].to_list() == [12, 15, 18]
+
+
+@pytest.mark.parametrize(("names", "field", "upper"), [(NAMES, "mw", 4), (None, "capacity", None)])
+def test_kafka_reads_and_replays_a_capacity_only_if_it_is_named(names, field, upper):
+    rig = Rig(names=names)
+    rig.feed([{"series": "a", "time": 1, "forecast": 3, field: 4}])
+    live = rig.state()
+    rig.restart()
+    assert rig.state() == live
+    assert [value for name, value in rig.records[0].items() if name.startswith("upper")][-1] == upper
