@@ -70,9 +70,10 @@ def score(
     period = _Period(reader, start, end)
 
     given, notes = list[Scored](), list[str]()
-    for bounds in found:
-        if _repeat_ours(table, bounds):
-            continue
+    repeats = [bounds for bounds in found if _repeat_ours(table, bounds)]
+    if repeats and "forecast" not in table.columns and repeats[0].stem in table.columns:
+        table = table.with_columns(forecast=table[repeats[0].stem])
+    for bounds in (one for one in found if one not in repeats):
         bounds, assumed = at_levels(bounds, asked)
         if asked and levels_of(bounds)[0] not in asked:
             raise TableError(f"the {bounds.name} have the levels {', '.join(map(str, bounds.sides))} only")

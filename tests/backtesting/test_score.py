@@ -184,6 +184,7 @@ def test_a_nixtla_frame_gets_its_bounds_under_nixtlas_names():
     assert one["ETS-lo-80"].equals(one["lower_80"])
     assert one["ETS-hi-90"].equals(one["upper_90"])
     assert streamcp.score(one).summary["level"].tolist() == [80, 90]
+    assert streamcp.score(one).intervals["forecast"].equals(one["ETS"])
     both = streamcp.backtest(nixtla(), "split").intervals
     for model in ("ETS", "Naive"):
         assert both[f"{model}-hi-90"].to_list() == 2 * both.filter(model=model)["upper_90"].to_list()

@@ -63,6 +63,8 @@ def choice(candidates: Sequence[Candidate]) -> tuple[str, list[str]]:
             f"Do not rely on {best.name} yet." if not others else f"{best.name} did best, but fell short.",
             reasons,
         )
+    if not (others or best.history.engine):
+        return "Could other bounds do better?", reasons
     if all(verdict.standing.tone == "fair" for verdict in best.verdicts):
         reasons.append("This history leaves the coverage uncertain, so keep checking it once live.")
     return f"{'Use' if best.history.engine else 'Keep'} {best.name}.", reasons
@@ -70,7 +72,7 @@ def choice(candidates: Sequence[Candidate]) -> tuple[str, list[str]]:
 
 def _alone(best: Candidate) -> str:
     if not best.history.engine:
-        return "To compare other methods with it, backtest a file that has the actuals and these bounds."
+        return "To compare streamcp's methods with these, backtest a file that has them and the actuals."
     names = list(dict.fromkeys((best.history.trial.method, "auto", "aci", "split")))
     return f"It was the only method tried. To compare, backtest the methods {listed(names)} together."
 
