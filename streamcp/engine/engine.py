@@ -25,7 +25,7 @@ from streamcp.fleet.previews import preview
 from streamcp.fleet.ranking import p_value
 from streamcp.fleet.retirement import Retirement
 from streamcp.fleet.retraction import retract
-from streamcp.fleet.seeding import seed_window
+from streamcp.fleet.seeding import seed_window, start_like
 from streamcp.fleet.single_calls import SingleCalls
 from streamcp.ledger.binding import Runner
 from streamcp.ledger.labels import label_text
@@ -293,6 +293,11 @@ class Engine:
         scores = list(scores)
         with self._turns:
             seed_window(self._fleet, scores, series, {"horizon": horizon, "group": group})
+
+    def start_like(self, series: object, like: object) -> None:
+        """Begin a series that has had no forecast with another's calibration, scaled to its own forecasts."""
+        with self._turns:
+            start_like(self._fleet, series, like)
 
     def p_value(
         self, score: float, *, series: object = None, horizon: object = None, group: object = None

@@ -6,8 +6,9 @@ from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import append, child
 from streamcp.jit.pointers import Pointer, invoke, words
 from streamcp.ledger.calls import as_sent, issue, keep_context, prepare, within_limits
-from streamcp.ledger.layout import MEMBERS, SETS, UNROUNDED, Run, Series
+from streamcp.ledger.layout import MEMBERS, SCALED, SETS, UNROUNDED, Run, Series
 from streamcp.ledger.storage import binding_of, entry_at, free_entry, new_entry
+from streamcp.ledger.units import scaling_of
 from streamcp.methods.base.interface import STALE, Call, Context
 from streamcp.methods.sets.notes import label_at, listed_count
 
@@ -92,6 +93,8 @@ def answer_again(run: Run, node: Pointer, time: float, index: int, context: Cont
         again.issued, again.forecast, again.cell = first.issued, first.forecast, first.cell
         call.context, call.kept, call.stale = words(context), 0, first.status == STALE
         keep_context(run, node, spare, context)
+        if first.flags & again.flags & SCALED:
+            scaling_of(node, spare).unit = scaling_of(node, index).unit
         issue(run, node, time, spare)
         if is_described:
             describe(run, node, call, again.digits)

@@ -1,8 +1,4 @@
-"""The ledger's side of the method interface: prepare a call, make it, and tidy up the answer.
-
-Under a capacity, the method sees each forecast scaled to the series' first capacity. So it learns errors as
-shares, and what it had learned before any capacity came still holds.
-"""
+"""The ledger's side of the method interface: prepare a call, make it, and tidy up the answer."""
 
 import math
 
@@ -16,11 +12,12 @@ from streamcp.ledger.layout import (
     CELLS,
     ENTRIES,
     ENTRY_WORDS,
-    HAS_CAPACITY,
     HOLIDAY,
     IDLE,
-    INTERVALS,
     LEARNED,
+    NO_CAPACITY,
+    SCALED,
+    SCALING_WORDS,
     SETS,
     SETTLEMENT_FIELDS,
     SETTLEMENTS,
@@ -31,16 +28,18 @@ from streamcp.ledger.layout import (
     UNLEARNED,
     UNROUNDED,
     Run,
+    Scaling,
     Series,
 )
 from streamcp.ledger.storage import binding_of, cell_at, entry_at, is_dated, items_for, items_of, reissues
+from streamcp.ledger.units import capacity_in, scaling_of
 from streamcp.methods.base.interface import CONTEXT_WORDS, OK, Call, Context, Verdict
 from streamcp.methods.sets.notes import label_at, listed_count, true_label
 
 _BACKLOG_RATE = 0.01
 _ROUNDING = 1e-3  # Of the width that a method gives.
 _MINUTE = 60e6
-_LARGEST, _WIDEST_UNIT = 1e100, 1e12
+_LARGEST = 1e100
 
 
 @inlined
@@ -61,22 +60,20 @@ def prepare(run: Run, node: Pointer, time: float, index: int) -> Call:
     point_at_answer(run, node, index)
     call.parameters, call.cell, call.backlog, call.memo = parameters, state, backlog, memo
     call.shared = child(node, SHARED)
-    call.forecast, call.unit, run.capacity = entry.forecast, 1.0, math.inf
+    call.forecast, call.unit, run.capacity = entry.forecast, 1.0, NO_CAPACITY
     call.time = time if time > TIMELESS_END else math.nan
     call.issued = entry.issued if entry.issued > -math.inf else math.nan
     call.dated = is_dated(node)
     call.n, call.status = entry.n, entry.status
-    if entry.flags & HAS_CAPACITY:
-        _scale_call(run, node, items_of(node, index))
+    if entry.flags & SCALED:
+        _scale_call(run, scaling_of(node, index))
     return call
 
 
 @kernel
-def _scale_call(run: Run, node: Pointer, items: Pointer) -> None:
-    call, capacity = Call(run.call), items[size(items) - 1]
-    if capacity:
-        call.unit = min(max(abs(capacity) / Series(node).first_capacity, 1 / _WIDEST_UNIT), _WIDEST_UNIT)
-    run.capacity = capacity if capacity >= 0 else math.inf
+def _scale_call(run: Run, scaling: Scaling) -> None:
+    call = Call(run.call)
+    call.unit, run.capacity = scaling.unit, scaling.capacity
     call.forecast = _in_units(call, call.forecast)
 
 
@@ -93,29 +90,21 @@ def keep_context(run: Run, node: Pointer, index: int, context: Context) -> None:
     cell.group, cell.horizon, Series(node).key = context.group, context.horizon, context.series_key
     entry.flags = HOLIDAY * (context.holiday == 1)
     entry.utc_offset = int(context.utc_offset / _MINUTE) if abs(context.utc_offset) > 0 else 0
-    if context.item_count or context.capacity >= 0 or Series(node).last_capacity:
+    if context.item_count or context.capacity >= 0 or Series(node).unit != 1:
         _keep_items(run, node, index, context)
 
 
 @kernel
 def _keep_items(run: Run, node: Pointer, index: int, context: Context) -> None:
-    """A forecast that gives no capacity is scaled by the last one, which is kept with a minus sign."""
-    series, count = Series(node), 2 * int(context.item_count) * reissues(run, node)
-    has_capacity = series.kind == INTERVALS and (context.capacity >= 0 or series.last_capacity > 0)
-    if count + has_capacity:
-        items = ensure(items_for(node, index), index, count + has_capacity, 0)
+    count, capacity = 2 * int(context.item_count) * reissues(run, node), capacity_in(node, context)
+    is_scaled = capacity != NO_CAPACITY or Series(node).unit != 1
+    if count or is_scaled:
+        items = ensure(items_for(node, index), index, count + SCALING_WORDS * is_scaled, 0)
         move(items, words(context) + CONTEXT_WORDS, count)
-        if has_capacity:
-            entry_at(run, node, index).flags |= HAS_CAPACITY | IDLE * (context.capacity == 0)
-            items[count] = context.capacity if context.capacity >= 0 else -series.last_capacity
-
-
-@inlined
-def has_capacity_of(run: Run, node: Pointer, index: int, context: Context) -> bool:
-    items, has_one = items_of(node, index), entry_at(run, node, index).flags & HAS_CAPACITY
-    if has_one and items[size(items) - 1] >= 0:
-        return bool(items[size(items) - 1] == context.capacity)
-    return not (context.capacity >= 0 and Series(node).kind == INTERVALS)
+        if is_scaled:
+            entry_at(run, node, index).flags |= SCALED | IDLE * (capacity == 0)
+            scaling = scaling_of(node, index)
+            scaling.capacity, scaling.unit = capacity, Series(node).unit
 
 
 @kernel
@@ -188,7 +177,8 @@ def issue_again(run: Run, node: Pointer, time: float, index: int) -> None:
     move(words(context), run.no_context, CONTEXT_WORDS)
     if exists(items):
         move(words(context) + CONTEXT_WORDS, items, size(items))
-    cell, context.item_count = cell_at(node, entry.cell), size(items) // 2
+    cell = cell_at(node, entry.cell)
+    context.item_count = (size(items) - SCALING_WORDS * (entry.flags & SCALED != 0)) // 2
     context.labels, context.lead, context.group = cell.labels, cell.lead, cell.group
     context.horizon, context.series_key = cell.horizon, Series(node).key
     context.utc_offset, context.holiday = entry.utc_offset * _MINUTE, entry.flags & HOLIDAY != 0

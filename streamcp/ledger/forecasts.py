@@ -3,11 +3,12 @@
 import math
 
 from streamcp.jit.compiler import inlined, kernel
+from streamcp.jit.nodes import child, exists
 from streamcp.jit.pointers import Pointer, words
 from streamcp.kernels.window import TICKET_MASK
 from streamcp.ledger.actuals import settle
 from streamcp.ledger.answers import answer, answer_again, describe, wants_distribution
-from streamcp.ledger.calls import has_capacity_of, issue, keep_context
+from streamcp.ledger.calls import issue, keep_context
 from streamcp.ledger.history.forgetting import claim_slot, is_forgotten
 from streamcp.ledger.history.replay import can_go_back, go_back, is_edited, is_replay_due, note_lag
 from streamcp.ledger.history.sealing import find
@@ -23,6 +24,7 @@ from streamcp.ledger.layout import (
     INTERVALS,
     KEPT,
     LEARNED,
+    LIKENESS,
     MAX_CELLS,
     MAX_FORECASTS_PER_TIME,
     MISSING,
@@ -70,6 +72,7 @@ from streamcp.ledger.storage import (
     notify,
     slot_at,
 )
+from streamcp.ledger.units import capacity_in, follow_unit, has_capacity_of
 from streamcp.ledger.wrong_clocks import SHORT_RUN, reconsider_present
 from streamcp.methods.base.interface import LATE, STALE, Call, Context
 
@@ -174,11 +177,8 @@ def take_forecast(run: Run, node: Pointer, event: Event, context: Context, time:
         series.kind = SETS if int(event.flags) & PROBABILITIES else INTERVALS
         add_cell(run, node, context)
     series.last_cell = cell
-    if context.capacity > 0:
-        series.first_capacity, series.last_capacity = (
-            series.first_capacity or context.capacity,
-            context.capacity,
-        )
+    if context.capacity > 0 or exists(child(node, LIKENESS)):
+        follow_unit(node, time, event.forecast, capacity_in(node, context))
 
     # Without `issued`, a forecast was made on arrival, though no later than the time that it is for.
     is_timed, made = time == event.time, issued if issued > -math.inf else time
@@ -217,7 +217,7 @@ def take_forecast(run: Run, node: Pointer, event: Event, context: Context, time:
     issue(run, node, time, index)
     if wants_distribution(run, node, context):
         describe(run, node, call, entry.digits)
-    if forgotten or own_learned or (dated_issue and series.frontier > cutoff):
+    if forgotten or own_learned or (dated_issue and max(series.frontier, series.borrowed_until) > cutoff):
         call.status = LATE
         series.late += 1
     else:

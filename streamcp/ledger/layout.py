@@ -115,6 +115,8 @@ TIMES = Within(2 * TIMELESS_START, LATEST, also=(math.nan, -math.inf, math.inf))
 DURATIONS, STEPS = Within(-math.inf, math.inf), Within(0, 2 * LATEST)
 Time, Duration = Annotated[float, TIMES], Annotated[float, DURATIONS]
 """Both are converted when a series resumes under another zone or unit of time."""
+WIDEST_UNIT = 1e30
+Unit = Annotated[float, Within(1 / WIDEST_UNIT, WIDEST_UNIT)]
 Status = Annotated[Int8, Within(0, len(STATUSES) - 1)]
 
 
@@ -147,8 +149,9 @@ class Series(Struct):
     moved_back_at: int  # `times` when the frontier last moved back.
     oldest_pending: Time  # No slot before this time is pending...
     oldest_open: Time  # ...or open.
-    first_capacity: Annotated[float, Within(0, math.inf)]  # Of those above 0.
-    last_capacity: Annotated[float, Within(0, math.inf)]
+    unit: Unit  # Of its last forecast. See `units.py`.
+    unit_per_capacity: Annotated[float, Within(0, math.inf)]
+    borrowed_until: Time  # The frontier of the series that it started like.
     last_drift: Time
     last_status: Status
     learned: Count
@@ -261,8 +264,8 @@ BACKLOG = REPLAY + Replay.WORDS
 HITS = BACKLOG + Backlog.WORDS
 """Each level's hits, then each one's settled forecasts that were sent before the level was asked for."""
 COUNTERS = ("learned", "missing", "repeated", "revised", "late", "expired", "replaced")
-SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SPANS, ITEMS = range(8)
-SCHEDULE, BASE, NEXT_BASE, BLOCKS, SERIES_LINKS = range(ITEMS + 1, ITEMS + 6)
+SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SPANS, ITEMS, LIKENESS = range(9)
+SCHEDULE, BASE, NEXT_BASE, BLOCKS, SERIES_LINKS = range(LIKENESS + 1, LIKENESS + 6)
 """A series' links. `PATHS` belongs to `streamcp.paths`. Those before `SCHEDULE` are its live part."""
 
 
@@ -307,9 +310,32 @@ class Entry(Struct):
 
 
 ENTRY_WORDS = Entry.WORDS
-KEPT, HOLIDAY, HAS_CAPACITY, IDLE, UNISSUED, UNLEARNED = (1 << bit for bit in range(6))
+KEPT, HOLIDAY, SCALED, IDLE, UNISSUED, UNLEARNED = (1 << bit for bit in range(6))
 """An entry's flags. The method took note of a `KEPT` one, and never sees an `IDLE` one, whose capacity is 0.
 The last two wait for a replay to reach them."""
+
+
+class Scaling(Struct):
+    """It ends the items of an entry that is `SCALED`."""
+
+    capacity: Annotated[float, Within(0, math.inf)]
+    unit: Unit
+
+
+SCALING_WORDS, NO_CAPACITY = Scaling.WORDS, math.inf
+
+
+class Likeness(Struct):
+    """How a series' first forecasts compare with another's, whose usual size at each hour follows."""
+
+    left: int  # Forecasts still to compare.
+    own: float
+    other: float
+    is_dated: int
+    has_capacity: int
+
+
+LIKENESS_HOURS, HOURS = Likeness.WORDS, 24
 
 
 class Cell(Struct):

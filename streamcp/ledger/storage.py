@@ -86,7 +86,7 @@ def open_series(run: Run, index: int) -> Pointer:
     node = ensure(child(run.root, 0), index, HITS + 2 * Call(run.call).level_count, SERIES_LINKS)
     series, revisions = Series(node), Revisions(node + REVISIONS)
     history, replay = History(node + HISTORY), Replay(node + REPLAY)
-    series.free_entry = NONE
+    series.free_entry, series.unit, series.borrowed_until = NONE, 1.0, -math.inf
     series.frontier = series.oldest_pending = series.oldest_open = -math.inf
     series.latest = series.heard = series.last_drift = math.nan
     revisions.newest = revisions.revised_until = history.sealed_until = history.resent = -math.inf
@@ -205,7 +205,7 @@ def was_learned(run: Run, node: Pointer, slot: Slot) -> bool:
 
 @inlined
 def items_of(node: Pointer, index: int) -> Pointer:
-    """The context items that were kept for an entry, then its capacity if it has one. May be absent."""
+    """The context items that were kept for an entry, then its `Scaling` if it has one. May be absent."""
     items = child(node, ITEMS)
     return child(items, index) if exists(items) and index < links(items) else words(0)
 

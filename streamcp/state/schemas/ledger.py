@@ -26,14 +26,16 @@ from streamcp.ledger.layout import (
     CLOSED,
     EARLIEST,
     ENTRIES,
-    HAS_CAPACITY,
     HISTORY,
     HITS,
+    HOURS,
     IDLE,
     IGNORED,
     INTERVALS,
     LATEST,
     LEARNED,
+    LIKENESS,
+    LIKENESS_HOURS,
     MISSING,
     NEXT_BASE,
     NONE,
@@ -44,6 +46,8 @@ from streamcp.ledger.layout import (
     READY_TIMES,
     REPLAY,
     REVISIONS,
+    SCALED,
+    SCALING_WORDS,
     SCHEDULE,
     SERIES_LINKS,
     SETS,
@@ -69,6 +73,7 @@ from streamcp.ledger.layout import (
     Replay,
     Revisions,
     Run,
+    Scaling,
     Series,
     Slot,
 )
@@ -184,9 +189,12 @@ def _check_entry(run: Run, checks: Checks, node: Pointer, slot: Slot, index: int
         fits = entry.stage == (CLOSED if slot.actual == MISSING else OPEN)
     require(fits | (entry.stage == IGNORED), "a forecast's stage")
     require(entry.stage == LEARNED or not entry.flags & UNLEARNED, "a forecast's stage")
-    require(size(items) & 1 == (entry.flags & HAS_CAPACITY != 0), "a forecast's context")
-    for word in range(size(items)):
+    count = size(items) - SCALING_WORDS * (entry.flags & SCALED != 0)
+    require(count >= 0 and count & 1 == 0, "a forecast's context")
+    for word in range(count):
         require(math.isfinite(items[word]), "a forecast's context")
+    if entry.flags & SCALED:
+        check_fields(Scaling(items + count))
     call = prepare(run, node, slot.time, index)
     require((run.capacity == 0) == (entry.flags & IDLE != 0), "a forecast's capacity")
     call.ticket = entry.ticket
@@ -299,6 +307,8 @@ def check_series(run_address: int, checks_address: int, index: int) -> bool:
         require(is_count(ints(node)[word]), "its counts")
     require(Series(node).frontier < math.inf and not exists(child(node, SCHEDULE)), "its frontier")
     require(History(node + HISTORY).span_count <= size(child(node, SPANS)) // SPAN_WORDS, "its spans")
+    likeness = child(node, LIKENESS)
+    require(not exists(likeness) or size(likeness) == LIKENESS_HOURS + HOURS, "its likeness to another")
     checks = Checks(words(checks_address) + Series(node).kind * _CHECKS_WORDS)
     _check_cells(run, checks, node)
     for link in range(BASE, NEXT_BASE + 1):
@@ -313,11 +323,10 @@ def check_series(run_address: int, checks_address: int, index: int) -> bool:
 SCHEMA = Schema(
     3,
     structs_in(layout, but=(Event, Binding, Run)),
-    constants_in(layout, "SLOTS ENTRIES READY_TIMES CELLS SHARED PATHS SPANS ITEMS SCHEDULE BASE NEXT_BASE")
-    | constants_in(layout, "BLOCKS SERIES_LINKS CADENCE VOTES REVISIONS HISTORY REPLAY BACKLOG HITS")
+    constants_in(layout, "SLOTS ENTRIES READY_TIMES CELLS SHARED PATHS SPANS ITEMS LIKENESS SCHEDULE")
+    | constants_in(layout, "BASE NEXT_BASE BLOCKS SERIES_LINKS CADENCE VOTES REVISIONS HISTORY REPLAY")
+    | constants_in(layout, "BACKLOG HITS LIKENESS_HOURS HOURS")
     | constants_in(layout, "BASE_CADENCE BASE_CELLS BASE_SHARED BASE_OPEN BASE_FIRST_CELL INTERVALS SETS")
     | constants_in(layout, "QUEUED UNSETTLED SETTLED REVISED BEHIND PAIRED FILLED NONE UNROUNDED")
-    | constants_in(
-        layout, "OPEN READY LEARNED CLOSED IGNORED KEPT HOLIDAY HAS_CAPACITY IDLE UNISSUED UNLEARNED"
-    ),
+    | constants_in(layout, "OPEN READY LEARNED CLOSED IGNORED KEPT HOLIDAY SCALED IDLE UNISSUED UNLEARNED"),
 )

@@ -46,7 +46,13 @@ def _head(series: SavedSeries) -> Words:
     missed = np.clip(np.nan_to_num(relearning["deep_damage"]), 0, times * bool(series.replays.size))
     parts = [
         new.write(
-            "Series", head, forecasts=len(series.entries), times=times, moved_back_at=times - _MOVED_BACK
+            "Series",
+            head,
+            forecasts=len(series.entries),
+            times=times,
+            moved_back_at=times - _MOVED_BACK,
+            unit=1,
+            borrowed_until=-np.inf,
         ),
         new.write("Cadence", cadence, last_time=head["last_learned"], position=times),
         np.zeros(new["VOTES"]),
