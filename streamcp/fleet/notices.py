@@ -61,7 +61,7 @@ def _called(name: str) -> str:
 
 
 def _too_late(settings: Settings, name: str, time: object) -> str:
-    remedy = "raise memory" if settings.memory else "it will remember longer from now on"
+    remedy = "raise memory" if settings.memory else "if more come, it will remember longer"
     return f"{_called(name)} had forgotten {time} when an outcome for it came, which is not learned; {remedy}"
 
 

@@ -38,6 +38,21 @@ def test_readings_are_held_back_only_while_revisions_are_routine(feed, clean):
     assert_as_good(played, clean, days(30, 60), 1.1)
 
 
+@pytest.mark.parametrize("method", ["auto", "split"])
+def test_provisional_readings_show_a_real_change_at_once(feed, method):
+    shifted = replace(feed, actual=feed.actual + 100 * (np.arange(len(feed.actual)) >= ONSET))
+    first = shifted.actual + np.random.default_rng(0).normal(0, 8, len(feed.actual))
+    played = shifted.read((0, first), (30 * DAY, shifted.actual)).play(method)
+    assert_as_good(played, shifted.read((0, first)).play(method), days(5, 30), 1.1)
+
+
+def test_one_restatement_changes_nothing_for_the_readings_after_it(feed, clean):
+    low = days(-45, 0)
+    restated = [(ONSET + 0.3, {"time": moment(hour), "actual": feed.actual[hour]}) for hour in low]
+    played = replace(feed.read((0, feed.scaled(low, 0.97))), extra=restated).play()
+    assert_as_good(played, clean, days(2, 50), 1.1)
+
+
 def test_slight_revisions_hold_nothing_back(feed, clean):
     played = feed.read((0, feed.actual + 0.3), (20 * DAY, feed.actual)).play()
     assert_as_good(played, clean, days(0, 100), 1.02)
@@ -183,6 +198,16 @@ def test_without_times_a_lost_outcome_is_found(batch, lost):
 
 def test_without_times_a_longer_delay_is_no_loss_even_if_forecasts_lag():
     engine, walk = streamcp.Engine("split"), np.random.default_rng(1).normal(size=2000).cumsum()
+    for step in range(1, 1999):
+        engine.predict(walk[step - 1])
+        if step != 500:
+            engine.observe(walk[step - (step > 500)])
+    assert engine.counts.missing == 0
+
+
+def test_without_times_a_longer_delay_is_no_loss_even_if_the_noise_grows_with_it():
+    steps = np.random.default_rng(1).normal(size=2000) * np.where(np.arange(2000) < 500, 1, 1.5)
+    engine, walk = streamcp.Engine("split"), steps.cumsum()
     for step in range(1, 1999):
         engine.predict(walk[step - 1])
         if step != 500:

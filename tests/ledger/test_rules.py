@@ -191,6 +191,22 @@ def test_a_revision_past_the_history_makes_the_series_remember_longer():
     assert engine.counts.revised == 1100 - late[-1]
 
 
+@pytest.mark.parametrize(
+    ("strays", "is_larger_at_first"), [([10], False), ([10, 10], False), ([10, 11], True)]
+)
+def test_a_stray_old_actual_takes_no_memory_and_a_few_take_it_only_for_a_while(strays, is_larger_at_first):
+    steady, troubled, sizes = streamcp.Engine("aci"), streamcp.Engine("aci"), []
+    for first, last in ((0, 400), (400, 800), (800, 1700)):
+        events = [
+            {"time": START + n * HOUR, "forecast": 0, "actual": n * n % 101}
+            for n in range(24 * first, 24 * last)
+        ]
+        steady.feed(events)
+        troubled.feed(events + [{"time": START + n * HOUR, "actual": 1} for n in strays if not first])
+        sizes.append(held_bytes(troubled) / held_bytes(steady))
+    assert (sizes[1] > 1.5, sizes[2] > 1.5) == (is_larger_at_first, False)
+
+
 def test_times_that_were_never_seen_are_learned_however_old_and_only_once():
     engine = streamcp.Engine("split", window=10_000, memory=50)
     old, gap, rest = pairs([1] * 300), pairs([1] * 20, start=1001), pairs([1] * 700, start=301)
@@ -312,6 +328,8 @@ def test_too_many_labels_or_forecasts_for_one_time_are_refused():
     batch = engine.feed([{"time": n, "group": n, "forecast": 0} for n in range(10_001)])
     assert [(place, "10,000 pairs" in error.cause) for place, error in batch.refusals] == [(10_000, True)]
     batch = engine.feed([{"series": "b", "time": 1, "forecast": n} for n in range(10_001)])
+    assert [(place, "for this time" in error.cause) for place, error in batch.refusals] == [(10_000, True)]
+    batch = engine.feed([{"series": "c", "time": 20_000, "issued": n, "forecast": 0} for n in range(10_001)])
     assert [(place, "for this time" in error.cause) for place, error in batch.refusals] == [(10_000, True)]
 
 
