@@ -25,7 +25,7 @@ OUTCOME = "\n outcome"  # In a slice of a long series, the actuals that stand in
 @dataclass
 class Replayed:
     rows: pl.DataFrame
-    """`series`, `time`, `issued`, `horizon`, `group`, `forecast` and `actual`, as far as known."""
+    """`series`, `time`, `issued`, `horizon`, `group`, `forecast`, `capacity` and `actual`, if known."""
     answers: pl.DataFrame
     """The engine's columns, and `scored`."""
     refusals: list[EventError]
@@ -53,7 +53,7 @@ def replay_table(
 def spelled_rows(read: Rows, table: pl.DataFrame) -> pl.DataFrame:
     """The table's rows as the engine read them, with times as numbers."""
     fields = {"actual": np.full(table.height, math.nan), **read.fields}
-    numbers = [name for name in ("time", "issued", "forecast", "actual") if name in fields]
+    numbers = [name for name in ("time", "issued", "forecast", "capacity", "actual") if name in fields]
     rows = pl.DataFrame(
         [
             pl.Series("series", read.names or [""], dtype=pl.String).gather(read.series_codes()),

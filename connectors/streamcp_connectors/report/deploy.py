@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -116,11 +117,13 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode().removesuffix(".0")
 
 
-def sample_events(history: History) -> str:
+def sample_events(history: History, arguments: Sequence[str]) -> str:
     """One of the user's own rows as a forecast and its outcome, to show what the service must be sent."""
     if not history.count or history.is_sets:
         return ""
     row = history.rows.row(len(history.scored) - 1 - int(history.scored[::-1].argmax()), named=True)
+    capacity = dict(pairwise(arguments)).get("--capacity", history.capacity_name)
+    row[capacity] = row.get("capacity")
 
     def event(*names: str) -> str:
         fields = {name: row[name] for name in names if row.get(name) not in (None, "")}
@@ -128,7 +131,10 @@ def sample_events(history: History) -> str:
         return orjson.dumps(plain, default=str).decode()
 
     return "\n".join(
-        (event("series", "time", "issued", "horizon", "group", "forecast"), event("series", "time", "actual"))
+        (
+            event("series", "time", "issued", "horizon", "group", "forecast", capacity),
+            event("series", "time", "actual"),
+        )
     )
 
 

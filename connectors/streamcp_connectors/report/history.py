@@ -74,6 +74,11 @@ class History:
         return rows
 
     @property
+    def capacity_name(self) -> str:
+        """The engine reads a capacity only under the name that it was given."""
+        return str(((self.engine and self.engine.settings.names) or {}).get("capacity", "capacity"))
+
+    @property
     def zone(self) -> str | None:
         return getattr(self.rows.schema.get("time"), "time_zone", None)
 

@@ -80,7 +80,7 @@ def render(result: BacktestResult) -> bytes:
         "trial_number": [one is best.history.trial for one in result.compared].index(True),
         "all_levels": sorted({level for one in candidates for level in one.history.levels}),
         "starts_warm": bool(arguments),
-        "events": deploy.sample_events(best.history),
+        "events": deploy.sample_events(best.history, arguments),
         "tallies": tallies(result, best.history),
         "most_messages": MOST_MESSAGES,
         "version": version("streamcp"),

@@ -18,7 +18,7 @@ from streamcp_connectors.report.words import amount, period, shown
 SCENARIOS = 20
 MOST_WORST, MOST_STEPS = 8, 5000  # Long paths are shown fewer at a time.
 _PATH = "series", "issued"
-_INPUTS = r"^(series|time|issued|horizon|group|forecast|x_.+|rival_.+|forecast_p\d.*)$"
+_INPUTS = "^(series|time|issued|horizon|group|forecast|capacity)$"
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,9 @@ def _scenarios(history: History, path: pl.DataFrame) -> list[list[float]]:
         return []
     try:
         with warnings.catch_warnings(action="error", category=UserWarning):
-            drawn = history.engine.scenarios(path, SCENARIOS)
+            drawn = history.engine.scenarios(
+                path.rename({"capacity": history.capacity_name}, strict=False), SCENARIOS
+            )
     except (StreamcpError, UserWarning):
         return []
     return list(drawn.tolist()) if np.isfinite(drawn).all() else []

@@ -104,6 +104,31 @@ def test_the_morning_job_carries_on_from_the_reports_backtest(tmp_path, monkeypa
     ]
 
 
+def test_the_command_carries_capacities_marks_and_weights(tmp_path, monkeypatch):
+    def run(words):
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+
+    monkeypatch.chdir(tmp_path)
+    frame = pl.concat([hourly(noise(300, seed), name) for seed, name in enumerate("ab")])
+    frame = frame.with_columns(frame["actual"].scatter([40, 41], -999), available=pl.col("forecast") + 9)
+    frame.write_csv("load.csv")
+    flags = shlex.split(
+        "load.csv --method split --capacity available --missing=-999 --sum 'both=0.4*a,1.2*b'"
+    )
+    run(["backtest", *flags, "--report", "report.html", "--state", "tested.state"])
+    page = Page(raw=(tmp_path / "report.html").read_bytes())
+    _, *calibrate, state, _ = shlex.split(page.exact("deploy").splitlines()[1])
+    run([*calibrate, state])
+    live, tested = streamcp.Engine.load(state), streamcp.Engine.load("tested.state")
+    assert (live.settings, live.bookmark, live.counts) == (tested.settings, tested.bookmark, tested.counts)
+    assert live.counts.missing == 4
+    sample = json.loads(page.exact("events").splitlines()[0]) | {"time": "2024-03-16T12:00"}
+    assert sample["available"] > sample["forecast"]
+    assert (
+        live.feed([sample | {"available": sample["forecast"]}]).records[0]["upper_90"] == sample["forecast"]
+    )
+
+
 def test_the_commands_run_as_pasted_and_can_be_pasted_again(tmp_path, monkeypatch):
     def paste():
         script = f'streamcp() {{ "{sys.executable}" -m streamcp_connectors "$@"; }}; {page.exact("deploy")}'

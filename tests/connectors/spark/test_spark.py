@@ -84,9 +84,8 @@ def assert_same(bounds, expected):
 
 def assert_same_summary(bounds, expected):
     names = [name for name in ("model", "method", "level") if name in expected.summary.columns]
-    assert [row.asDict() for row in spark.summary(bounds).collect()] == expected.summary.sort(
-        names
-    ).to_dicts()
+    of_methods = expected.summary.filter(pl.col("method").is_in([trial.method for trial in expected.trials]))
+    assert [row.asDict() for row in spark.summary(bounds).collect()] == of_methods.sort(names).to_dicts()
 
 
 @pytest.mark.parametrize(("zone", "partitions"), [("UTC", 1), ("America/St_Johns", 5), ("GMT+05:45", None)])
