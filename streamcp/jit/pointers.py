@@ -68,6 +68,7 @@ words: Callable[[object], Pointer] = _converter(POINTER)
 """An address, a struct or another kind of pointer, as a pointer to float64 words."""
 ints: Callable[[object], Pointer] = _converter(types.CPointer(types.int64))
 singles: Callable[[object], Pointer] = _converter(types.CPointer(types.float32))
+shorts: Callable[[object], Pointer] = _converter(types.CPointer(types.int16))
 address: Callable[[Pointer], int] = _converter(types.int64)
 
 

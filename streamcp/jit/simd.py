@@ -19,6 +19,7 @@ from streamcp.jit.pointers import Pointer
 
 LANES = 32
 LANE_WORDS = LANES // 2
+HALVED_WORDS = LANES // 4
 PACKED_WORDS = LANES // 8
 PRODUCTS = 8
 
@@ -27,6 +28,7 @@ _INT64 = ir.IntType(64)
 _INTS = ir.VectorType(_INT32, LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), LANES)
 _PACKED_STEPS = 20.0
 
 
@@ -98,6 +100,16 @@ def _store_packed(builder: Any, pointer: Any, lanes: Any) -> None:
     steps = _clipped(builder, builder.fmul(lanes, _FLOATS(_PACKED_STEPS)), _FLOATS(-127.0), _FLOATS(127.0))
     whole = builder.sub(builder.fptosi(builder.fadd(steps, _FLOATS(128.5)), _INTS), _INTS(128))
     builder.store(builder.trunc(whole, _BYTES), builder.bitcast(pointer, _BYTES.as_pointer()), align=1)
+
+
+def _load_halved(builder: Any, pointer: Any) -> Any:
+    halves = builder.load(builder.bitcast(pointer, _SHORTS.as_pointer()), align=2)
+    return builder.bitcast(builder.shl(builder.zext(halves, _INTS), _INTS(16)), _FLOATS)
+
+
+def _store_halved(builder: Any, pointer: Any, lanes: Any) -> None:
+    halves = builder.lshr(builder.add(builder.bitcast(lanes, _INTS), _INTS(0x8000)), _INTS(16))
+    builder.store(builder.trunc(halves, _SHORTS), builder.bitcast(pointer, _SHORTS.as_pointer()), align=2)
 
 
 def _fused(builder: Any, left: Any, right: Any, addend: Any) -> Any:
@@ -202,6 +214,9 @@ store: Callable[[Pointer, Lanes | float], None] = _operation(types.none, 2, _sto
 store_packed: Callable[[Pointer, Lanes], None] = _operation(types.none, 2, _store_packed)
 """Keep each lane in a byte, to the nearest 0.05 and within ±6.35."""
 load_packed: Callable[[Pointer], Lanes] = _operation(_TYPE, 1, _load_packed)
+store_halved: Callable[[Pointer, Lanes], None] = _operation(types.none, 2, _store_halved)
+"""Keep each lane in two bytes, as a bfloat16, to within 0.4%."""
+load_halved: Callable[[Pointer], Lanes] = _operation(_TYPE, 1, _load_halved)
 filled: Callable[[float], Lanes] = _operation(_TYPE, 1, lambda _, lanes: lanes)
 fused: Callable[[Lanes, Lanes | float, Lanes], Lanes] = _operation(_TYPE, 3, _fused)
 """`fused(a, b, c)` is a·b + c."""

@@ -57,3 +57,12 @@ def test_a_sum_that_was_waiting_for_a_member_is_completed(tmp_path):
     sums = pl.read_csv(out).filter(series="both")
     assert sums["forecast"].to_list() == [values(hour)[0] + values(hour + 999)[0] for hour in range(96, 120)]
     assert sums["n"].min() >= 90
+
+
+def test_the_guard_works_at_once():
+    engine = opened("burst")
+    later = list(events("burst", SAVED_AT, END))
+    spoiled = [one | {"actual": 1e6 + place} if "actual" in one else one for place, one in enumerate(later)]
+    records = engine.feed(spoiled[:120]).records
+    assert max(record["upper_90"] - record["forecast"] for record in records) < 250
+    assert records[-1]["status"] == "fallback"

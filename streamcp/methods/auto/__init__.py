@@ -28,7 +28,8 @@ from streamcp.jit.compiler import entry_point
 from streamcp.jit.simd import filled
 from streamcp.methods.auto.calibration import calibrate, distribute, quantile
 from streamcp.methods.auto.layout import CELL_WORDS, COLD, MEMO_WORDS, MODEL_LINKS, MODEL_WORDS, Prediction
-from streamcp.methods.auto.model import READS, predict, standardised, update_model
+from streamcp.methods.auto.model import READS, predict, update_model
+from streamcp.methods.auto.strata import standardised
 from streamcp.methods.base.interface import Call, Method, Plan, Request
 from streamcp.methods.base.quantiles import require_support
 

@@ -1,28 +1,29 @@
-"""Notices when the forecast's errors change size for good, as when another model is swapped in.
+"""The one owner of a change in the size of a group's errors.
 
-What was learned about the old errors would take months to fade, so most of it is dropped. The shape of the
-scores and the seasonal profiles of the actuals stay, since they seldom depend on who forecasts. If the
-forecasts have changed size too, the unit has, and the profiles go as well.
+A change of many times is an *excursion*, such as readings in a wrong unit or a plant on standby. Its outcomes
+are set aside, and forecasts get an interim interval from them alone. After it, the model goes on as it was.
+
+An excursion that lasts is a change for good, and so are errors that double or halve for days, as when another
+model is swapped in. What was learned about the old errors would take months to fade, so most is dropped. The
+shape of the scores stays. So do the profiles of the actuals, unless the forecasts have changed size too.
 """
 
 import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, exists, links, release
-from streamcp.jit.pointers import ints
 from streamcp.jit.simd import store
 from streamcp.kernels.regression import reopen_regression
 from streamcp.methods.auto import tuning
+from streamcp.methods.auto.guard import radius_among, residual_count
 from streamcp.methods.auto.layout import (
     DRIFTS,
     FIRST_LEAD,
-    GROUPS,
     HISTORY,
     LEAD_OFFSETS,
-    LEAD_TRACKERS,
+    LEAD_SCALES,
     OFFSETS,
     REGRESSIONS,
-    RESIDUALS,
     Group,
     History,
     Lead,
@@ -32,9 +33,11 @@ from streamcp.methods.auto.layout import (
     clock_of,
     forget_residuals,
     group_node,
+    guard_of,
     start_history,
 )
 from streamcp.methods.auto.regressions import open_regressions
+from streamcp.methods.auto.strata import lead_factor, share_of_time
 from streamcp.methods.base.interface import Call, note
 
 
@@ -45,55 +48,128 @@ def is_outdated(call: Call) -> bool:
 
 
 @inlined
-def watch_size(call: Call, error: float, shift: float, share: float) -> None:
-    """Compare the raw residuals of the last few days with those of the last weeks."""
+def _day(call: Call) -> float:
+    """In outcomes."""
+    return max(clock_of(call).day_steps, tuning.LEAST_DAY) / share_of_time(call)
+
+
+@inlined
+def _is_away(call: Call, group: Group) -> bool:
+    """Whether the run is an excursion. Small errors are common enough, so they take a day to make one."""
+    if group.direction > 0:
+        return group.run * share_of_time(call) >= tuning.CONFIRMING_RUN and group.run_size > group.run_limit
+    return group.direction < 0 and group.run >= _day(call) and group.run_size * tuning.WILD < group.raw_unit
+
+
+@inlined
+def interim(call: Call) -> tuple[float, float]:
+    """In `issue`: the center and the scale that an excursion gives a forecast like its own, or NaN."""
     group = Group(group_node(call))
-    day = clock_of(call).day_steps
-    span = max(tuning.CHANGE_DAYS * day, tuning.CHANGE_TIMES) / share
-    limit = tuning.CHANGE_CLIP * max(group.usual_size, group.new_size) if group.usual_size > 0 else math.inf
+    if not _is_away(call, group) or (group.direction < 0 and abs(call.forecast) > 2 * group.run_peak):
+        return math.nan, math.nan
+    return call.forecast + group.run_mean * (group.direction > 0), group.run_size * lead_factor(call)
+
+
+@inlined
+def _direction(call: Call, group: Group, size: float) -> int:
+    """1 for a wild error, -1 for a tiny one, and otherwise 0. It takes less to go on than to begin."""
+    if group.direction > 0 and size * tuning.RETURN > group.run_limit:
+        return 1
+    usual = max(group.raw_unit, guard_of(call).size / 2 / lead_factor(call))
+    if size > tuning.WILD * usual and calibration_of(call).offered > tuning.LASTING_DAYS * _day(call):
+        # Bursts that keep coming are the series' nature.
+        limit = max(tuning.WILD * usual, 2 * radius_among(call, residual_count(call), 0.005))
+        if size > limit:
+            group.run_limit = limit
+            return 1
+    return -1 if size * tuning.RETURN < group.raw_unit * Note(note(call)).season else 0
+
+
+@inlined
+def follow_excursion(call: Call) -> bool:
+    """In `learn`: returns whether the outcome is to be set aside."""
+    group, residual = Group(group_node(call)), (call.actual - call.forecast) / lead_factor(call)
+    if residual == 0 or group.raw_unit == 0:
+        return _is_away(call, group)
+    direction = _direction(call, group, abs(residual))
+    if direction != group.direction:
+        group.ordinary_run += 1
+        is_open = group.direction > 0 or _is_away(call, group)
+        if is_open and group.ordinary_run * share_of_time(call) < tuning.CONFIRMING_RUN:
+            return False
+        group.direction, group.run, group.run_peak = direction, 0, 0.0
+    group.ordinary_run = 0
+    if direction == 0:
+        return False
+    group.run += 1
+    rate = 1 / min(group.run, _day(call) * tuning.CHANGE_DAYS)
+    group.run_mean += rate * (residual - group.run_mean)
+    group.run_size += rate * (abs(residual) - group.run_size)
+    group.run_peak = max(group.run_peak, abs(call.forecast))
+    if not _is_away(call, group):
+        return False
+    # A young group has little to lose, and may have learned the wrong size from its first readings.
+    age = calibration_of(call).offered - group.run - _day(call)
+    if Series(call.shared).stuck or group.run < max(min(tuning.LASTING_DAYS * _day(call), age), _day(call)):
+        return True
+    group.unit = group.raw_unit = group.run_size
+    group.count, group.direction, group.bias, group.new_level = 1, 0, group.run_mean, group.run_peak
+    _start_again(call, True)
+    return False
+
+
+@inlined
+def watch_size(call: Call, error: float, shift: float) -> None:
+    """Compare the raw residuals of the last few days with those of the last weeks."""
+    group, day = Group(group_node(call)), _day(call)
+    span = tuning.CHANGE_DAYS * day
+    limit = 2 * max(group.usual_size, group.new_size) if group.usual_size > 0 else math.inf
     size = min(abs(error + shift), limit)
     group.watched += 1
-    group.new_level += (abs(call.forecast) - group.new_level) / min(span / tuning.CHANGE_DAYS, group.watched)
+    group.new_level += (abs(call.forecast) - group.new_level) / min(day, group.watched)
     group.new_error += (min(abs(error), limit) - group.new_error) / min(span, group.watched)
     group.new_size += (size - group.new_size) / min(span, group.watched)
     if group.watched <= span:
         group.usual_size = group.new_size
-    group.usual_size += (group.new_size - group.usual_size) / min(span * tuning.CHANGE_MEMORY, group.watched)
+    group.usual_size += (group.new_size - group.usual_size) / min(
+        tuning.CHANGE_AFTER_DAYS * day, group.watched
+    )
     low, high = min(group.new_size, group.usual_size), max(group.new_size, group.usual_size)
-    is_settled = group.watched * share > max(tuning.CHANGE_AFTER_DAYS * day, tuning.CHANGE_AFTER_TIMES)
-    if is_settled and high > tuning.CHANGE_RATIO * low:
-        _start_again(call, span)
+    if group.watched > tuning.CHANGE_AFTER_DAYS * day and high > tuning.CHANGE_RATIO * low:
+        group.count = min(group.count, int(tuning.CHANGE_COUNT * span))
+        _start_again(call, False)
 
 
 @kernel
-def _start_again(call: Call, span: float) -> None:
+def _start_again(call: Call, is_far: bool) -> None:
     node, group, state = group_node(call), Group(group_node(call)), calibration_of(call)
-    group.watched, group.changed_at = 0, Series(call.shared).times
-    group.count = min(group.count, int(tuning.CHANGE_COUNT * span))
+    is_useless = not is_far and group.new_error > tuning.CHANGE_USELESS * group.new_size
+    group.watched, group.usual_size, group.changed_at = 0, 0.0, Series(call.shared).times
     group.shift_cross = group.shift_square = group.interaction_cross = group.interaction_square = 0.0
     group.scale_cross = group.scale_square = 0.0
     state.hedge_square, state.unread, state.blocks = 0.0, -1, min(state.blocks, tuning.CHANGE_BLOCKS)
+    state.former_until = state.residuals + min(call.window, tuning.RESIDUAL_WINDOW, state.residuals)
     store(node + DRIFTS, 0.0)
     release(node, OFFSETS)
-    release(node, RESIDUALS)
     for link in range(FIRST_LEAD, links(node)):
         lead = child(node, link)
         if exists(lead):
-            Lead(lead).count = min(Lead(lead).count, tuning.CHANGE_LEAD_COUNT)
+            Lead(lead).count = min(Lead(lead).count, tuning.CONFIRMING_RUN)
+            Lead(lead).bias *= not is_far
             store(lead + LEAD_OFFSETS, 0.0)
-            store(lead + LEAD_TRACKERS, 0.0)
-    # The regressions and the history belong to all groups. While they still help, they stay.
-    pair = child(call.shared, REGRESSIONS)
-    if ints(child(call.shared, GROUPS))[0] > 1 or not exists(pair):
+            store(lead + LEAD_SCALES, 0.0)
+    # The regressions and the history belong to all groups, so only the commonest may drop them.
+    pair, history = child(call.shared, REGRESSIONS), History(child(call.shared, HISTORY))
+    is_commonest = 2 * state.offered * share_of_time(call) > Series(call.shared).times
+    if not (is_commonest and exists(child(call.shared, HISTORY))):
         return
-    history = History(child(call.shared, HISTORY))
     level = max(abs(history.level), history.level_spread)
     is_new_unit = max(level, group.new_level) > tuning.CHANGE_LEVEL * min(level, group.new_level)
-    if is_new_unit:
-        start_history(call.shared, HISTORY, clock_of(call))
-    if is_new_unit or group.new_error > tuning.CHANGE_USELESS * group.new_size:
+    if is_new_unit or is_far:
+        start_history(call.shared, HISTORY, clock_of(call), group.unit)
+    if exists(pair) and (is_useless or (is_new_unit and not is_far)):
         release(call.shared, REGRESSIONS)
         open_regressions(call)
         forget_residuals(History(child(call.shared, HISTORY)))
-    else:
+    elif exists(pair):
         reopen_regression(pair, tuning.CHANGE_PRIOR)

@@ -75,7 +75,7 @@ def covariate_features(call: Call, parent: Pointer, link: int, out: Pointer) -> 
         out[_PAIRS + place % _PAIRS] += abs(standard) - covariate.distance
         if call.kept:
             covariate.count += 1
-            rate = max(tuning.X_RATE, 1 / covariate.count)
+            rate = max(tuning.RAW_UNIT_RATE, 1 / covariate.count)
             if covariate.deviation > 0:
                 ratio = clip(offset / covariate.deviation, tuning.X_WINSOR_LIMIT)
                 offset = ratio * covariate.deviation

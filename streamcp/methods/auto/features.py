@@ -35,7 +35,7 @@ class LocationFeatures(Struct):
     recent_residual: Float32
     last_residual_by_level: Float32
     last_residual_by_season: Float32
-    residual_before_day_ago: Float32
+    revision: Float32
     residual_day_ago: Float32
     residual_after_day_ago: Float32
     residual_week_ago: Float32
@@ -72,7 +72,7 @@ class ScaleFeatures(Struct):
     slow: Float32
     fast: Float32
     plain_slow: Float32
-    fresh_day_errors: Float32
+    revision_size: Float32
     day_type_errors: Float32
     week_errors: Float32
     last_error: Float32
@@ -95,7 +95,7 @@ class ScaleFeatures(Struct):
     residual_size: Float32
     intercept: Float32
     leverage: Float32
-    slow_unit: Float32
+    lead_errors: Float32
     lead_size: Float32
 
 
@@ -112,9 +112,9 @@ def location_features(
     """Those that lack their data are NaN."""
     index, per_unit = moment.index, 1 / unit
     gap = gap_to(history, index)
-    faded = fade(gap) * per_unit
+    faded, stored = fade(gap) * per_unit, history.scale * per_unit
     day, day_type, week, level = profiles(history, moment, level_bin(history, forecast))
-    by_day, by_day_type, by_week = expected_actuals(day, day_type, week, forecast)
+    by_day, by_day_type, by_week = expected_actuals(history, day, day_type, week, forecast)
     previous, _, previous_expected = past(history, index - 1)
     day_ago = index - known_lag(clock.day_steps, gap)
     old_forecast, old_residual, old_expected = past(history, day_ago)
@@ -128,19 +128,19 @@ def location_features(
     out.last_residual_clipped = clip(history.residual * faded, 1.0)
     out.recent_residual = history.residual_mean * per_unit
     out.last_residual_by_level = history.residual_share * (abs(forecast) + unit) * faded
-    out.last_residual_by_season = history.seasonal_residual * (tuning.PROFILE_BASE + day.error) * faded
+    out.last_residual_by_season = history.seasonal_residual * (tuning.ERROR_BASE + day.error) * faded
 
     # Errors come back with the cycles, and with the forecast's level.
-    out.residual_before_day_ago = past_residual(history, day_ago - 1) * per_unit
     out.residual_day_ago = old_residual * per_unit
     out.residual_after_day_ago = past_residual(history, min(day_ago + 1, history.index)) * per_unit
     out.residual_week_ago = past_residual(history, index - known_lag(clock.week_steps, gap)) * per_unit
-    out.day_residual = day.residual * per_unit
-    out.day_type_residual = day_type.residual * per_unit
-    out.week_residual = week.residual * per_unit
-    out.level_residual = level.residual * per_unit
+    out.day_residual = day.residual * stored
+    out.day_type_residual = day_type.residual * stored
+    out.week_residual = week.residual * stored
+    out.level_residual = level.residual * stored
 
     # Forecasts run early or late, and overshoot.
+    out.revision = (forecast - past_forecast(history, index)) * per_unit
     out.change = change
     out.previous_change = (previous - past_forecast(history, index - 2)) * per_unit
     out.timing_error = change * clip(
@@ -194,25 +194,24 @@ def scale_features(
     """Fill in all but the last three, as ratios: the caller takes logarithms. `shift` is in units."""
     per_unit, gap = 1 / unit, gap_to(history, moment.index)
     day, day_type, week, level = profiles(history, moment, level_bin(history, forecast))
-    by_day, by_day_type, by_week = expected_actuals(day, day_type, week, forecast)
+    by_day, by_day_type, by_week = expected_actuals(history, day, day_type, week, forecast)
     center, faded = forecast + shift * unit, fade(gap)
     change = (forecast - past_forecast(history, moment.index - 1)) * per_unit
     day_ago = past_forecast(history, moment.index - known_lag(clock.day_steps, gap))
     height = relative_level(history, forecast)
 
     # Errors cluster, and follow the cycles.
-    out.day_errors = tuning.AVERAGE_BASE + day.error
-    out.level_errors = tuning.AVERAGE_BASE + level.error
-    out.plain_fast = tuning.AVERAGE_BASE + volatility.plain_fast
-    out.medium = tuning.AVERAGE_BASE + volatility.medium
-    out.slow = tuning.AVERAGE_BASE + volatility.slow
-    out.fast = tuning.AVERAGE_BASE + volatility.fast
-    out.plain_slow = tuning.AVERAGE_BASE + volatility.plain_slow
-    out.fresh_day_errors = tuning.PROFILE_BASE + day.fresh_error
-    out.day_type_errors = tuning.PROFILE_BASE + day_type.error
-    out.week_errors = 1 + week.error / tuning.WEEK_DAMPING
-    out.last_error = 1 + faded * volatility.last / tuning.LAST_DAMPING
-    out.residual_change = _size(history.residual_change * per_unit, tuning.CHANGE_FLOOR)
+    out.day_errors = tuning.ERROR_BASE + day.error
+    out.level_errors = tuning.ERROR_BASE + level.error
+    out.plain_fast = tuning.ERROR_BASE + volatility.plain_fast
+    out.medium = tuning.ERROR_BASE + volatility.medium
+    out.slow = tuning.ERROR_BASE + volatility.slow
+    out.fast = tuning.ERROR_BASE + volatility.fast
+    out.plain_slow = tuning.ERROR_BASE + volatility.plain_slow
+    out.day_type_errors = tuning.ERROR_BASE + day_type.error
+    out.week_errors = 1 + week.error / tuning.DAMPING
+    out.last_error = 1 + faded * volatility.last / tuning.DAMPING
+    out.residual_change = _size(history.residual_change * per_unit, tuning.SIZE_FLOOR)
     out.anomaly_size = _size(history.anomaly_size * per_unit, tuning.SIZE_FLOOR)
     out.gap = gap / (1 + volatility.gap)
 
@@ -222,16 +221,17 @@ def scale_features(
     )
     out.height = _signed(height)
     out.height_size = 1 + 0.5 * abs(height)
+    out.revision_size = _size((forecast - past_forecast(history, moment.index)) * per_unit, tuning.MOVE_FLOOR)
     out.change_size = _size(change, tuning.MOVE_FLOOR)
     out.change = _signed(0.5 * change)
-    out.change_since_day_ago = _size((forecast - day_ago) * per_unit, tuning.DISTANCE_FLOOR)
+    out.change_since_day_ago = _size((forecast - day_ago) * per_unit, tuning.MOVE_FLOOR)
 
     # And they are larger when the forecast and its rivals disagree.
     out.shift_size = _size(shift, tuning.MOVE_FLOOR)
     out.shift = _signed(shift)
-    out.from_day_type_profile = _size((by_day_type - center) * per_unit, tuning.DISTANCE_FLOOR)
-    out.from_week_profile = _size((by_week - center) * per_unit, tuning.DISTANCE_FLOOR)
-    out.from_day_profile = _size((by_day - center) * per_unit, tuning.DISTANCE_FLOOR)
+    out.from_day_type_profile = _size((by_day_type - center) * per_unit, tuning.MOVE_FLOOR)
+    out.from_week_profile = _size((by_week - center) * per_unit, tuning.MOVE_FLOOR)
+    out.from_day_profile = _size((by_day - center) * per_unit, tuning.MOVE_FLOOR)
     out.below_day_profile = _signed(0.5 * (by_day - center) * per_unit)
     out.signed_errors = _signed(volatility.signed)
     out.residual_size = _size(history.residual_size * per_unit, tuning.SIZE_FLOOR)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamcp.jit.compiler import inlined
 from streamcp.jit.pointers import Pointer
-from streamcp.jit.simd import LANES, Lanes, constant, rising_outwards
+from streamcp.jit.simd import LANES, Lanes, constant, filled, larger, rising_outwards, total
 
 _LOWER_HALF = (
     0.0005,
@@ -41,6 +41,13 @@ tails, sides, probabilities = (
     constant(SIDES.tolist()),
     constant(PROBABILITIES.tolist()),
 )
+MAX_KNOT = 1e15
+_TAIL_WEIGHTS = np.gradient(np.log(TAILS[:MEDIAN])) * (TAILS[:MEDIAN] >= 0.01)
+loss_weights = constant((np.r_[_TAIL_WEIGHTS, _TAIL_WEIGHTS[::-1]] / _TAIL_WEIGHTS.sum()).tolist())
+"""Weighs the knots' pinball losses into the mean Winkler score of the levels up to 98."""
+step_sizes = constant((1 / np.sqrt(np.maximum(TAILS, 0.005))).tolist())
+logistic_knots = constant((SIDES * np.log(1 / TAILS - 1) / np.log(4)).tolist())
+"""Those of a logistic distribution of mean size 1."""
 _PER_STEP = 1 / np.diff(_LOWER_HALF)
 _EXTRAPOLATED_FROM = 2
 _TICKS = round(1 / _LOWER_HALF[0])  # Every knot's tail is a whole number of these parts of 1.
@@ -51,6 +58,12 @@ _KNOTS_BELOW = np.searchsorted(np.round(TAILS[:MEDIAN] * _TICKS), np.arange(_TIC
 def uncrossed(knots: Lanes) -> Lanes:
     """Move each knot out as far as those nearer the median."""
     return rising_outwards(knots * sides()) * sides()
+
+
+@inlined
+def pinball(knots: Lanes, score: float) -> float:
+    excess = filled(score) - knots
+    return total(larger(excess * probabilities(), excess * (probabilities() - 1.0)) * loss_weights())
 
 
 @inlined

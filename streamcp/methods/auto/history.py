@@ -5,25 +5,48 @@ There is one entry per time. When a time has forecasts at several leads, the las
 
 import math
 
+import numpy as np
+
 from streamcp.jit.compiler import inlined
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.clock import Moment
-from streamcp.methods.auto.layout import LEVEL_BINS, History, Profile, profiles, step_at
+from streamcp.methods.auto.layout import INDEX_MASK, LEVEL_BINS, History, Profile, profiles, step_at
+
+_MAX_SINGLE = 1e30
+MAX_VISITS = 10_000
+
+
+@inlined
+def to_single(history: History, value: float) -> float:
+    """A value as the ring, the profiles and the caps hold it."""
+    return float(np.float32(clip(value / history.scale, _MAX_SINGLE)))
 
 
 @inlined
 def past(history: History, index: int) -> tuple[float, float, float]:
     """The forecast, residual and expected actual at an index; NaN if the ring lacks it."""
     step = step_at(history, index)
-    if step.index != index:
+    if step.index != index & INDEX_MASK:
         return math.nan, math.nan, math.nan
-    return step.forecast, step.residual, step.expected
+    return history.scale * step.forecast, history.scale * step.residual, history.scale * step.expected
 
 
 @inlined
 def past_forecast(history: History, index: int) -> float:
     return past(history, index)[0]
+
+
+@inlined
+def is_past_forecast(history: History, index: int, forecast: float) -> bool:
+    return past_forecast(history, index) == history.scale * to_single(history, forecast)
+
+
+@inlined
+def last_forecast(history: History, index: int, forecast: float) -> float:
+    """The last one issued for an index. If that is the one in hand, it keeps its full precision."""
+    last = past_forecast(history, index)
+    return forecast if math.isnan(last) or is_past_forecast(history, index, forecast) else last
 
 
 @inlined
@@ -48,12 +71,12 @@ def level_bin(history: History, forecast: float) -> int:
 
 @inlined
 def expected_actuals(
-    day: Profile, day_type: Profile, week: Profile, forecast: float
+    history: History, day: Profile, day_type: Profile, week: Profile, forecast: float
 ) -> tuple[float, float, float]:
     """Each profile's actual. One that is still empty borrows the coarser one's."""
-    by_day = day.actual if day.visits else forecast
-    by_day_type = day_type.actual if day_type.visits else by_day
-    return by_day, by_day_type, week.actual if week.visits else by_day_type
+    by_day = history.scale * day.actual if day.visits else forecast
+    by_day_type = history.scale * day_type.actual if day_type.visits else by_day
+    return by_day, by_day_type, history.scale * week.actual if week.visits else by_day_type
 
 
 @inlined
@@ -77,10 +100,14 @@ def fade(gap: int) -> float:
 @inlined
 def note_forecast(history: History, moment: Moment, forecast: float) -> None:
     step = step_at(history, moment.index)
-    if step.index != moment.index or math.isnan(step.residual):
+    if step.index != moment.index & INDEX_MASK or math.isnan(step.residual):
         day, day_type, week, _ = profiles(history, moment, 0)
-        step.index, step.forecast, step.residual = moment.index, forecast, math.nan
-        step.expected = expected_actuals(day, day_type, week, forecast)[2]
+        step.index, step.forecast, step.residual = (
+            moment.index & INDEX_MASK,
+            to_single(history, forecast),
+            math.nan,
+        )
+        step.expected = to_single(history, expected_actuals(history, day, day_type, week, forecast)[2])
 
 
 @inlined
@@ -106,7 +133,7 @@ def _winsorised(
 def _visit(
     profile: Profile, actual: float, residual: float, actual_rate: float, residual_rate: float
 ) -> None:
-    profile.visits += 1
+    profile.visits = min(profile.visits + 1, MAX_VISITS)
     even = 1 / profile.visits
     profile.actual += max(actual_rate, even) * (actual - profile.actual)
     profile.residual += max(residual_rate, even) * (residual - profile.residual)
@@ -114,12 +141,18 @@ def _visit(
 
 @inlined
 def remember(
-    history: History, moment: Moment, forecast: float, actual: float, unit: float, shift: float
+    history: History,
+    moment: Moment,
+    forecast: float,
+    actual: float,
+    unit: float,
+    shift: float,
+    week_steps: int,
 ) -> None:
     """Learn one time's outcome. `shift` is the residual that the model predicted."""
     step = step_at(history, moment.index)
     forecast, actual = _winsorised(
-        history, step.forecast if step.index == moment.index else forecast, actual, unit, shift
+        history, last_forecast(history, moment.index, forecast), actual, unit, shift
     )
     residual = actual - forecast
     # A pair that is absurd but agrees would stay in every average. Three in a row are a new level.
@@ -128,8 +161,9 @@ def remember(
     if 0 < history.outliers < tuning.CONFIRMING_RUN:
         return
     day, day_type, week, level = profiles(history, moment, level_bin(history, forecast))
-    by_day, by_day_type, by_week = expected_actuals(day, day_type, week, forecast)
-    step.index, step.forecast, step.residual, step.expected = moment.index, forecast, residual, by_week
+    by_day, by_day_type, by_week = expected_actuals(history, day, day_type, week, forecast)
+    step.index, step.forecast = moment.index & INDEX_MASK, to_single(history, forecast)
+    step.residual, step.expected = to_single(history, residual), to_single(history, by_week)
     previous, previous_residual, previous_expected = past(history, moment.index - 1)
 
     # An outcome that comes out of order is not the latest, but several in a row mean that one was misdated.
@@ -143,7 +177,7 @@ def remember(
         history.rise = actual - (previous + previous_residual)
         history.earlier_anomaly = previous + previous_residual - previous_expected
         history.residual_share = residual / (abs(forecast) + unit)
-        history.seasonal_residual = residual / (tuning.PROFILE_BASE + day.error)
+        history.seasonal_residual = residual / (tuning.ERROR_BASE + day.error)
         history.day_share = bounded_ratio(actual - by_day, abs(by_day) + 2 * unit)
         history.day_type_share = bounded_ratio(actual - by_day_type, abs(by_day_type) + 2 * unit)
         history.week_share = bounded_ratio(actual - by_week, abs(by_week) + 2 * unit)
@@ -158,14 +192,13 @@ def remember(
     if abs(change) < 1e6:
         history.timing_cross += tuning.TIMING_RATE * (change * residual / unit - history.timing_cross)
         history.timing_square += tuning.TIMING_RATE * (change * change - history.timing_square)
+    history.bias += max(tuning.PROFILE_RATE / week_steps, 1 / history.count) * (residual - history.bias)
     rate = max(tuning.LEVEL_RATE, 1 / history.count)
     history.level += rate * (forecast - history.level)
     history.level_spread += rate * (abs(forecast - history.level) - history.level_spread)
 
-    pace = 1 / history.visits_per_day
-    _visit(day, actual, residual, pace * tuning.DAY_ACTUAL_RATE, pace * tuning.DAY_RESIDUAL_RATE)
-    _visit(
-        day_type, actual, residual, pace * tuning.DAY_TYPE_ACTUAL_RATE, pace * tuning.DAY_TYPE_RESIDUAL_RATE
-    )
-    _visit(week, actual, residual, pace * tuning.WEEK_ACTUAL_RATE, pace * tuning.WEEK_RESIDUAL_RATE)
-    _visit(level, actual, residual, 0.0, tuning.BIN_RESIDUAL_RATE)
+    rate, actual = tuning.PROFILE_RATE / history.visits_per_day, to_single(history, actual)
+    _visit(day, actual, step.residual, rate, rate)
+    _visit(day_type, actual, step.residual, tuning.DAY_TYPE_RATE / history.visits_per_day, rate)
+    _visit(week, actual, step.residual, rate, rate)
+    _visit(level, actual, step.residual, 0.0, tuning.BIN_RATE)

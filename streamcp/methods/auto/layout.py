@@ -1,7 +1,7 @@
 """Where `auto` keeps things, and the code that makes room for them. No statistics are here.
 
-    shared: `Series`, `Clock`, `Moment`, `PointMasses`, `Volatility`
-      HISTORY                       `History`, a ring of `Step`s, `Profile`s
+    shared: `Series`, `Clock`, `PointMasses`, `Volatility`
+      HISTORY                       `History`, the caps, a ring of `Step`s, `Profile`s
       REGRESSIONS, X_REGRESSIONS    one for the location, one for the scale, and the interactions
       X_NAMES, CYCLES               see covariates.py and cycles.py
       GROUPS                        a `Group` for each group, which links to its windows and to each `Lead`
@@ -18,7 +18,7 @@ import numpy as np
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists, links, release, roomier, size
 from streamcp.jit.pointers import Float32, Int8, Int16, Int32, Pointer, Struct, ints, words
-from streamcp.jit.simd import LANE_WORDS, LANES, PACKED_WORDS
+from streamcp.jit.simd import HALVED_WORDS, LANE_WORDS, LANES, PACKED_WORDS
 from streamcp.kernels.regression import REGRESSION_WORDS, start_regression
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment
@@ -27,9 +27,9 @@ from streamcp.methods.base.interface import Call, Context, note
 
 HISTORY, REGRESSIONS, X_NAMES, X_REGRESSIONS, CYCLES, GROUPS, ENSEMBLE, MODEL_LINKS = range(8)
 
-COLD, SCALED, MODELLED, EXACT, OVERDUE = range(5)
-"""How a prediction was made: with no scale yet, from the unit, by the regressions, as a point mass, or
-from the raw residuals alone, because the outcomes that the regressions need have not come."""
+COLD, SCALED, MODELLED, EXACT, OVERDUE, INTERIM = range(6)
+"""How a prediction was made: with no scale yet, from the unit, by the regressions, as a point mass, from
+the raw residuals alone because the series is stale, or from those of an excursion (see changes.py)."""
 
 CELL_WORDS = 1
 SCORES, EXACT_SCORES, RESIDUALS, OFFSETS, EXTENSION, FIRST_LEAD = range(6)
@@ -59,42 +59,58 @@ class Prediction(Struct):
     lead_link: Int16
     hour: Int8
     kind: Int8
-    negative: Int8  # Whether the outcome that was learned is.
     by_lead: Int8  # Whether the user asks for each lead to be calibrated apart.
 
 
 class Note(Struct):
-    """Followed by `KNOTS` and `DISAGREEMENT`, the caller's own words and, if `MODELLED`, the `Terms`."""
+    """Followed by a `Guard`, `KNOTS`, `DISAGREEMENT`, the caller's own words and, if `MODELLED`, `Terms`."""
 
     unit: float
     sequence: int
     times: int  # That the series had learned.
     gap: Float32
     weight: Float32  # The model's, in the hedge.
+    cap_weight: Float32
+    cap: Float32  # That of level 90, as it was.
+    season: Float32  # The usual size of errors at this time, in units.
     terms_at: Int16
     level_bin: Int8
     was_exact: Int8
     has_x: Int8
     has_knots: Int8
     is_far_lead: Int8  # Far beyond every lead that has had an outcome.
+    is_set_aside: Int8  # Its outcome, as part of an excursion.
 
 
-KNOTS = Note.WORDS
-"""The distribution that was sent, in scales from the center."""
+class Guard(Struct):
+    size: float  # The plain radius at level 90, or what forecasts like this one have earned if that is more.
+    bias: float  # The residual that they have earned, on top of the group's.
+    radius: Float32  # The plain one. This and the next three are in sizes.
+    lower: Float32  # The model's bounds at that level, from the forecast.
+    upper: Float32
+    distance: Float32  # How far they both lie above or below the forecast and the bias.
+    doubt: Float32
+    former: Float32  # The share of the plain interval that is due to errors of a far larger, former size.
+    is_on: Int8
+    is_fallback: Int8
+
+
+_GUARD = Note.WORDS
+KNOTS = _GUARD + Guard.WORDS
+"""The model's distribution, in scales from the center."""
 DISAGREEMENT = KNOTS + LANE_WORDS
-"""The model's knots less split conformal's."""
+"""The model's knots less split conformal's, halved."""
 
 
 class Series(Struct):
     """The head of the shared words."""
 
-    negatives: int  # Forecasts and outcomes below 0.
+    negative_until: int  # The count of times until which bounds may be negative.
     extra_forecasts: float  # The usual number of forecasts for one time, less 1.
     forecasts_now: int
     times: int
     stuck: int
-    unanswered: int  # Forecasts since the last outcome was learned.
-    usual_unanswered: float
+    whole: int  # Rises with each outcome that is a whole number, and falls with each that is not.
     zero_share: float  # Of the outcomes that were not point masses.
     least_positive: float  # Outcome, or 0 before the first.
 
@@ -115,8 +131,8 @@ class Terms(Struct):
     level_band: Int8
 
 
-LOCATION_FEATURES = Terms.WORDS
-SCALE_FEATURES = LOCATION_FEATURES + LANE_WORDS  # Packed.
+LOCATION_FEATURES = Terms.WORDS  # Halved.
+SCALE_FEATURES = LOCATION_FEATURES + HALVED_WORDS  # Packed.
 X_FEATURES = SCALE_FEATURES + PACKED_WORDS
 
 
@@ -126,23 +142,27 @@ class Group(Struct):
     key: float
     count: int
     unit: float
-    slow_unit: float
     raw_unit: float  # The residual's own mean size, which no fault of the model can inflate.
-    maturity: float  # From 0 to 1, as the regressions see whole gaps' worth of outcomes.
-    correlation_time: float  # The scores' integrated autocorrelation time, less 1.
-    pace: float  # 1/√(1 + correlation_time), which slows the averages that correlated errors carry away.
+    pace: float  # 1/√(the scores' autocorrelation time). It slows what correlated errors would carry away.
     lag_cross: float  # Sums for the correlation of one time's error with the next one's.
     lag_square: float
     last_score: float
     recent: float  # The last few errors' size, relative to the unit.
+    bias: float  # Its mean, over as long.
+    is_fitted: int  # Whether the regressions have learned from any of its outcomes.
     new_size: float  # Of the raw residuals, over the last few days...
     usual_size: float  # ...and weeks.
     new_error: float  # Of the model's errors, over the last few days.
     new_level: float  # The forecasts' size, over the last day or so.
     watched: int
     changed_at: int  # The series' count of times when those two last parted.
-    small_run: int
-    small_peak: float
+    direction: int  # Of the run of errors that may be an excursion: 1 if wild, -1 if tiny, and 0 for none.
+    run: int
+    run_mean: float
+    run_size: float
+    run_peak: float  # Of its forecasts' sizes.
+    run_limit: float  # The size past which errors were wild when it began.
+    ordinary_run: int
     shift_cross: float  # Sums that give the slope of what happened on each term that was predicted.
     shift_square: float
     interaction_cross: float
@@ -156,16 +176,21 @@ class Calibration(Struct):
 
     outcomes: int  # Those that thinning did not pass over.
     offered: int
-    kept: int  # Pushes to `SCORES` and `RESIDUALS`, which go together.
-    exact_kept: int
+    residuals: int  # Pushes to `RESIDUALS`.
+    former_until: int  # That count when the last one from before a change will have left it.
+    wild: int  # How many of an excursion's wild residuals it was given...
+    wild_until: int  # ...and the count when the last will have left it.
     unread: int  # Pushes since the windows' quantiles were read; below 0 if they must be read before use.
     was_wild: int  # Whether the last score was.
-    reference: float  # What `RESIDUALS` are measured against.
+    reference: float  # What `RESIDUAL_KNOTS` are measured against.
     wait: float  # The usual number of times that are learned between a forecast and its outcome.
     blocks: float  # Outcomes so far, with those that say the same counted as one.
-    spread: float  # The share by which the misses so far widen the distribution.
     hedge: float  # The model's weight against split conformal, less its starting value.
     hedge_square: float  # The sum of its squared gradients.
+    own_loss: float  # The latest interval scores of the model and of the plain interval.
+    plain_loss: float
+    held_above: float  # How far from the forecast intervals have held, in `FAR`s, less 1.
+    held_below: float
 
 
 CALIBRATION = Group.WORDS
@@ -175,27 +200,32 @@ DRIFTS, SCORE_KNOTS, RESIDUAL_KNOTS, EXACT_KNOTS, GROUP_WORDS = (
 
 
 class Lead(Struct):
-    """Followed by its offsets to the location coefficients, and its offsets to the knots."""
+    """Followed by its offsets to the coefficients of the location and of the scale."""
 
     count: int
     excess: float  # Its errors' size relative to the group's unit, less 1.
     raw_excess: float  # The same for its raw residuals.
     bias: float
+    recent: float  # Its last few errors' size in its own unit, less 1.
     last_score: Float32
     last_time: Int32
 
 
 LEAD_OFFSETS = Lead.WORDS
-LEAD_TRACKERS = LEAD_OFFSETS + LANE_WORDS
-LEAD_WORDS = LEAD_TRACKERS + LANE_WORDS
+LEAD_SCALES = LEAD_OFFSETS + LANE_WORDS
+LEAD_WORDS = LEAD_SCALES + LANE_WORDS
 SLOPES = HOURS * LANE_WORDS
 """`OFFSETS` holds the knots' offsets for each hour, then their slopes on each scale feature."""
 OFFSET_WORDS = SLOPES + LANES * LANE_WORDS
 
 
 class History(Struct):
-    """Followed by the ring of `Step`s and the `Profile`s. An anomaly is an actual less its profile."""
+    """Followed by `CAPS`, a ring of `Step`s and `Profile`s. An anomaly is an actual less its profile."""
 
+    scale: float  # What those three are measured in, so that single precision holds values of any size.
+    cap_gain: float  # What capping has saved in pinball loss, and the sum of the sizes of those savings.
+    cap_stake: float
+    cap_count: float  # The outcomes that have moved the caps.
     ring_mask: int
     day_slots: int
     visits_per_day: float  # To one slot, when steps are finer than slots.
@@ -204,6 +234,7 @@ class History(Struct):
     outliers: int
     level: float
     level_spread: float
+    bias: float  # The mean residual, over as long as the weekly profile's.
     residual_mean: float
     residual_size: float
     residual_change: float
@@ -227,27 +258,27 @@ class History(Struct):
 
 
 class Step(Struct):
-    index: int
-    forecast: float
-    residual: float  # NaN until the outcome is learned.
-    expected: float  # The weekly profile, before this outcome.
+    index: Int32  # Its lowest bits.
+    forecast: Float32
+    residual: Float32  # NaN until the outcome is learned.
+    expected: Float32  # The weekly profile, before this outcome.
 
 
 class Profile(Struct):
     """Averages over one slot of a cycle, or one bin of the forecast's level."""
 
-    actual: float
-    residual: float
-    visits: Float32
+    actual: Float32
+    residual: Float32
     error: Float32  # The size of the model's errors, relative to the unit, less 1.
-    errors_seen: Float32
-    fresh_error: Float32
+    visits: Int16
+    errors_seen: Int16
 
 
-_RING = History.WORDS
+CAPS = History.WORDS
+_RING = CAPS + LANE_WORDS
 _STEP_WORDS = Step.WORDS
 _PROFILE_WORDS = Profile.WORDS
-_NO_INDEX = -(2**62)
+INDEX_MASK = 2**31 - 1
 
 
 class Volatility(Struct):
@@ -275,6 +306,7 @@ class Run(Struct):
 class PointMasses(Struct):
     """Followed by the `Run`s of the actual and of the residual."""
 
+    run_forecast: float  # That of the latest outcome.
     repeat_failures: float  # How often a time that was forecast exactly a day ago was not today.
 
 
@@ -284,10 +316,9 @@ _POINT_MASS_WORDS = RESIDUAL_RUN + Run.WORDS
 
 
 MEMO_WORDS = Prediction.WORDS
-NOTE_WORDS = DISAGREEMENT + LANE_WORDS
+NOTE_WORDS = DISAGREEMENT + HALVED_WORDS
 _CLOCK = Series.WORDS
-MOMENT = _CLOCK + CLOCK_WORDS
-_POINT_MASSES = MOMENT + Moment.WORDS
+_POINT_MASSES = _CLOCK + CLOCK_WORDS
 _VOLATILITY = _POINT_MASSES + _POINT_MASS_WORDS
 MODEL_WORDS = _VOLATILITY + Volatility.WORDS
 
@@ -305,6 +336,11 @@ def lead_node(call: Call) -> Pointer:
 @inlined
 def calibration_of(call: Call) -> Calibration:
     return Calibration(group_node(call) + CALIBRATION)
+
+
+@inlined
+def guard_of(call: Call) -> Guard:
+    return Guard(note(call) + _GUARD)
 
 
 @inlined
@@ -361,7 +397,7 @@ def _bucket_of_whole(steps: int) -> int:
 
 
 @kernel
-def start_history(parent: Pointer, link: int, clock: Clock) -> None:
+def start_history(parent: Pointer, link: int, clock: Clock, scale: float) -> None:
     week = clock.week_steps if clock.week_steps <= MAX_WEEK_STEPS else 0
     ring = 64
     while ring < week + 2 * clock.day_steps + clock.day_steps // 2:
@@ -370,10 +406,10 @@ def start_history(parent: Pointer, link: int, clock: Clock) -> None:
     release(parent, link)
     node = ensure(parent, link, _RING + ring * _STEP_WORDS + profiles * _PROFILE_WORDS, 0)
     history = History(node)
-    history.ring_mask, history.day_slots = ring - 1, clock.day_slots
+    history.scale, history.ring_mask, history.day_slots = scale, ring - 1, clock.day_slots
     history.visits_per_day = max(1.0, 86400e6 / (clock.step * clock.day_slots)) if clock.dated else 1.0
     for place in range(ring):
-        step_at(history, place).index = _NO_INDEX
+        step_at(history, place).index = -1
 
 
 @inlined
@@ -386,7 +422,7 @@ def step_at(history: History, index: int) -> Step:
 def forget_residuals(history: History) -> None:
     for start in range(_RING + (history.ring_mask + 1) * _STEP_WORDS, size(words(history)), _PROFILE_WORDS):
         profile = Profile(words(history) + start)
-        profile.residual, profile.errors_seen = 0.0, min(profile.errors_seen, 1.0)
+        profile.residual, profile.errors_seen = 0.0, min(profile.errors_seen, 1)
 
 
 @inlined
@@ -405,7 +441,7 @@ def profiles(history: History, moment: Moment, bin_index: int) -> tuple[Profile,
 @kernel
 def start_regressions(parent: Pointer, link: int, for_x: bool) -> Pointer:
     pair = ensure(parent, link, _INTERACTIONS + (HOURS if for_x else _SUBSETS) * LANE_WORDS, 0)
-    start_regression(pair, tuning.X_PRIOR if for_x else tuning.LOCATION_PRIOR)
+    start_regression(pair, tuning.LOCATION_PRIOR)
     start_regression(pair + SCALE_REGRESSION, tuning.SCALE_PRIOR)
     return pair
 

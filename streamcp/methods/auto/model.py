@@ -8,11 +8,21 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, exists
-from streamcp.jit.pointers import singles, words
-from streamcp.jit.simd import LANE_WORDS, LANES, clipped, load, rough_log, scratch, store, store_packed
+from streamcp.jit.pointers import Pointer, singles, words
+from streamcp.jit.simd import (
+    LANE_WORDS,
+    LANES,
+    clipped,
+    load,
+    rough_log,
+    scratch,
+    store,
+    store_halved,
+    store_packed,
+)
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.changes import is_outdated, watch_size
+from streamcp.methods.auto.changes import follow_excursion, interim, is_outdated, watch_size
 from streamcp.methods.auto.clock import HOURS, MINUTE, Moment, locate, set_day, tick
 from streamcp.methods.auto.covariates import covariate_features, has_covariates
 from streamcp.methods.auto.cycles import follow_cycles
@@ -23,18 +33,20 @@ from streamcp.methods.auto.features import (
     scale_features,
     starting_log_scale,
 )
-from streamcp.methods.auto.history import gap_to, level_bin, note_forecast, remember
+from streamcp.methods.auto.guard import note_earned
+from streamcp.methods.auto.history import gap_to, last_forecast, level_bin, note_forecast, remember
 from streamcp.methods.auto.layout import (
     COLD,
     CYCLES,
     DAY_PARTS,
     EXACT,
     HISTORY,
+    INTERIM,
     LEAD_OFFSETS,
+    LEAD_SCALES,
     LEVEL_BANDS,
     LOCATION_FEATURES,
     MODELLED,
-    MOMENT,
     NOTE_WORDS,
     OVERDUE,
     REGRESSIONS,
@@ -52,16 +64,18 @@ from streamcp.methods.auto.layout import (
     Terms,
     clock_of,
     group_node,
+    guard_of,
     lead_node,
     open_stratum,
     point_masses_of,
+    profiles,
     regressions_at,
     start_history,
-    step_at,
     terms_of,
     volatility_of,
 )
 from streamcp.methods.auto.point_masses import (
+    is_new_value,
     note_repeat,
     note_runs,
     repeats_are_reliable,
@@ -78,7 +92,15 @@ from streamcp.methods.auto.regressions import (
     predict_scale,
     predict_shift,
 )
-from streamcp.methods.auto.strata import infer_lead, note_correlation, note_size, unit_of, winsorise
+from streamcp.methods.auto.strata import (
+    infer_lead,
+    note_correlation,
+    note_size,
+    share_of_time,
+    unit_of,
+    winsorise,
+)
+from streamcp.methods.auto.support import note_negative, note_support
 from streamcp.methods.auto.volatility import note_error
 from streamcp.methods.base.interface import Call, Context, new_note, note
 
@@ -92,28 +114,8 @@ def was_fitted(call: Call) -> bool:
 
 
 @inlined
-def share_of_time(call: Call) -> float:
-    """What one forecast counts for, when each time has several."""
-    return 1 / (1 + Series(call.shared).extra_forecasts)
-
-
-@inlined
-def floor_of(call: Call) -> float:
-    """The lowest bound worth sending: 0 while no forecast or outcome of the series has been negative."""
-    return -math.inf if Series(call.shared).negatives or call.forecast < 0 else 0.0
-
-
-@inlined
-def standardised(call: Call) -> float:
-    """The outcome's signed distance from the center, in scales."""
-    prediction = Prediction(call.memo)
-    error = call.actual - prediction.center
-    return clip(error / prediction.scale, 1e30) if error != 0 else 0.0
-
-
-@inlined
-def _moment(call: Call, sequence: int) -> Moment:
-    moment = Moment(call.shared + MOMENT)
+def _moment(call: Call, sequence: int, room: Pointer) -> Moment:
+    moment = Moment(words(room))
     locate(clock_of(call), call.time + MINUTE * Prediction(call.memo).utc_offset, sequence, moment)
     return moment
 
@@ -135,30 +137,6 @@ def _lead(call: Call, gap: int) -> float:
     )
 
 
-@inlined
-def _is_overdue(call: Call) -> bool:
-    series = Series(call.shared)
-    limit = tuning.OVERDUE_RATIO * series.usual_unanswered + tuning.OVERDUE_MARGIN
-    return bool(call.stale) or (series.times > 0 and series.unanswered > limit)
-
-
-@inlined
-def _note_outcome(call: Call) -> None:
-    """Count what needs no model: how long outcomes stay away, and where they lie around zero."""
-    series, prediction = Series(call.shared), Prediction(call.memo)
-    if series.unanswered:
-        usual = series.usual_unanswered
-        run = min(series.unanswered, tuning.OVERDUE_RATIO * usual) if usual else series.unanswered
-        series.unanswered, series.usual_unanswered = 0, max(run, usual * (1 - tuning.UNANSWERED_DECAY))
-    prediction.negative = call.actual < 0
-    series.negatives += prediction.negative
-    if call.actual > 0 and not 0 < series.least_positive < call.actual:
-        series.least_positive = call.actual
-    if prediction.kind != EXACT:
-        rate = share_of_time(call) * max(tuning.ZERO_RATE, 1 / (series.times + 1))
-        series.zero_share += rate * ((call.actual == 0) - series.zero_share)
-
-
 @kernel
 def predict(call: Call, own_word_count: int) -> None:
     """Fill in the memo's `Prediction`, and make the note."""
@@ -166,13 +144,11 @@ def predict(call: Call, own_word_count: int) -> None:
     clock, masses, history = clock_of(call), point_masses_of(call), child(shared, HISTORY)
     sequence = clock.sequence + (call.time != clock.last_forecast_time)
     offset = Context(call.context).utc_offset
-    prediction.negative = 0
     prediction.utc_offset = 0 if math.isnan(offset) else int(offset / MINUTE)
-    moment = _moment(call, sequence)
+    moment = _moment(call, sequence, scratch(LANES))
     has_history = exists(history) and History(history).count > 0
     gap = gap_to(History(history), moment.index) if has_history else 1
-    is_overdue = _is_overdue(call)
-    center = math.nan if is_overdue else stuck_value(masses, call.forecast, 1)
+    center = math.nan if call.stale else stuck_value(masses, call.forecast, 1)
     if not math.isnan(center):
         gap = 1  # The history stands still with the series, so its gap says nothing of the lead.
         center = stuck_value(masses, call.forecast, int(call.backlog * share_of_time(call)))
@@ -189,9 +165,13 @@ def predict(call: Call, own_word_count: int) -> None:
 
     prediction.center, prediction.scale = call.forecast, unit
     note_words = NOTE_WORDS + own_word_count
+    prediction.by_lead = context.lead != -math.inf or not math.isnan(context.horizon)
+    interim_center, interim_scale = interim(call)
     if not math.isnan(center):
         prediction.center, prediction.kind = center, EXACT
-    elif is_overdue and group.raw_unit > 0:
+    elif interim_scale > 0:
+        prediction.center, prediction.scale, prediction.kind = interim_center, interim_scale, INTERIM
+    elif call.stale and group.raw_unit > 0:
         prediction.scale, prediction.kind = group.raw_unit * (1 + Lead(lead_node(call)).raw_excess), OVERDUE
     elif has_history and min(group.count, History(history).count) >= tuning.MODELLED_AFTER and unit > 0:
         prediction.kind = MODELLED
@@ -202,14 +182,18 @@ def predict(call: Call, own_word_count: int) -> None:
     kept.unit, kept.sequence, kept.gap, kept.was_exact = unit, sequence, gap, was_exact
     kept.terms_at, kept.has_x = NOTE_WORDS + own_word_count, has_covariates(call)
     kept.times, kept.is_far_lead = Series(shared).times, reach > tuning.FAR_LEAD
-    prediction.by_lead = context.lead != -math.inf or not math.isnan(context.horizon)
-    if prediction.kind == MODELLED:
+    kept.season = 1.0
+    if has_history:
         kept.level_bin = level_bin(History(history), call.forecast)
+        day, day_type, week, level = profiles(History(history), moment, kept.level_bin)
+        kept.season += day_type.error
+        note_earned(call, History(history), day, week, level)
+    if prediction.kind == MODELLED:
         _regress(call, History(history), moment, unit)
     if call.kept:
         clock.sequence, clock.last_forecast_time = sequence, call.time
-        Series(shared).negatives += call.forecast < 0
-        Series(shared).unanswered += 1
+        if call.forecast < 0:
+            note_negative(Series(shared), False)
         if exists(history):
             note_forecast(History(history), moment, call.forecast)
 
@@ -222,31 +206,34 @@ def _regress(call: Call, history: History, moment: Moment, unit: float) -> None:
     terms.level_band = min(max((Note(note(call)).level_bin - 4) // 2, 0), LEVEL_BANDS - 1)
     if Note(note(call)).has_x:
         # In the model's own unit, a large effect would feed on the errors that it causes.
-        terms.x_unit = min(max(group.raw_unit / unit, tuning.LEAST_X_UNIT), tuning.MAX_FEATURE)
+        terms.x_unit = min(max(group.raw_unit / unit, tuning.SIZE_FLOOR), tuning.MAX_FEATURE)
         covariate_features(call, call.shared, X_NAMES, singles(words(terms) + X_FEATURES))
         predict_from_x(regressions_at(call, X_REGRESSIONS), terms)
+        # What `x` foretells has been earned by forecasts like this one.
+        guard, growth = guard_of(call), math.exp(min(max(terms.x_log_scale, 0.0), tuning.MAX_LOG_SCALE))
+        guard.bias += terms.x_shift * unit
+        guard.size = guard.size * growth + abs(terms.x_shift) * unit
 
-    features = singles(words(terms) + LOCATION_FEATURES)
+    features = scratch(LANES)
     location_features(
         history, clock, moment, call.forecast, unit, Lead(lead).bias, LocationFeatures(features)
     )
     store(features, clipped(load(features), -tuning.MAX_FEATURE, tuning.MAX_FEATURE))
-    shift, leverage = predict_shift(pair, terms, group, lead + LEAD_OFFSETS)
-    limit = tuning.MAX_SHIFT * max(group.raw_unit, history.residual_size) / unit
-    shift = clip(shift, limit)
+    store_halved(words(terms) + LOCATION_FEATURES, load(features))
+    shift, leverage = predict_shift(pair, terms, features, group, lead + LEAD_OFFSETS)
+    shift = clip(shift, tuning.MAX_SHIFT * max(group.raw_unit, history.residual_size) / unit)
 
-    features = scratch(LANES)
     named = ScaleFeatures(features)
     scale_features(volatility_of(call), history, clock, moment, call.forecast, unit, shift, named)
     named.leverage = 0.5 + 0.5 * leverage
-    named.slow_unit = group.slow_unit / group.unit
+    named.lead_errors = tuning.ERROR_BASE + Lead(lead).recent
     named.lead_size = 1 + Lead(lead).excess
     store(features, rough_log(clipped(load(features), 1 / tuning.MAX_FEATURE, tuning.MAX_FEATURE)))
     store_packed(words(terms) + SCALE_FEATURES, load(features))
     terms.starting_log_scale = starting_log_scale(named)
     prediction.center, prediction.scale = (
         call.forecast + shift * unit,
-        unit * predict_scale(pair, terms, group),
+        unit * predict_scale(pair, terms, group, lead + LEAD_SCALES),
     )
 
 
@@ -255,7 +242,7 @@ def _begin_time(call: Call) -> None:
     """Count the forecasts that the last time had, and let the clock see the new one."""
     series, clock = Series(call.shared), clock_of(call)
     if series.times:
-        series.extra_forecasts += max(tuning.FORECASTS_PER_TIME_RATE, 1 / series.times) * (
+        series.extra_forecasts += max(tuning.SLOW_RATE, 1 / series.times) * (
             series.forecasts_now - 1 - series.extra_forecasts
         )
     series.times += 1
@@ -268,7 +255,7 @@ def _begin_time(call: Call) -> None:
         changed |= day_steps != clock.day_steps
         set_day(clock, day_steps)
     if changed or not exists(child(call.shared, HISTORY)):
-        start_history(call.shared, HISTORY, clock)
+        start_history(call.shared, HISTORY, clock, Group(group_node(call)).unit or abs(call.forecast) or 1.0)
 
 
 @kernel
@@ -276,38 +263,42 @@ def update_model(call: Call) -> None:
     """Learn the outcome. A prediction that had no scale gets one, so that `standardised` works afterwards."""
     shared, prediction, kept = call.shared, Prediction(call.memo), Note(note(call))
     series, clock, masses = Series(shared), clock_of(call), point_masses_of(call)
-    _note_outcome(call)
     is_new_time = call.time != clock.last_time or series.times == 0
     if is_new_time:
         _begin_time(call)
     series.forecasts_now += 1
-    history, moment = child(shared, HISTORY), _moment(call, kept.sequence)
+    history, moment = child(shared, HISTORY), _moment(call, kept.sequence, scratch(LANES))
     if is_new_time:
-        forecast = call.forecast
-        if exists(history) and step_at(History(history), moment.index).index == moment.index:
-            forecast = step_at(History(history), moment.index).forecast
+        forecast = (
+            last_forecast(History(history), moment.index, call.forecast) if exists(history) else call.forecast
+        )
         series.stuck = note_runs(masses, forecast, call.actual, clock.day_steps)
     if kept.was_exact:
         note_repeat(masses, call.actual != call.forecast)
 
+    kept.is_set_aside = follow_excursion(call)
     group, lead = Group(group_node(call)), Lead(lead_node(call))
     shift = prediction.center - call.forecast if prediction.kind == MODELLED else 0.0
     error = winsorise(group, lead, clip(call.actual - call.forecast - shift, 1e300))
+    is_wild = kept.is_set_aside or error != call.actual - call.forecast - shift
+    note_support(call, is_new_time and is_new_value(masses), is_wild)
+    if kept.is_set_aside:
+        return
     if series.stuck and group.count == 1:
         # The only error so far was the first of this run, so it says nothing of the series at work.
         group.count, group.unit, lead.count = 0, 0.0, 0
     is_sure_hit = prediction.kind == EXACT and call.actual == prediction.center
-    if not (series.stuck or is_sure_hit or prediction.kind == OVERDUE):
+    if not (series.stuck or is_sure_hit or prediction.kind >= OVERDUE):
         if prediction.kind == MODELLED and unit_of(group, lead) > 0:
-            _fit(call, History(history), moment, shift / kept.unit, error / kept.unit)
-        note_size(group, lead, error, shift, share_of_time(call), clock.day_steps)
-        watch_size(call, error, shift, share_of_time(call))
+            _fit(call, History(child(shared, HISTORY)), moment, shift / kept.unit, error / kept.unit)
+        note_size(group, lead, error, shift, share_of_time(call))
+        watch_size(call, error, shift)
         size = prediction.scale if prediction.kind == MODELLED else unit_of(group, lead)
         if size > 0:
             note_correlation(group, lead, error / size, series.times, share_of_time(call))
     unit, history = unit_of(group, lead), child(shared, HISTORY)  # A change may have replaced it.
     if is_new_time and exists(history) and not series.stuck and unit > 0:
-        remember(History(history), moment, call.forecast, call.actual, unit, shift)
+        remember(History(history), moment, call.forecast, call.actual, unit, shift, clock.week_steps)
     if prediction.kind == COLD or prediction.scale == 0:
         prediction.scale = unit
 
@@ -321,12 +312,10 @@ def _fit(call: Call, history: History, moment: Moment, shift: float, error: floa
     floored, gap = max(scale, tuning.LEAST_WEIGHT_SCALE), 1 + volatility.gap
     if not is_outdated(call):
         learn_shift(pair, terms, lead_node(call) + LEAD_OFFSETS, shift + error, floored, share, gap)
-        learn_scale(pair, terms, error, scale, share, gap)
+        learn_scale(pair, terms, lead_node(call) + LEAD_SCALES, error, scale, share, gap)
         if kept.has_x:
             learn_from_x(child(call.shared, X_REGRESSIONS), terms, shift + error, error, floored, share)
         learn_shrinkage(terms, group, error, floored, share)
     # The averages will scale the unit as it is now, which may have moved since the forecast was issued.
     error = clip(error * kept.unit / unit_of(group, Lead(lead_node(call))), tuning.MAX_FEATURE)
     note_error(volatility, history, moment, kept.level_bin, int(kept.gap), error, share)
-    seen = volatility.count * share
-    group.maturity = seen / (seen + tuning.GAPS_TO_MATURE * (1 + volatility.gap))

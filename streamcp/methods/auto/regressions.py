@@ -10,7 +10,7 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, exists
 from streamcp.jit.pointers import Pointer, singles, words
-from streamcp.jit.simd import LANES, Lanes, load, load_packed, scratch, store, total
+from streamcp.jit.simd import LANES, Lanes, load, load_halved, load_packed, scratch, store, total
 from streamcp.kernels.clip import clip
 from streamcp.kernels.regression import (
     coefficients,
@@ -48,7 +48,7 @@ def _all_offsets(pair: Pointer, terms: Terms, lead_offsets: Pointer) -> Lanes:
 
 @inlined
 def _shrinkage(group: Group, cross: float, square: float, start: float) -> float:
-    return group.maturity * min(
+    return group.is_fitted * min(
         max((cross + start * tuning.SHRINKAGE_PRIOR) / (square + tuning.SHRINKAGE_PRIOR), 0.0), 1.0
     )
 
@@ -63,10 +63,11 @@ def predict_from_x(pair: Pointer, terms: Terms) -> None:
 
 
 @inlined
-def predict_shift(pair: Pointer, terms: Terms, group: Group, lead_offsets: Pointer) -> tuple[float, float]:
+def predict_shift(
+    pair: Pointer, terms: Terms, features: Pointer, group: Group, lead_offsets: Pointer
+) -> tuple[float, float]:
     """The residual to expect, in units, and its features' leverage over the usual one."""
-    features = words(terms) + LOCATION_FEATURES
-    variance = uncertainty(pair, singles(features))
+    variance = uncertainty(pair, features)
     discount = 1 / (1 + tuning.LEVERAGE_DISCOUNT * variance * variance / (1 + variance))
     terms.discount = discount
     terms.shift = discount * total(coefficients(pair) * load(features))
@@ -82,9 +83,12 @@ def predict_shift(pair: Pointer, terms: Terms, group: Group, lead_offsets: Point
 
 
 @inlined
-def predict_scale(pair: Pointer, terms: Terms, group: Group) -> float:
+def predict_scale(pair: Pointer, terms: Terms, group: Group, lead_offsets: Pointer) -> float:
     """The error's size to expect, in units."""
-    learned = total(coefficients(pair + SCALE_REGRESSION) * load_packed(words(terms) + SCALE_FEATURES))
+    learned = total(
+        (coefficients(pair + SCALE_REGRESSION) + load(lead_offsets))
+        * load_packed(words(terms) + SCALE_FEATURES)
+    )
     terms.log_scale = terms.starting_log_scale + learned + terms.x_log_scale
     return _exp(_shrinkage(group, group.scale_cross, group.scale_square, 1.0) * terms.log_scale)
 
@@ -111,24 +115,25 @@ def learn_shift(
     gap: float,
 ) -> None:
     """Errors within one gap move together, so with late outcomes each counts for less and fades slower."""
-    features = words(terms) + LOCATION_FEATURES
+    features = scratch(LANES)
+    store(features, load_halved(words(terms) + LOCATION_FEATURES))
     error = residual - terms.x_shift - total(coefficients(pair) * load(features))
     left = error - total(_all_offsets(pair, terms, lead_offsets) * load(features))
     worth, broad = share / math.sqrt(math.sqrt(gap)), share * tuning.BROAD_STEP / math.sqrt(gap) * left
     # At full weight, one row of absurd features would pin their coefficients for thousands of steps.
     weight = worth * _robust_weight(error, scale) * terms.discount * terms.discount
-    regress(pair, singles(features), error, weight, worth * tuning.LOCATION_FORGETTING)
+    regress(pair, features, error, weight, worth * tuning.LOCATION_FORGETTING)
     nudge(pair, subset_offsets(pair, terms.hour), share * tuning.HOUR_STEP * left, share * tuning.HOUR_DECAY)
     for later in (1, HOURS - 1):
         nudge(
             pair,
             subset_offsets(pair, (terms.hour + later) % HOURS),
-            share * tuning.NEXT_HOUR_STEP * left,
+            share * tuning.HOUR_STEP / 2 * left,
             0.0,
         )
     nudge(pair, subset_offsets(pair, FIRST_PART + terms.week_part), broad, share * tuning.BROAD_DECAY)
     nudge(pair, subset_offsets(pair, FIRST_BAND + terms.level_band), broad, share * tuning.BROAD_DECAY)
-    nudge(pair, lead_offsets, tuning.LEAD_STEP / gap * left, tuning.LEAD_DECAY)
+    nudge(pair, lead_offsets, tuning.LEAD_STEP / gap * left, tuning.HOUR_DECAY)
 
 
 @inlined
@@ -138,15 +143,24 @@ def _scale_gradient(error: float, log_scale: float) -> float:
 
 
 @inlined
-def learn_scale(pair: Pointer, terms: Terms, error: float, scale: float, share: float, gap: float) -> None:
+def learn_scale(
+    pair: Pointer, terms: Terms, lead_offsets: Pointer, error: float, scale: float, share: float, gap: float
+) -> None:
     features, regression = scratch(LANES), pair + SCALE_REGRESSION
     store(features, load_packed(words(terms) + SCALE_FEATURES))
     now = terms.starting_log_scale + terms.x_log_scale + total(coefficients(regression) * load(features))
     weight, forgetting = (
-        share * math.sqrt(min(scale, tuning.MOST_WEIGHT_SCALE)),
+        share * math.sqrt(min(scale, tuning.WINSOR_LIMIT)),
         share * tuning.SCALE_FORGETTING / math.sqrt(gap),
     )
+    left = _scale_gradient(error, now + total(load(lead_offsets) * load(features)))
     regress(regression, features, _scale_gradient(error, now), weight, forgetting)
+    nudge(
+        regression,
+        lead_offsets,
+        tuning.LEAD_SCALE_STEP * (1 - share) / math.sqrt(gap) * left,
+        tuning.HOUR_DECAY,
+    )
 
 
 @kernel
@@ -164,7 +178,7 @@ def learn_from_x(
     left = missed - total(load(offsets) * load(features))
     weight = share * terms.x_unit * terms.x_unit * _robust_weight(missed * terms.x_unit, scale)
     regress(pair, singles(features), missed, weight, share * tuning.LOCATION_FORGETTING)
-    nudge(pair, offsets, share * tuning.X_HOUR_STEP * left, share * tuning.HOUR_DECAY)
+    nudge(pair, offsets, share * tuning.HOUR_STEP / 2 * left, share * tuning.HOUR_DECAY)
     now = terms.log_scale - terms.x_log_scale + total(coefficients(for_scale) * load(features))
     regress(for_scale, singles(features), _scale_gradient(error, now), share, share * tuning.SCALE_FORGETTING)
 
@@ -172,6 +186,7 @@ def learn_from_x(
 @inlined
 def learn_shrinkage(terms: Terms, group: Group, error: float, scale: float, share: float) -> None:
     """Regress what happened on each part of what was predicted, with the other parts as they were sent."""
+    group.is_fitted = 1
     weight, keep = share * _robust_weight(error, scale), 1 - share * tuning.SHRINKAGE_RATE * group.pace
     shift, interaction, log_scale = terms.shift + terms.x_shift, terms.interaction, terms.log_scale
     for_shift = (

@@ -10,7 +10,30 @@ from streamcp.jit.nodes import child, exists, links
 from streamcp.jit.pointers import Pointer
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.layout import FIRST_LEAD, Group, Lead, pooled_lead
+from streamcp.methods.auto.layout import FIRST_LEAD, Group, Lead, Prediction, Series, lead_node, pooled_lead
+from streamcp.methods.base.interface import Call
+
+
+@inlined
+def share_of_time(call: Call) -> float:
+    """What one forecast counts for, when each time has several."""
+    return 1 / (1 + Series(call.shared).extra_forecasts)
+
+
+@inlined
+def standardised(call: Call) -> float:
+    """The outcome's signed distance from the center, in scales."""
+    prediction = Prediction(call.memo)
+    error = call.actual - prediction.center
+    return clip(error / prediction.scale, 1e30) if error != 0 else 0.0
+
+
+@inlined
+def lead_factor(call: Call) -> float:
+    """The size of this lead's raw residuals. It is 1 where a lead is only another name for a time of day."""
+    apart = Prediction(call.memo).by_lead or Lead(lead_node(call)).count == 0
+    weight = 1.0 if apart else min(Series(call.shared).extra_forecasts, 1.0)
+    return max(1 + weight * Lead(lead_node(call)).raw_excess, 1e-6)
 
 
 @inlined
@@ -61,8 +84,7 @@ def note_correlation(group: Group, lead: Lead, score: float, time_count: int, sh
     group.lag_square = keep * group.lag_square + (score * score + before * before) / 2
     group.last_score, lead.last_score, lead.last_time = score, score, time_count
     correlation = min(max(group.lag_cross / (group.lag_square + 1), 0.0), tuning.MAX_CORRELATION)
-    group.correlation_time = 2 * correlation / (1 - correlation)
-    group.pace = 1 / math.sqrt(1 + group.correlation_time)
+    group.pace = math.sqrt((1 - correlation) / (1 + correlation))
 
 
 @inlined
@@ -72,7 +94,7 @@ def lead_pace(group: Group, share: float) -> float:
 
 
 @inlined
-def note_size(group: Group, lead: Lead, error: float, shift: float, share: float, day_steps: int) -> None:
+def note_size(group: Group, lead: Lead, error: float, shift: float, share: float) -> None:
     """Learn a winsorised error. Forecasts for one time each count for a `share` of it."""
     size = abs(error)
     if size == 0 and group.unit == 0:
@@ -84,27 +106,11 @@ def note_size(group: Group, lead: Lead, error: float, shift: float, share: float
         max(tuning.LEAD_SIZE_RATE * lead_pace(group, share), 1 / (lead.count + tuning.LEAD_PRIOR)),
     )
     group.unit += max(share * tuning.UNIT_RATE * group.pace, even) * (size - group.unit)
-    group.slow_unit += max(share * tuning.SLOW_UNIT_RATE, even) * (size - group.slow_unit)
-    group.slow_unit = min(
-        max(group.slow_unit, group.unit / tuning.SLOW_UNIT_RANGE), tuning.SLOW_UNIT_RANGE * group.unit
-    )
-    group.raw_unit += max(share * tuning.SLOW_UNIT_RATE, even) * (abs(error + shift) - group.raw_unit)
-    group.recent += share * tuning.RECENT_SIZE_RATE * (size / unit_of(group, lead) - group.recent)
+    group.raw_unit += max(share * tuning.RAW_UNIT_RATE, even) * (abs(error + shift) - group.raw_unit)
+    group.bias += max(share * tuning.RAW_UNIT_RATE, even) * (error + shift - group.bias)
+    group.recent += share * tuning.MEDIUM_RATE * (size / unit_of(group, lead) - group.recent)
+    lead.recent += tuning.MEDIUM_RATE * (size / unit_of(group, lead) - 1 - lead.recent)
     lead.excess += factor_rate * (size / group.unit - 1 - lead.excess)
     if group.raw_unit > 0:
         lead.raw_excess += factor_rate * (abs(error + shift) / group.raw_unit - 1 - lead.raw_excess)
-    lead.bias += max(tuning.LEAD_BIAS_RATE, 1 / (lead.count + tuning.LEAD_PRIOR)) * (
-        error + shift - lead.bias
-    )
-
-    # A slow average takes thousands of steps to forget an absurd first reading, or a change of units.
-    if size > tuning.COLLAPSE_SIZE * group.unit:
-        group.small_run, group.small_peak = 0, 0.0
-        return
-    group.small_run += size > 0
-    group.small_peak = max(group.small_peak, size)
-    if group.small_run * share >= max(tuning.COLLAPSE_TIMES, day_steps):
-        group.unit = group.slow_unit = group.small_peak / 2
-        group.raw_unit = group.unit + abs(shift)
-        group.small_run, group.small_peak, group.recent = 0, 0.0, 1.0
-        lead.count, lead.excess, lead.raw_excess, lead.bias = 0, 0.0, 0.0, 0.0
+    lead.bias += max(tuning.BIN_RATE, 1 / (lead.count + tuning.LEAD_PRIOR)) * (error + shift - lead.bias)

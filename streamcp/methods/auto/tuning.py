@@ -11,7 +11,7 @@ FIRST_VOTES = 8  # Gaps before the first estimate of the step.
 STEP_TOLERANCE = 0.12  # How far a gap may be from a whole number of steps, in steps.
 MAX_DAY_SLOTS = 96  # The finest division of a day in the profiles.
 MAX_DAY_STEPS = 1440  # With more steps in a day, single values are not kept that far back.
-MAX_WEEK_STEPS = 700  # The same for a week. Its profile is kept all the same.
+MAX_WEEK_STEPS = 336  # The same for a week. Its profile is kept all the same.
 CYCLE_RATE = 0.002  # Without dates: the average of each candidate day's support.
 CYCLE_PRIOR = 30  # Steps of no support that a candidate starts with.
 CYCLE_SUPPORT = 0.3  # The support, of at most 1, that makes a candidate the day.
@@ -21,24 +21,17 @@ CYCLE_MARGIN = 0.1  # By how much a longer candidate must win.
 SCALED_AFTER = 8  # Outcomes before the unit serves as a scale.
 HISTORY_AFTER = 24  # Times before a history is kept. Until then a series is small.
 MODELLED_AFTER = 4  # Times in the history before the regressions are used.
-GAPS_TO_MATURE = 0.3  # Gaps' worth of outcomes at which the regressions count half.
-FORECASTS_PER_TIME_RATE = 0.05  # The average number of forecasts for one time.
 UNKNOWN_LEAD = 0.25  # The lead until the step is known. No whole lead shares its stratum.
 LEAD_PER_BACKLOG = 4  # A lead that is taken from the gap is at most this many backlogs.
 
 # Units: the size of errors in each group and at each lead
 UNIT_RATE = 0.004  # The group's mean absolute error.
-SLOW_UNIT_RATE = 0.001  # The same over a longer time, and that of the raw residuals.
-SLOW_UNIT_RANGE = 4  # The slow unit stays within this factor of the unit.
-RECENT_SIZE_RATE = 0.1  # The last few errors' size, which lifts the winsorising limit.
+RAW_UNIT_RATE = 0.001  # That of the raw residuals, and the mean and deviation of each covariate.
 LEAD_SIZE_RATE = 0.003  # A lead's error size over its group's.
-LEAD_BIAS_RATE = 0.02  # A lead's mean residual.
 LEAD_PRIOR = 20  # Outcomes like its group's that a lead starts with.
 CORRELATION_RATE = 0.002  # The autocorrelation of the scores.
 CORRELATION_CLIP = 3.0  # The largest score that enters it.
 MAX_CORRELATION = 0.98  # Its upper limit.
-COLLAPSE_SIZE = 0.01  # Errors below this many units...
-COLLAPSE_TIMES = 24  # ...for this many times, and at least a day, reset the unit.
 
 # Outliers
 WINSOR_LIMIT = 12.0  # The largest error that the model sees, in units.
@@ -56,40 +49,23 @@ TIMING_RIDGE = 0.1  # ...and its ridge penalty.
 LEVEL_RATE = 0.002  # The forecast's usual level and mean deviation.
 MAX_HEIGHT = 4.0  # The farthest that a forecast counts from that level, in deviations.
 BINS_PER_DEVIATION = 2.5  # How finely levels are binned.
-DAY_ACTUAL_RATE = 0.1  # The actual at a time of day; a rate per visit, like the next six.
-DAY_RESIDUAL_RATE = 0.2  # The residual at a time of day.
-DAY_TYPE_ACTUAL_RATE = 0.3  # The actual at a time of a workday, or of a weekend day.
-DAY_TYPE_RESIDUAL_RATE = 0.1  # The residual there.
-WEEK_ACTUAL_RATE = 0.15  # The actual at a time of week.
-WEEK_RESIDUAL_RATE = 0.15  # The residual there.
-BIN_RESIDUAL_RATE = 0.03  # The residual at a level of the forecast.
+PROFILE_RATE = 0.15  # The actual and the residual at a time of day or week; a rate per visit.
+DAY_TYPE_RATE = 0.3  # The actual at a time of a workday, or of a weekend day.
+BIN_RATE = 0.02  # The residual and the error's size at a level of the forecast, and a lead's residual.
 
 # Volatility: averages of the model's absolute errors
 FAST_RATE = 0.5  # The last two.
 MEDIUM_RATE = 0.15  # The last seven.
-SLOW_RATE = 0.04  # The last twenty-five.
-SIGNED_RATE = 0.3  # The last three, with their signs.
+SLOW_RATE = 0.04  # The last twenty-five. Also the number of forecasts for one time.
 GAP_RATE = 0.01  # The usual steps between the latest outcome and a forecast's time.
-MAX_GAP_RATIO = 16  # A gap counts as at most this many usual ones...
-MAX_FIRST_GAP = 1000  # ...and the first as at most this many steps.
-DAY_ERROR_RATE = 0.04  # At a time of day; a rate per visit, like the next four.
-FRESH_ERROR_RATE = 0.25  # The same over the last few days.
-DAY_TYPE_ERROR_RATE = 0.06  # At a time of a workday, or of a weekend day.
-WEEK_ERROR_RATE = 0.1  # At a time of week, over that of its time of day.
-BIN_ERROR_RATE = 0.02  # At a level of the forecast.
-PROFILE_PRIOR = 1.0  # Visits of usual size that each of these starts with.
-MAX_PROFILE_ERROR = 12.0  # The largest error that enters them, in units.
+MAX_GAP_RATIO = 16  # A gap counts as at most this many usual ones.
+PROFILE_ERROR_RATE = 0.05  # At a time of day or week; a rate per visit.
 
 # Scale features: what keeps their logarithms off minus infinity
-AVERAGE_BASE = 1.02  # 1 plus the floor of a long average of errors.
-PROFILE_BASE = 1.05  # 1 plus the floor of a profile's, which has fewer visits.
-ERROR_FLOOR = 0.05  # The same floor, for an error that is divided by a profile's.
-WEEK_DAMPING = 1.5  # Divides the weekly profile's departure from 1.
-LAST_DAMPING = 1.3  # Divides the last error's.
-CHANGE_FLOOR = 0.02  # In units: of the residuals' mean change.
-SIZE_FLOOR = 0.1  # Of their mean size, the anomalies' and the forecast's.
-MOVE_FLOOR = 0.3  # Of the forecast's last change, and of its correction.
-DISTANCE_FLOOR = 0.5  # Of its distance from a seasonal forecast.
+ERROR_BASE = 1.04  # 1 plus the floor of an average of errors.
+DAMPING = 1.5  # Divides the departure from 1 of the weekly profile, and of the last error.
+SIZE_FLOOR = 0.1  # In units: of the size of the residuals, the anomalies and the forecast.
+MOVE_FLOOR = 0.4  # Of the forecast's changes, its correction, and its distance from a seasonal one.
 
 # The prior: the location's first coefficients, by feature. Errors persist, and come back with the day
 FIRST_LAST_RESIDUAL = 0.3
@@ -110,12 +86,10 @@ START_LEVERAGE = 0.15
 # Regressions
 LOCATION_PRIOR = 0.01  # The prior variance of a location coefficient.
 SCALE_PRIOR = 0.003  # Of a scale coefficient.
-X_PRIOR = 0.01  # Of a location coefficient on `x`.
 LOCATION_FORGETTING = 0.0004  # The weight that old rows lose with each new one.
 SCALE_FORGETTING = 0.00015  # The same for the scale.
 HUBER = 1.5  # The error, in scales, past which a row's weight falls.
 LEAST_WEIGHT_SCALE = 0.1  # A row's weight is 1 over its scale, or over this if that is less.
-MOST_WEIGHT_SCALE = 4.0  # For the scale it is the root of its scale, or of this if that is more.
 MAX_SCALE_SCORE = 10.0  # The largest score that the scale learns from.
 SCALE_FLOOR = 0.003  # Added to each error, in units, so that zeros cannot sink the scale.
 LEVERAGE_DISCOUNT = 0.1  # How fast a correction shrinks as its features grow unfamiliar.
@@ -125,20 +99,16 @@ SHRINKAGE_PRIOR = 60.0  # ...the weight of their starting values...
 START_SHIFT_SLOPE = 0.5  # ...and that value for the location. For the scale it is 1.
 
 # Interactions: the share of an error that a subset's own coefficients take out, and their decay
-HOUR_STEP = 0.2  # The hour of the day.
-NEXT_HOUR_STEP = 0.1  # The hours on either side.
-X_HOUR_STEP = 0.1  # The hour, for `x`.
-HOUR_DECAY = 0.002  # Per visit.
+HOUR_STEP = 0.2  # The hour of the day. Those on either side, and the hour for `x`, take half.
+HOUR_DECAY = 0.002  # Per visit, and the same for a lead.
 BROAD_STEP = 0.1  # The part of the week, and the band of the level.
 BROAD_DECAY = 0.0005  # Per visit.
 LEAD_STEP = 0.25  # The lead.
-LEAD_DECAY = 0.01  # Per visit.
+LEAD_SCALE_STEP = 0.07  # The lead, for the scale.
 
 # Covariates
-X_RATE = 0.001  # Each one's mean and deviation.
 X_CLIP = 5.0  # The largest standardised value that is a feature.
 X_WINSOR_LIMIT = 30.0  # The largest that enters the mean and deviation.
-LEAST_X_UNIT = 0.1  # The lowest raw unit, in units, that their effect is measured in.
 
 # Point masses
 SHORTEST_RUN = 8  # Equal values in a row before the next is foretold...
@@ -148,25 +118,19 @@ LONGEST_USUAL_RUN = 32  # The usual run is at most this many steps, or a day.
 REPEAT_FAILURE_RATE = 0.01  # How often a forecast that was exact a day ago fails today...
 MAX_REPEAT_FAILURES = 0.1  # ...and the share at which it is no longer taken for exact.
 
-# Outcomes that stay away, and leads that have had none
-OVERDUE_RATIO = 3.0  # The model is set aside after this many usual runs of forecasts without an outcome...
-OVERDUE_MARGIN = 8.0  # ...plus this many forecasts.
-UNANSWERED_DECAY = 0.004  # The usual run is the longest, less this share for each run since.
-STALE_WIDENING = 0.2  # The share by which a stale series' distribution is widened.
+# Stale series, and leads that have had no outcome
+STALE_WIDENING = 0.2  # The share by which a stale series' distribution is widened, or an interim one.
 FAR_LEAD = 1.5  # A lead this many times the longest that has had an outcome is flagged as warming up.
-ZERO_RATE = 0.005  # The share of outcomes that are exactly zero.
-ZERO_REACH = 2.0  # A quantile within that share moves to zero from at most this many raw units away.
 
 # Changes in the size of the raw residuals
-CHANGE_DAYS = 4.0  # The span of the new size...
-CHANGE_TIMES = 84.0  # ...which is at least this many times.
-CHANGE_MEMORY = 10.0  # That of the usual size, in those spans.
-CHANGE_AFTER_DAYS = 30.0  # Nothing is a change until this long after the start, or the last one...
-CHANGE_AFTER_TIMES = 300.0  # ...and this many times.
-CHANGE_CLIP = 2.0  # The largest residual that enters them, in the larger of the two.
+LEAST_DAY = 21.0  # The fewest times that count as a day here.
+WILD = 20.0  # Errors this many times the usual size, or the usual over this, make an excursion.
+RETURN = 4.0  # It goes on while they are within this factor of that size, or this factor below the usual.
+LASTING_DAYS = 14.0  # After this long it is a change. So is a lesser ratio between two averages:
+CHANGE_DAYS = 4.0  # The span of the new size.
+CHANGE_AFTER_DAYS = 30.0  # That of the usual size, and the least time since the start or the last change.
 CHANGE_RATIO = 2.1  # The ratio between them that is a change.
 CHANGE_COUNT = 0.05  # After one, the group's averages count as this share of a span...
-CHANGE_LEAD_COUNT = 3  # ...a lead's as this many outcomes...
 CHANGE_BLOCKS = 30.0  # ...and the calibration as at most this many blocks.
 CHANGE_LEVEL = 3.0  # If the forecasts have moved by this factor too, the history starts afresh.
 CHANGE_USELESS = 0.9  # The regressions start afresh if their errors are over this share of the raw ones.
@@ -174,8 +138,6 @@ CHANGE_PRIOR = 0.002  # Otherwise the location keeps its coefficients, with this
 
 # Windows
 RESIDUAL_WINDOW = 1000  # Absolute residuals for split conformal.
-LEAST_RESIDUALS = 100  # How many it needs, once that window has had to start again.
-EXACT_WINDOW = 1000  # Scores of point masses.
 SCORES_PER_TIME = 2.0  # Of a time's forecasts, how many enter the windows...
 UNTHINNED = 0.1  # ...once this share of `window` is filled.
 WILD_SCORE = 8.0  # Of a run of scores beyond this, only the first is kept.
@@ -185,8 +147,7 @@ SHAPE_PRIOR = 500.0  # The scores' quantiles start as a logistic's, which loses 
 RESIDUAL_PRIOR = 12.0  # The blocks that a logistic counts for among the residuals.
 
 # The hedge. A block is the outcomes that wait together
-YOUNG_WIDENING = 0.8  # The share by which the first distribution is widened...
-YOUNG_BLOCKS = 1.0  # ...and the blocks after which it is half that.
+YOUNG_WIDENING = 0.8  # The share by which the first distribution is widened, over 1 plus the blocks so far.
 UNMODELLED_WEIGHT = 0.3  # The model's weight before its regressions start.
 PROMPT_WEIGHT = 1.3  # Its weight when they do, up to 1: if outcomes come at once...
 LATE_WEIGHT = 0.3  # ...and if they come very late.
@@ -195,28 +156,36 @@ HEDGE_PRIOR = 0.02  # The sum of squared gradients that it starts with.
 HEDGE_FORGETTING = 0.01  # What that sum loses with each block.
 WINNER_SHARE = 0.25  # How much of a step follows the two sides' own losses, and not the blend's.
 HEDGE_SLACK = 0.1  # How far past 0 or 1 the steps may go, so that noise does not pull a clear winner back.
-MAX_GRADIENT = 10.0  # In raw units.
 
 # Feedback
 FEEDBACK_AFTER = 19  # Outcomes before misses are acted on.
 ACI_STEP = 0.0002  # Over the root of the backlog, unless the user sets `step`.
-CENTER_STEP = 0.0013  # What the median adds to that; other knots add in proportion to their tails.
-CENTER_WAIT = 3000.0  # The wait that halves it.
-CENTER_AFTER = 4000.0  # The times over which it is brought in. In a young series it is only noise.
 LEAST_RATE = 0.125  # The lowest share of its target that ACI takes a tail to. Lower, one score would set it.
 MOST_INWARD = 1.2  # An outer tail may rise by this many targets more than it may fall.
-LEAD_TRACKER_STEP = 0.002  # In scales, over the root of the tail's probability.
-HOUR_TRACKER_STEP = 0.013  # The same for the hour of the day.
-YOUNG_HURRY = 2.0  # Both start larger by this many times themselves...
-YOUTH = 500.0  # ...and by half as much after this many times.
-MAX_PULL = 0.06  # An hour or lead that covers too often gives little of that back. In scales.
+HOUR_TRACKER_STEP = 0.013  # For the hour of the day. In scales, over the root of the tail's probability.
+MAX_PULL = 0.06  # An hour that covers too often gives little of that back. In scales.
 MAX_PUSH = 20.0  # The most that one adds.
-OFFSET_BASE = 0.3  # The share of both offsets that is applied even if the model has no weight.
-LATE_DAYS = 3.0  # The wait, in days, at which their steps are halved, since late feedback overshoots.
-LEAST_DAY = 4.0  # The fewest times that count as a day there.
-SPREAD_STEP = 0.03  # The step of a young series' widening, for each block...
-SPREAD_BLOCKS = 6.0  # ...the blocks after which it is half that...
-SPREAD_DECAY = 0.01  # ...and the widening's decay.
-MAX_SPREAD = 0.5  # Its limit.
-SLOPE_STEP = 0.07  # The quantile regression's step...
-SLOPE_DECAY = 0.0001  # ...and decay.
+SLOPE_STEP = 0.07  # The quantile regression's step. It decays as the scale forgets.
+
+# Where outcomes can lie
+ZERO_RATE = 0.005  # The share of outcomes that are exactly zero.
+ZERO_REACH = 2.0  # A quantile within that share moves to zero from at most this many raw units away.
+WHOLE_AFTER = 8  # Whole numbers in a row before bounds are whole. A fraction counts as many against...
+WHOLE_MEMORY = 50  # ...and the balance stays within this.
+
+# The ceiling
+CAP_AFTER = 50.0  # The caps start at the highest of this many outcomes.
+CAP_STEP = 0.05  # Their first step, in units. It shrinks with each outcome that moves them...
+CAP_LEAST = 0.04  # ...down to this share.
+CAP_RATE = 0.002  # What capping has saved, on the forecasts that it would have changed.
+CAP_TRUST = 6.0  # The caps apply in full when savings exceed costs by 1 in this many of both.
+
+# The guard. Sizes are in plain radii at level 90
+REACH = 5.0  # The farthest that a bound at that level lies from the forecast.
+FAR = 0.3  # An interval is in doubt from this far off its forecast...
+DOUBT_RAMP = 1.0  # ...and wholly so when it is this share farther.
+FAR_STEP = 0.2  # That distance grows by this share for each interval that held beyond it, on both sides...
+FAR_DECAY = 0.00003  # ...and shrinks by this with each outcome.
+BIAS_TAIL = 0.4  # A shift of all residuals counts as far as the plain radius with this tail: 80% have it.
+LOSS_RATE = 0.1  # The interval scores of the model and of the plain interval...
+LOSING = 3.0  # ...and the ratio past which the plain one is sent.

@@ -12,7 +12,7 @@ from streamcp.jit.nodes import allocate, ensure, exists, free_tree
 from streamcp.jit.pointers import Pointer, invoke, words
 from streamcp.jit.simd import LANES, scratch
 from streamcp.methods.auto.layout import ENSEMBLE
-from streamcp.methods.auto.model import floor_of
+from streamcp.methods.auto.support import as_whole, floor_of
 from streamcp.methods.base.interface import Call, Plan, item_count, item_key
 from streamcp.methods.ensemble.layout import (
     KNOT_COUNT,
@@ -58,7 +58,7 @@ def _sent(call: Call, probability: float, value: float) -> float:
     sent = from_method(call, value)
     if exists(note_part(call, OWN_QUANTILES)) and math.isfinite(sent):
         sent = blended(call, math.floor(probability * 1e12 + 0.5) / 1e12, sent)  # So 1 − 0.95 is 0.1 / 2.
-    return sent if sent == value else max(sent, min(floor_of(call), value))
+    return sent if sent == value else as_whole(call, max(sent, min(floor_of(call), value)))
 
 
 @entry_point

@@ -8,33 +8,27 @@ import math
 from dataclasses import replace
 
 from streamcp.jit.compiler import entry_point, inlined, kernel
-from streamcp.jit.nodes import allocate, append, child, ensure, free_tree
-from streamcp.jit.pointers import Pointer, Struct, singles
+from streamcp.jit.nodes import allocate, append, child, ensure, free_tree, links
+from streamcp.jit.pointers import Pointer, Struct, move, singles
 from streamcp.jit.simd import filled
 from streamcp.kernels.weighted_select import weighted_select
 from streamcp.methods.auto import METHOD as AUTO
 from streamcp.methods.auto.calibration import calibrate, distribute
 from streamcp.methods.auto.layout import (
     EXTENSION,
-    MEMO_WORDS,
     MODELLED,
     Group,
     Lead,
+    Note,
     Prediction,
     group_node,
     lead_node,
     own_words,
 )
-from streamcp.methods.auto.model import (
-    READS,
-    floor_of,
-    predict,
-    share_of_time,
-    standardised,
-    update_model,
-)
-from streamcp.methods.auto.strata import unit_of
-from streamcp.methods.base.interface import Call, Context, Plan, Request, cite, miss, set_bounds
+from streamcp.methods.auto.model import READS, predict, update_model
+from streamcp.methods.auto.strata import share_of_time, standardised, unit_of
+from streamcp.methods.auto.support import floor_of
+from streamcp.methods.base.interface import Call, Context, Plan, Request, cite, note, set_bounds
 from streamcp.methods.base.quantiles import DEFAULT_STEP, step_size
 from streamcp.methods.rarecp.experts import Packed, array_at, find_identity, mix_experts, pack, standardise
 from streamcp.methods.rarecp.model import Model
@@ -54,16 +48,10 @@ from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS, Reliance, distr
 _MISSES_AMONG_NEIGHBOURS = 10
 _ROUNDING = 1e-12
 _MEMORY = 0
+_BOUNDS = 0  # The link of a note whose bounds were retrieved from raw residuals.
 _UNTHINNED = 0.2  # Of the window.
 _ROWS_PER_TIME = 2
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-
-
-class _Memo(Struct):
-    """Follows `auto`'s memo."""
-
-    retrieved: int
-    ticket: int
 
 
 class _Extension(Struct):
@@ -93,11 +81,6 @@ _LESSON_WORDS = Lesson.WORDS
 def neighbours_for(alphas: tuple[float, ...], least: int, window: int) -> int:
     """k, raised so that the highest level's tails still hold ten rows."""
     return min(window, max(least, math.ceil(round(_MISSES_AMONG_NEIGHBOURS / alphas[-1], 6))))
-
-
-@inlined
-def _memo(call: Call) -> _Memo:
-    return _Memo(call.memo + MEMO_WORDS)
 
 
 @inlined
@@ -225,6 +208,9 @@ def _send_raw(call: Call, scores: Pointer, weights: Pointer, count: int) -> None
         else:
             below, above = _quantiles(scores, weights, count, alpha)
             set_bounds(call, level, max(center + below, floor), max(center + above, floor))
+    # The bounds that the ledger keeps are those first sent, which a replay does not change.
+    sent = ensure(ensure(call.notes, call.note_index, 0, 1), _BOUNDS, 2 * call.level_count, 0)
+    move(sent, call.bounds, 2 * call.level_count)
 
 
 @entry_point
@@ -238,8 +224,7 @@ def issue(call: Call) -> None:
         state.identity = find_identity(model, state.series_key)
     if _is_ours(call):
         _describe(call, extension)
-    _memo(call).retrieved = _is_ours(call) and model.experts > 0 and memory_size(memory) >= model.neighbours
-    if _memo(call).retrieved:
+    if _is_ours(call) and model.experts > 0 and memory_size(memory) >= model.neighbours:
         _send_retrieved(call, extension)
     else:
         distribute(call, filled(0.0))
@@ -257,10 +242,12 @@ def _report_lesson(call: Call, state: _Extension) -> None:
 
 
 @inlined
-def _steer(call: Call, level: int) -> None:
+def _steer(call: Call) -> None:
     """ACI's update."""
-    step = step_size(call, DEFAULT_STEP)
-    _drifts(call)[level] += step * (call.alphas[level] - miss(call.missed, level))
+    step, sent = step_size(call, DEFAULT_STEP), child(note(call), _BOUNDS)
+    for level in range(call.level_count):
+        is_miss = not sent[2 * level] <= call.actual <= sent[2 * level + 1]
+        _drifts(call)[level] += step * (call.alphas[level] - is_miss)
 
 
 @inlined
@@ -280,14 +267,12 @@ def _remember(call: Call, extension: Pointer) -> None:
 @entry_point
 def learn(call: Call) -> None:
     update_model(call)
-    if _memo(call).retrieved and not Packed(call.parameters).standardised:
-        for level in range(call.level_count):
-            _steer(call, level)
+    if links(note(call)):
+        _steer(call)
     else:
         calibrate(call)
-        if _memo(call).retrieved:
-            learn_reliance(call, Reliance(_extension(call)))
-    if _is_ours(call):
+        learn_reliance(call, Reliance(_extension(call)))
+    if _is_ours(call) and not (Packed(call.parameters).standardised and Note(note(call)).is_set_aside):
         _remember(call, _extension(call))
 
 
@@ -309,7 +294,6 @@ def serving_plan(request: Request, model: Model) -> Plan:
         issue=issue,
         learn=learn,
         parameters=pack(model, k).tolist(),
-        memo_words=MEMO_WORDS + _Memo.WORDS,
         cell_links=1,
         quantiles=auto.quantiles if model.standardised else None,
         reads=(*READS, "series_key"),  # No rivals: the model was trained on the forecast's own errors.

@@ -5,26 +5,25 @@ from dataclasses import replace
 
 from streamcp.jit.compiler import entry_point, inlined
 from streamcp.jit.nodes import child, ensure, free_tree
-from streamcp.jit.pointers import Pointer, Struct, singles, words
-from streamcp.jit.simd import LANES, filled, load_packed, scratch, store
+from streamcp.jit.pointers import Pointer, singles, words
+from streamcp.jit.simd import LANES, filled, load_halved, load_packed, scratch, store
 from streamcp.methods.auto.calibration import calibrate, distribute
 from streamcp.methods.auto.clock import HOURS
 from streamcp.methods.auto.features import LocationFeatures, ScaleFeatures
 from streamcp.methods.auto.layout import (
     EXTENSION,
     LOCATION_FEATURES,
-    MEMO_WORDS,
     MODELLED,
     SCALE_FEATURES,
     Prediction,
     Terms,
-    calibration_of,
     clock_of,
     group_node,
     own_words,
     terms_of,
 )
-from streamcp.methods.auto.model import predict, standardised, update_model
+from streamcp.methods.auto.model import predict, update_model
+from streamcp.methods.auto.strata import standardised
 from streamcp.methods.base.interface import Call, Plan
 from streamcp.methods.retrieval.memory import (
     keep_case,
@@ -38,14 +37,6 @@ from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS, Reliance, distr
 _WIDTH = 16
 _KEY_WORDS = _WIDTH // 2
 _MEMORY = 0
-
-
-class _Ticket(Struct):
-    """Follows the `Prediction` in the memo."""
-
-    ticket: int
-
-
 _RELIANCE_WORDS = Reliance.WORDS
 
 
@@ -57,7 +48,8 @@ def _extension(call: Call) -> Pointer:
 @inlined
 def _describe(call: Call, key: Pointer) -> None:
     terms, prediction = Terms(terms_of(call)), Prediction(call.memo)
-    scale, location = ScaleFeatures(scratch(LANES)), LocationFeatures(words(terms) + LOCATION_FEATURES)
+    scale, location = ScaleFeatures(scratch(LANES)), LocationFeatures(scratch(LANES))
+    store(words(location), load_halved(words(terms) + LOCATION_FEATURES))
     store(words(scale), load_packed(words(terms) + SCALE_FEATURES))
     angle = 2 * math.pi * prediction.hour / HOURS
     key[0] = 2.0  # A constant, so that the cosine sees how far out a situation is and not only which way.
@@ -99,15 +91,13 @@ def issue(call: Call) -> None:
 @entry_point
 def learn(call: Call) -> None:
     update_model(call)
-    kept = calibration_of(call).kept
-    calibrate(call)
+    is_kept = calibrate(call)
     if Prediction(call.memo).kind == MODELLED:
         extension, key = _extension(call), singles(own_words(call) + DEPARTURE_WORDS)
         learn_reliance(call, Reliance(extension))
-        if calibration_of(call).kept > kept:
+        if is_kept:
             keep_case(call, extension, _MEMORY, key, _WIDTH, standardised(call))
 
 
 def modelled_plan(auto: Plan, k: int, temperature: float) -> Plan:
-    memo_words = MEMO_WORDS + _Ticket.WORDS
-    return replace(auto, issue=issue, learn=learn, parameters=(k, temperature), memo_words=memo_words)
+    return replace(auto, issue=issue, learn=learn, parameters=(k, temperature))

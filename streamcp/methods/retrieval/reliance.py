@@ -10,8 +10,8 @@ from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.pointers import Pointer, Struct, singles
 from streamcp.jit.simd import LANE_WORDS, LANES, clipped, load, scratch, store, total
 from streamcp.kernels.histogram import weighted_quantiles
-from streamcp.methods.auto.calibration import distribute, loss_weights, shortfall
-from streamcp.methods.auto.grid import MEDIAN, probabilities, uncrossed
+from streamcp.methods.auto.calibration import distribute, shortfall
+from streamcp.methods.auto.grid import MEDIAN, loss_weights, probabilities, uncrossed
 from streamcp.methods.auto.layout import DRIFTS, SCORE_KNOTS, Note, group_node, own_words
 from streamcp.methods.auto.windows import refresh_windows
 from streamcp.methods.base.interface import Call, note

@@ -5,6 +5,7 @@ from streamcp.jit.pointers import Pointer, ints, singles
 from streamcp.jit.simd import LANE_WORDS, LANES
 from streamcp.kernels import regression
 from streamcp.kernels.histogram import check_histogram
+from streamcp.kernels.size_window import check_size_window
 from streamcp.methods.auto import clock, covariates, cycles, grid, layout, tuning
 from streamcp.methods.auto.clock import HOURS, Clock
 from streamcp.methods.auto.layout import (
@@ -21,6 +22,7 @@ from streamcp.methods.auto.layout import (
     GROUP_WORDS,
     GROUPS,
     HISTORY,
+    INTERIM,
     LEAD_WORDS,
     LEVEL_BANDS,
     LEVEL_BINS,
@@ -28,7 +30,6 @@ from streamcp.methods.auto.layout import (
     NOTE_WORDS,
     OFFSET_WORDS,
     OFFSETS,
-    OVERDUE,
     REGRESSIONS,
     RESIDUALS,
     SCORES,
@@ -71,10 +72,10 @@ def _check_calendar(steps: Clock, node: Pointer) -> None:
 def _check_group(call: Call, group: Pointer) -> None:
     require(has_room(group, GROUP_WORDS, FIRST_LEAD), "a group's size")
     check_histogram(child(group, SCORES), call.window)
-    check_histogram(child(group, RESIDUALS), min(call.window, tuning.RESIDUAL_WINDOW))
-    check_histogram(child(group, EXACT_SCORES), min(call.window, tuning.EXACT_WINDOW))
+    check_size_window(child(group, RESIDUALS), min(call.window, tuning.RESIDUAL_WINDOW))
+    check_histogram(child(group, EXACT_SCORES), min(call.window, tuning.RESIDUAL_WINDOW))
     state = Calibration(group + CALIBRATION)
-    require(is_count(state.outcomes) & is_count(state.kept) & is_count(state.exact_kept), "a group's counts")
+    require(is_count(state.outcomes) & is_count(state.residuals) & is_count(state.wild), "a group's counts")
     for knot in range(LANES):
         require(abs(singles(group + DRIFTS)[knot]) <= 0.5, "a group's miss rates")
     offsets = child(group, OFFSETS)
@@ -115,7 +116,7 @@ def check_memo(call: Call) -> None:
     prediction, group = Prediction(call.memo), group_node(call)
     require(FIRST_LEAD <= prediction.lead_link < links(group), "a forecast's lead")
     require(exists(child(group, prediction.lead_link)), "a forecast's lead")
-    require(0 <= prediction.hour < HOURS and 0 <= prediction.kind <= OVERDUE, "a forecast's memo")
+    require(0 <= prediction.hour < HOURS and 0 <= prediction.kind <= INTERIM, "a forecast's memo")
 
 
 @kernel
@@ -123,8 +124,8 @@ def check_note(call: Call, own_word_count: int) -> None:
     check_memo(call)
     start = NOTE_WORDS + own_word_count
     require(size(note(call)) >= start and Note(note(call)).terms_at == start, "a forecast's note")
-    check_ensemble_note(call)
     if Prediction(call.memo).kind != MODELLED:
+        require(Note(note(call)).cap_weight == 0, "a forecast's note")
         return
     kept, terms = Note(note(call)), Terms(terms_of(call))
     require(size(note(call)) == start + X_FEATURES + (LANE_WORDS if kept.has_x else 0), "a forecast's note")
@@ -142,33 +143,28 @@ def check_cell(call: Call) -> None:
 @entry_point
 def check_open(call: Call) -> None:
     check_note(call, 0)
-
-
-@entry_point
-def check_learned(call: Call) -> None:
-    check_memo(call)
+    check_ensemble_note(call)
 
 
 SCHEMA = Schema(
-    2,
+    3,
     structs_in(clock, covariates, cycles, layout, regression),
-    constants_in(layout, "MEMO_WORDS MODEL_WORDS MODEL_LINKS _CLOCK MOMENT _POINT_MASSES _VOLATILITY")
+    constants_in(layout, "MEMO_WORDS MODEL_WORDS MODEL_LINKS _CLOCK _POINT_MASSES _VOLATILITY")
     | constants_in(layout, "HISTORY REGRESSIONS X_NAMES X_REGRESSIONS CYCLES GROUPS ENSEMBLE")
-    | constants_in(layout, "COLD SCALED MODELLED EXACT OVERDUE")
+    | constants_in(layout, "COLD SCALED MODELLED EXACT OVERDUE INTERIM")
     | constants_in(layout, "SCORES EXACT_SCORES RESIDUALS OFFSETS EXTENSION FIRST_LEAD")
-    | constants_in(layout, "CELL_WORDS LEAD_OFFSETS LEAD_TRACKERS LEAD_WORDS SLOPES OFFSET_WORDS")
+    | constants_in(layout, "CELL_WORDS LEAD_OFFSETS LEAD_SCALES LEAD_WORDS SLOPES OFFSET_WORDS")
     | constants_in(layout, "CALIBRATION DRIFTS SCORE_KNOTS RESIDUAL_KNOTS EXACT_KNOTS GROUP_WORDS")
-    | constants_in(layout, "KNOTS DISAGREEMENT NOTE_WORDS")
+    | constants_in(layout, "_GUARD KNOTS DISAGREEMENT NOTE_WORDS")
     | {f"TAIL_{knot}_IN_10000": round(10_000 * grid.TAILS[knot]) for knot in range(grid.MEDIAN)}
     | constants_in(layout, "SCALE_REGRESSION _INTERACTIONS FIRST_PART FIRST_BAND _SUBSETS")
     | constants_in(layout, "LOCATION_FEATURES SCALE_FEATURES X_FEATURES")
     | constants_in(regression, "_COEFFICIENTS _DIRECTION _ROOT REGRESSION_WORDS")
-    | constants_in(layout, "LEVEL_BINS")
+    | constants_in(layout, "LEVEL_BINS CAPS _RING")
     | constants_in(cycles, "_LONGEST")
     | constants_in(clock, "CLOCK_WORDS HOURS"),
-    uses=["histogram", "ensemble"],
+    uses=["histogram", "size_window", "ensemble"],
     check_shared=check_shared,
     check_cell=check_cell,
     check_open=check_open,
-    check_learned=check_learned,
 )

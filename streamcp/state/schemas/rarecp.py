@@ -1,17 +1,16 @@
 from streamcp.jit.checks import has_room, require
 from streamcp.jit.compiler import entry_point
-from streamcp.jit.nodes import child
+from streamcp.jit.nodes import child, links, size
 from streamcp.methods.auto.layout import EXTENSION, group_node
-from streamcp.methods.base.interface import Call
+from streamcp.methods.base.interface import Call, note
 from streamcp.methods.rarecp import serving, situation
 from streamcp.methods.rarecp.experts import Packed
-from streamcp.methods.rarecp.serving import _MEMORY, _TRACKED, Lesson, _Extension
+from streamcp.methods.rarecp.serving import _BOUNDS, _MEMORY, _TRACKED, Lesson, _Extension
 from streamcp.methods.rarecp.situation import OWN_FEATURES, STATISTICS, tracked_words
 from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS
 from streamcp.state.schema import Schema, constants_in, structs_in
 from streamcp.state.schemas.auto import (
     check_group_of_cell,
-    check_memo,
     check_note,
     check_shared,
 )
@@ -32,20 +31,17 @@ def check_cell(call: Call) -> None:
 @entry_point
 def check_open(call: Call) -> None:
     check_note(call, DEPARTURE_WORDS + 1 + (int(Packed(call.parameters).width) + STATISTICS + 1) // 2)
-
-
-@entry_point
-def check_learned(call: Call) -> None:
-    check_memo(call)
+    if links(note(call)):
+        require(size(child(note(call), _BOUNDS)) == 2 * call.level_count, "a forecast's bounds")
 
 
 SCHEMA = Schema(
-    2,
+    3,
     structs_in(serving, situation, but=[Lesson]),
-    constants_in(serving, "_MEMORY DEPARTURE_WORDS") | constants_in(situation, "OWN_FEATURES STATISTICS"),
+    constants_in(serving, "_BOUNDS _MEMORY DEPARTURE_WORDS")
+    | constants_in(situation, "OWN_FEATURES STATISTICS"),
     uses=["auto", "memory"],
     check_shared=check_shared,
     check_cell=check_cell,
     check_open=check_open,
-    check_learned=check_learned,
 )

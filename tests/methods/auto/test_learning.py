@@ -133,7 +133,8 @@ def test_each_group_is_covered_at_its_own_scale(method):
 def forecasts_at_leads(named_by, leads, walks):
     origins, lead = np.repeat(np.arange(1500), leads), np.tile(np.arange(1, leads + 1), 1500)
     actual, time = 1000 + np.cumsum(noise(1500 + leads)), hours(1500 + leads)
-    missed = noise(len(lead), seed=1) * np.sqrt(lead)
+    # Each new forecast for a time drops a part of the last one's error, so the earlier ones add nothing.
+    missed = noise((1500 + leads) * leads, seed=1).reshape(-1, leads).cumsum(axis=1)[origins + lead, lead - 1]
     forecast = actual[origins] if walks else actual[origins + lead] + 0.1 * missed
     label = {"issued": time[origins]} if named_by == "issued" else {"horizon": lead}
     rows = pl.DataFrame(
@@ -148,6 +149,19 @@ def forecasts_at_leads(named_by, leads, walks):
 def test_each_lead_is_covered_at_its_own_scale(method, named_by):
     rows, lead, later = forecasts_at_leads(named_by, 12, walks=False)
     assert_follows(run(rows, method), 0.1 * np.sqrt(lead), later)
+
+
+def test_a_forecast_that_has_moved_far_gets_a_wider_interval():
+    is_news = np.random.default_rng(1).random(COUNT) < 0.2
+    rows = table(noise(COUNT) * (1 + 4 * is_news))
+    earlier = rows.with_columns(pl.col("forecast") + 20 * is_news * np.sign(noise(COUNT, 2)))
+    issues = (
+        each.with_columns(issued=pl.col("time") - pl.duration(hours=lead))
+        for each, lead in ((rows, 1), (earlier, 2))
+    )
+    sent = run(pl.concat(issues))
+    assert sent.coverage(np.flatnonzero(LATER & is_news)) > 0.85
+    assert sent.width(np.flatnonzero(LATER & ~is_news)) < 1.5 * NORMAL_WIDTH
 
 
 def test_leads_whose_errors_overlap_are_not_overfitted():

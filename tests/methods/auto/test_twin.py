@@ -13,7 +13,7 @@ KNOTS = {"lower_95": 0.025, "lower_80": 0.1, "lower_30": 0.35, "upper_80": 0.9, 
 
 
 @pytest.mark.parametrize("late", [False, True])
-@pytest.mark.parametrize("growth", [1, 0.1])
+@pytest.mark.parametrize("growth", [1, 0.2])
 def test_the_compiled_method_sends_what_its_twin_does(late, growth):
     forecast = 1000 + daily_wave(COUNT) + 5 * noise(COUNT, 1)
     errors = (1 + persistent_noise(COUNT, 0.7)) * (forecast - 1040) / 30

@@ -1,7 +1,7 @@
 """`auto` in plain NumPy: slow, with dictionaries for rings and sorting for windows. It shares only constants.
 
-It covers an hourly, dated series with one forecast a time, and leaves out groups, `x`, point masses, new
-units, and outcomes that are revised or overdue. To try an idea, edit it or `tuning.py` and run
+It covers an hourly, dated series with one forecast a time, and leaves out groups, `x`, point masses,
+excursions, new units, stale series and where outcomes can lie. To try an idea, edit it or `tuning.py` and run
 
     python -m tests.methods.auto.twin FILE.parquet      with `time`, `issued`, `forecast` and `actual`
 """
@@ -20,10 +20,17 @@ NAN, DAY, WEEK = np.nan, 24, 168
 CYCLES = ("day", "day_type", "week")
 LOSS_WEIGHTS = np.gradient(np.log(TAILS[:16])) * (TAILS[:16] >= 0.01)
 LOSS_WEIGHTS = np.r_[LOSS_WEIGHTS, LOSS_WEIGHTS[::-1]] / LOSS_WEIGHTS.sum()
+STEP_SIZES = 1 / np.sqrt(np.maximum(TAILS, 0.005))
 
 
 def clip(value, limit):
     return np.clip(value, -limit, limit)
+
+
+def rounded(values, bits):
+    """To this many significant bits."""
+    mantissa, exponent = np.frexp(values)
+    return np.round(mantissa * 2**bits) * 2.0 ** (exponent - bits)
 
 
 class Averages(defaultdict):
@@ -104,7 +111,7 @@ class History:
         now.update(time=time, actual=actual, residual=residual, rise=actual - before, count=now.count + 1)
         now.earlier_anomaly = before - self.expected[time - 1]
         now.by_level = residual / (abs(forecast) + unit)
-        now.by_season = residual / (T.PROFILE_BASE + profiles[0].error)
+        now.by_season = residual / (T.ERROR_BASE + profiles[0].error)
         now.anomalies = [clip((actual - value) / (abs(value) + 2 * unit), 1) for value in seasonal]
         anomaly = actual - seasonal[2]
         for name, value in (("residual", residual), ("anomaly", anomaly), ("expected", seasonal[2])):
@@ -113,10 +120,11 @@ class History:
         if np.isfinite(change := (forecast - self.forecasts[time - 1]) / unit):
             now.move("timing_cross", change * residual / unit, T.TIMING_RATE)
             now.move("timing_square", change**2, T.TIMING_RATE)
+        now.move("bias", residual, max(T.PROFILE_RATE / WEEK, 1 / now.count))
         now.move("level", forecast, max(T.LEVEL_RATE, 1 / now.count))
         now.move("level_spread", abs(forecast - now.level), max(T.LEVEL_RATE, 1 / now.count))
-        actual_rates = T.DAY_ACTUAL_RATE, T.DAY_TYPE_ACTUAL_RATE, T.WEEK_ACTUAL_RATE, 0
-        rates = T.DAY_RESIDUAL_RATE, T.DAY_TYPE_RESIDUAL_RATE, T.WEEK_RESIDUAL_RATE, T.BIN_RESIDUAL_RATE
+        actual_rates = T.PROFILE_RATE, T.DAY_TYPE_RATE, T.PROFILE_RATE, 0
+        rates = T.PROFILE_RATE, T.PROFILE_RATE, T.PROFILE_RATE, T.BIN_RATE
         for profile, actual_rate, rate in zip(profiles, actual_rates, rates, strict=True):
             profile.visits += 1
             profile.move("actual", actual, max(actual_rate, 1 / profile.visits))
@@ -145,8 +153,8 @@ def location_features(history, time, forecast, unit, bias):
         "last_residual_clipped": clip(fade * now.residual, unit),
         "recent_residual": now.residual_mean,
         "last_residual_by_level": fade * now.by_level * (abs(forecast) + unit),
-        "last_residual_by_season": fade * now.by_season * (T.PROFILE_BASE + profiles[0].error),
-        "residual_before_day_ago": residuals[ago - 1],
+        "last_residual_by_season": fade * now.by_season * (T.ERROR_BASE + profiles[0].error),
+        "revision": forecast - forecasts[time],
         "residual_day_ago": residuals[ago],
         "residual_after_day_ago": residuals[min(ago + 1, now.time)],
         "residual_week_ago": residuals[week_ago],
@@ -183,17 +191,17 @@ def scale_features(history, errors, time, forecast, unit, shift):
     by_day, by_day_type, by_week = np.array(history.seasonal(time, forecast)) - (forecast + shift * unit)
     change, floor = forecast - history.forecasts[time - 1], T.SIZE_FLOOR * unit
     return {
-        "day_errors": T.AVERAGE_BASE + day.error,
-        "level_errors": T.AVERAGE_BASE + level.error,
+        "day_errors": T.ERROR_BASE + day.error,
+        "level_errors": T.ERROR_BASE + level.error,
         **{
-            name: T.AVERAGE_BASE + errors[name]
+            name: T.ERROR_BASE + errors[name]
             for name in ("plain_fast", "medium", "slow", "fast", "plain_slow")
         },
-        "fresh_day_errors": T.PROFILE_BASE + day.fresh_error,
-        "day_type_errors": T.PROFILE_BASE + day_type.error,
-        "week_errors": 1 + week.error / T.WEEK_DAMPING,
-        "last_error": 1 + fade * errors.last / T.LAST_DAMPING,
-        "residual_change": size(now.residual_change, T.CHANGE_FLOOR),
+        "revision_size": size(forecast - history.forecasts[time], T.MOVE_FLOOR),
+        "day_type_errors": T.ERROR_BASE + day_type.error,
+        "week_errors": 1 + week.error / T.DAMPING,
+        "last_error": 1 + fade * errors.last / T.DAMPING,
+        "residual_change": size(now.residual_change, T.SIZE_FLOOR),
         "anomaly_size": size(now.anomaly_size, T.SIZE_FLOOR),
         "gap": gap / (1 + errors.gap),
         "magnitude": (abs(forecast + shift * unit) + floor) / (abs(now.level) + now.level_spread + floor),
@@ -201,12 +209,12 @@ def scale_features(history, errors, time, forecast, unit, shift):
         "height_size": 1 + abs(height) / 2,
         "change_size": size(change, T.MOVE_FLOOR),
         "change": signed(change / unit / 2),
-        "change_since_day_ago": size(forecast - history.forecasts[ago], T.DISTANCE_FLOOR),
+        "change_since_day_ago": size(forecast - history.forecasts[ago], T.MOVE_FLOOR),
         "shift_size": size(shift * unit, T.MOVE_FLOOR),
         "shift": signed(shift),
-        "from_day_type_profile": size(by_day_type, T.DISTANCE_FLOOR),
-        "from_week_profile": size(by_week, T.DISTANCE_FLOOR),
-        "from_day_profile": size(by_day, T.DISTANCE_FLOOR),
+        "from_day_type_profile": size(by_day_type, T.MOVE_FLOOR),
+        "from_week_profile": size(by_week, T.MOVE_FLOOR),
+        "from_day_profile": size(by_day, T.MOVE_FLOOR),
         "below_day_profile": signed(by_day / unit / 2),
         "signed_errors": signed(errors.signed),
         "residual_size": size(now.residual_size, T.SIZE_FLOOR),
@@ -239,7 +247,7 @@ class Model:
         start = 1.0 if term == "scale" else T.START_SHIFT_SLOPE
         cross, square = self.slopes[term, "cross"], self.slopes[term, "square"]
         slope = (cross + start * T.SHRINKAGE_PRIOR) / (square + T.SHRINKAGE_PRIOR)
-        return self.group.maturity * np.clip(slope, 0, 1)
+        return self.group.is_fitted * np.clip(slope, 0, 1)
 
     def open_regressions(self):
         self.location = Ridge(T.LOCATION_PRIOR, starting_values(self.names, "FIRST"))
@@ -257,6 +265,12 @@ class Model:
         made = Record(time=time, lead=lead, forecast=forecast, center=forecast, unit=unit, scale=unit)
         made.times, made.is_cold = self.times, self.group.count < T.SCALED_AFTER
         made.is_modelled = bool(history and min(self.group.count, history.now.count) >= T.MODELLED_AFTER)
+        made.pattern = made.bias = made.earned = 0.0
+        if history and history.now.count:
+            day, _, week, level = history.at(time, history.level_bin(forecast))
+            made.pattern, made.bias = week.residual - history.now.bias, self.group.bias
+            made.most = max(T.WINSOR_LIMIT * self.group.raw_unit, abs(forecast - history.now.level))
+            made.earned = self.group.raw_unit * (1 + min(day.error, level.error))
         if made.is_modelled:
             self._regress(made)
         if history:
@@ -264,7 +278,7 @@ class Model:
         return made
 
     def _regress(self, made):
-        history, group, lead, hour = self.history, self.group, self.leads[made.lead], made.time % DAY
+        history, lead, hour = self.history, self.leads[made.lead], made.time % DAY
         named = location_features(history, made.time, made.forecast, made.unit, lead.bias)
         self.names, made.x = list(named), np.array(list(named.values()))
         if not self.location:
@@ -277,11 +291,12 @@ class Model:
         made.terms = {"shift": made.discount * self.location.coefficients @ made.x}
         made.terms["interaction"] = made.discount * self._interaction(made)
         shift = sum(self.shrinkage(term) * value for term, value in made.terms.items())
+        made.x = rounded(made.x, 8)
 
         named = scale_features(history, self.errors, made.time, made.forecast, made.unit, shift)
         usual = self.location.usual_leverage + T.LEVERAGE_FLOOR
         named["leverage"] = (1 + (variance + T.LEVERAGE_FLOOR) / usual) / 2
-        named.update(slow_unit=group.slow_unit / group.unit, lead_size=1 + lead.excess)
+        named.update(lead_errors=T.ERROR_BASE + lead.recent, lead_size=1 + lead.excess)
         logs = rough_log(list(named.values()))
         made.z, made.start = np.round(clip(logs, 6.35) * 20) / 20, starting_values(named, "START") @ logs
         made.terms["scale"] = made.start + self.scale.coefficients @ made.z
@@ -331,16 +346,16 @@ class Model:
             made.x, missed, worth * weight(missed) * made.discount**2, worth * T.LOCATION_FORGETTING
         )
         broad = T.BROAD_STEP / np.sqrt(gap), T.BROAD_DECAY
-        steps = (T.HOUR_STEP, T.HOUR_DECAY), broad, broad, (T.LEAD_STEP / gap, T.LEAD_DECAY)
-        beside = [(("hour", (made.time + by) % DAY), (T.NEXT_HOUR_STEP, 0)) for by in (-1, 1)]
+        steps = (T.HOUR_STEP, T.HOUR_DECAY), broad, broad, (T.LEAD_STEP / gap, T.HOUR_DECAY)
+        beside = [(("hour", (made.time + by) % DAY), (T.HOUR_STEP / 2, 0)) for by in (-1, 1)]
         for subset, (step, decay) in [*zip(made.subsets, steps, strict=True), *beside]:
             self.interactions[subset] = (1 - decay) * self.interactions[subset] + step * left * location.step
 
         now = np.exp(clip(made.start + self.scale.coefficients @ made.z, T.MAX_LOG_SCALE))
-        row_weight = np.sqrt(min(scale, T.MOST_WEIGHT_SCALE))
+        row_weight = np.sqrt(min(scale, T.WINSOR_LIMIT))
         self.scale.learn(made.z, surprise(now), row_weight, T.SCALE_FORGETTING / np.sqrt(gap))
 
-        keep = 1 - T.SHRINKAGE_RATE * self.group.pace
+        self.group.is_fitted, keep = 1, 1 - T.SHRINKAGE_RATE * self.group.pace
         for term, value in made.terms.items():
             rest, share = (surprise(floored), min(floored, 1)) if term == "scale" else (error, weight(error))
             happened = rest + self.shrinkage(term) * value
@@ -353,55 +368,51 @@ class Model:
             abs(error),
             self.history.at(made.time, made.bin),
         )
-        usual = T.PROFILE_BASE + day.error
+        usual = T.ERROR_BASE + day.error
         for name, rate in (("fast", T.FAST_RATE), ("medium", T.MEDIUM_RATE), ("slow", T.SLOW_RATE)):
-            errors.move(name, (size + T.ERROR_FLOOR) / usual - 1, rate)
+            errors.move(name, (size + T.ERROR_BASE - 1) / usual - 1, rate)
             errors.move(f"plain_{name}", size - 1, rate)
         errors.last, errors.count = size - 1, errors.count + 1
-        errors.move("signed", error, T.SIGNED_RATE)
+        errors.move("signed", error, T.RECENT_RATE)
         errors.move("gap", made.gap - 1, max(T.GAP_RATE, 1 / errors.count))
-        self.group.maturity = errors.count / (errors.count + T.GAPS_TO_MATURE * (1 + errors.gap))
-        size = min(size, T.MAX_PROFILE_ERROR)
-        day.move("fresh_error", size - 1, T.FRESH_ERROR_RATE)
+        size = min(size, T.WINSOR_LIMIT)
         for profile, value, rate in (
-            (week, min(size / usual, T.MAX_PROFILE_ERROR), T.WEEK_ERROR_RATE),
-            (day, size, T.DAY_ERROR_RATE),
-            (day_type, size, T.DAY_TYPE_ERROR_RATE),
-            (level, size, T.BIN_ERROR_RATE),
+            (week, min(size / usual, T.WINSOR_LIMIT), T.PROFILE_ERROR_RATE),
+            (day, size, T.PROFILE_ERROR_RATE),
+            (day_type, size, T.PROFILE_ERROR_RATE),
+            (level, size, T.BIN_RATE),
         ):
             profile.seen += 1
-            profile.move("error", value - 1, max(rate, 1 / (profile.seen + T.PROFILE_PRIOR)))
+            profile.move("error", value - 1, max(rate, 1 / (profile.seen + 1)))
 
     def _note_size(self, key, error, residual):
         group, lead = self.group, self.leads[key]
         group.count, lead.count = group.count + 1, lead.count + 1
-        slow, young = max(T.SLOW_UNIT_RATE, 1 / group.count), 1 / (lead.count + T.LEAD_PRIOR)
+        slow, young = max(T.RAW_UNIT_RATE, 1 / group.count), 1 / (lead.count + T.LEAD_PRIOR)
         group.move("unit", abs(error), max(T.UNIT_RATE * group.pace, 1 / group.count))
-        group.move("slow_unit", abs(error), slow)
-        group.slow_unit = np.clip(
-            group.slow_unit, group.unit / T.SLOW_UNIT_RANGE, group.unit * T.SLOW_UNIT_RANGE
-        )
         group.move("raw_unit", abs(residual), slow)
-        group.move("recent", abs(error) / self.unit(key), T.RECENT_SIZE_RATE)
+        group.move("bias", residual, slow)
+        group.move("recent", abs(error) / self.unit(key), T.MEDIUM_RATE)
+        lead.move("recent", abs(error) / self.unit(key) - 1, T.MEDIUM_RATE)
         lead.move("excess", abs(error) / group.unit - 1, max(T.LEAD_SIZE_RATE, young))
         lead.move("raw_excess", abs(residual) / group.raw_unit - 1, max(T.LEAD_SIZE_RATE, young))
-        lead.move("bias", residual, max(T.LEAD_BIAS_RATE, young))
+        lead.move("bias", residual, max(T.BIN_RATE, young))
 
     def _watch_size(self, error, residual):
-        group, span = self.group, max(T.CHANGE_DAYS * DAY, T.CHANGE_TIMES)
-        limit = T.CHANGE_CLIP * max(group.usual_size, group.new_size) or np.inf
+        group, span = self.group, T.CHANGE_DAYS * DAY
+        limit = 2 * max(group.usual_size, group.new_size) or np.inf
         group.watched += 1
         group.move("new_error", min(abs(error), limit), 1 / min(span, group.watched))
         group.move("new_size", min(abs(residual), limit), 1 / min(span, group.watched))
-        memory = min(span * T.CHANGE_MEMORY, group.watched) if group.watched > span else 1
+        memory = min(T.CHANGE_AFTER_DAYS * DAY, group.watched) if group.watched > span else 1
         group.move("usual_size", group.new_size, 1 / memory)
         ratio = group.new_size / group.usual_size
         if max(ratio, 1 / ratio) <= T.CHANGE_RATIO or group.watched <= T.CHANGE_AFTER_DAYS * DAY:
             return False
-        group.watched, group.changed_at, self.slopes = 0, self.times, Averages()
+        group.watched, group.usual_size, group.changed_at, self.slopes = 0, 0.0, self.times, Averages()
         group.count = min(group.count, int(T.CHANGE_COUNT * span))
         for key, lead in self.leads.items():
-            lead.count, self.interactions["lead", key] = min(lead.count, T.CHANGE_LEAD_COUNT), 0.0
+            lead.count, self.interactions["lead", key] = min(lead.count, T.CONFIRMING_RUN), 0.0
         if group.new_error > T.CHANGE_USELESS * group.new_size:
             self.open_regressions()
             for profile in self.history.profiles.values():
@@ -429,38 +440,113 @@ def pinball(knots, score):
     return LOSS_WEIGHTS @ np.maximum((score - knots) * PROBABILITIES, (score - knots) * (PROBABILITIES - 1))
 
 
+def uncrossed(knots):
+    return np.r_[np.minimum.accumulate(knots[15::-1])[::-1], np.maximum.accumulate(knots[16:])]
+
+
+class Ceiling:
+    def __init__(self):
+        self.caps, self.count, self.gain, self.stake = np.zeros(32), 0, 0.0, 0.0
+
+    def pull(self, made):
+        """The knots as they are capped."""
+        made.cap, trust = self.caps[25], np.clip(T.CAP_TRUST * self.gain / (self.stake + 1), 0, 1)
+        made.cap_weight = trust * (made.is_modelled and made.forecast <= self.caps[-1])
+        return made.knots - made.cap_weight * self.excess(made)
+
+    def excess(self, made):
+        caps = (self.caps + made.cap - self.caps[25] - made.center) / (made.scale or 1)
+        return np.maximum(made.knots - np.maximum(caps, made.knots[16]), 0) * (PROBABILITIES > 0.5)
+
+    def learn(self, made, actual, unit):
+        if self.count < T.CAP_AFTER:
+            self.caps = np.maximum(self.caps, actual) if self.count else np.full(32, actual)
+            self.count += 1
+            return
+        excess, score = self.excess(made), (actual - made.center) / made.scale
+        short = PROBABILITIES - (actual <= self.caps + made.cap - self.caps[25])
+        step = unit * T.CAP_STEP * max(T.CAP_AFTER / self.count, T.CAP_LEAST)
+        self.caps = uncrossed(self.caps + step * STEP_SIZES * short * (excess > 0))
+        if LOSS_WEIGHTS @ excess > 0:
+            gain = pinball(made.knots, score) - pinball(made.knots - excess, score)
+            gain, keep = clip(gain * made.scale / unit, T.WINSOR_LIMIT), 1 - T.CAP_RATE
+            self.gain, self.stake = keep * self.gain + gain, keep * self.stake + abs(gain)
+            self.count += 1
+
+
+def interval_score(lower, upper, value):
+    return upper - lower + 20 * max(lower - value, value - upper, 0)
+
+
+class Guard:
+    def __init__(self):
+        self.residuals, self.losses, self.held = [], np.zeros(2), np.ones(2)
+
+    def radii(self, tails):
+        sizes, first = np.sort(self.residuals[-T.RESIDUAL_WINDOW :]), self.residuals[0]
+        return first * rounded(sizes[-np.maximum(ranks(len(sizes), 2 * tails), 1)] / first, 6)
+
+    def send(self, made, wanted, is_former):
+        made.size = 0
+        if len(self.residuals) < 19:
+            return wanted
+        plain, offsets = made.factor * self.radii(TAILS), wanted - made.forecast
+        largest, common = made.factor * self.radii(np.array([0, T.BIAS_TAIL]))
+        made.size = max(plain[6], min(abs(made.pattern) + made.earned * made.factor, largest))
+        made.radius, made.bounds = plain[6] / made.size, clip(offsets[[6, 25]] / made.size, T.REACH)
+        anchors = np.array([0, clip(made.bias, common), clip(made.bias, common) + made.pattern]) / made.size
+        made.distances = np.array([made.bounds[0] - max(anchors), min(anchors) - made.bounds[1]])
+        made.distances *= made.is_modelled
+        if self.losses[0] > T.LOSING * self.losses[1]:
+            return made.forecast + SIDES * plain
+        offsets = clip(offsets, np.maximum(T.REACH * made.size * np.sqrt(np.maximum(0.05 / TAILS, 1)), plain))
+        if is_former:
+            plain = plain * min(made.most / plain[6], 1)
+        far = T.FAR * self.held.min()
+        doubt = np.clip((made.distances.max() / far - 1) / T.DOUBT_RAMP, 0, 1)
+        return made.forecast + offsets + doubt * SIDES * np.maximum(plain - SIDES * offsets, 0)
+
+    def judge(self, made, actual):
+        if made.size:
+            error = clip((actual - made.forecast) / made.size, T.REACH)
+            scores = interval_score(*made.bounds, error), interval_score(-made.radius, made.radius, error)
+            self.losses += T.LOSS_RATE * (scores - self.losses)
+            has_held = (made.distances > T.FAR * self.held) & (made.bounds[0] < error < made.bounds[1])
+            self.held = np.maximum(self.held * (1 + T.FAR_STEP * has_held - T.FAR_DECAY), 1)
+
+
 class Twin:
     """The model, and the calibration around it."""
 
     def __init__(self, window=4000, step=0.0005):
         self.model, self.state, self.window, self.step = Model(), Averages(), window, step
-        self.scores, self.score_knots = [], np.zeros(32)
+        self.scores, self.guard, self.ceiling = [], Guard(), Ceiling()
         self._start_again()
 
     def _start_again(self):
-        self.state.blocks = min(self.state.blocks, T.CHANGE_BLOCKS)
-        self.residuals, self.drifts, self.slopes = [], np.zeros(32), np.zeros((32, 32))
-        self.offsets, self.state.hedge_square, self.state.unread = defaultdict(float), 0.0, -1
+        state, count = self.state, len(self.guard.residuals)
+        state.blocks, state.hedge_square, state.unread = min(state.blocks, T.CHANGE_BLOCKS), 0.0, -1
+        state.former_until = count + min(count, T.RESIDUAL_WINDOW)
+        self.drifts, self.slopes, self.offsets = np.zeros(32), np.zeros((32, 32)), defaultdict(float)
 
     def _read_windows(self):
         sides, state, count = np.where(TAILS == 0.5, -1, SIDES), self.state, len(self.scores[-self.window :])
         tails, state.unread = TAILS - sides * self.drifts, 0
+        usual, rank = sides * np.log(1 / tails - 1) / np.log(4), ranks(count, tails)
+        self.score_knots, self.split_knots = usual, usual * self.model.group.raw_unit
         if not count:
             return
-        usual, rank = sides * np.log(1 / tails - 1) / np.log(4), ranks(count, tails)
         knots = binned(self.scores[-self.window :])[
             np.where(sides > 0, -np.maximum(rank, 1), np.maximum(rank, 1) - 1)
         ]
         knots = np.where(rank == 0, sides * np.maximum(sides * knots, sides * usual), knots)
         self.score_knots = knots + (usual - knots) * np.exp(-state.blocks / T.SHAPE_PRIOR)
-        if self.residuals:
-            ratios = np.array(self.residuals[-T.RESIDUAL_WINDOW :]) / state.reference
-            folded = 64 * binned(np.where(ratios > 1, ratios - 1, 1 - 1 / ratios) / 64)
-            sizes = (1 + abs(folded)) ** np.sign(folded) * state.reference
-            rank = np.maximum(ranks(len(sizes), 2 * np.minimum(tails, 1 - tails)), 1)
-            knots = sizes[-rank] * np.where(tails < 0.5, sides, -sides)
+        if len(self.guard.residuals) >= state.former_until:
+            outer = np.minimum(tails, 1 - tails)
+            sizes = np.minimum(self.guard.radii(outer), T.REACH * self.model.group.raw_unit / np.sqrt(outer))
+            knots = sizes * np.where(tails < 0.5, sides, -sides)
             prior = T.RESIDUAL_PRIOR / (T.RESIDUAL_PRIOR + state.blocks)
-            self.split_knots = knots + prior * (usual * self.model.group.raw_unit - knots)
+            self.split_knots = knots + prior * (self.split_knots - knots)
 
     def _starting_weight(self):
         return T.LATE_WEIGHT + (T.PROMPT_WEIGHT - T.LATE_WEIGHT) / np.sqrt(max(self.state.wait, 1))
@@ -469,28 +555,21 @@ class Twin:
         """Times are hours since 1970. The result's `quantiles` are those at `PROBABILITIES`."""
         made, state = self.model.predict(time, lead, forecast), self.state
         made.knots, made.apart, made.weight = np.zeros(32), np.zeros(32), T.UNMODELLED_WEIGHT
-        made.has_knots = state.outcomes >= T.FEEDBACK_AFTER
+        made.has_knots, lead = state.outcomes >= T.FEEDBACK_AFTER, self.model.leads[made.lead]
+        made.factor = 1 if lead.count else 1 + lead.raw_excess
         if state.unread < 0:
             self._read_windows()
         if made.scale > 0:
             knots, offsets = self.score_knots, 0.0
             if made.is_modelled:
-                knots, made.weight = (
-                    knots + made.z @ self.slopes,
-                    np.clip(self._starting_weight() + state.hedge, 0, 1),
-                )
-                offsets = self.offsets["hour", time % DAY] + self.offsets["lead", made.lead]
-            if len(self.residuals) >= min(len(self.scores), T.LEAST_RESIDUALS):
-                lead = self.model.leads[made.lead]
-                split = forecast + self.split_knots * (1 if lead.count else 1 + lead.raw_excess)
-                made.apart = knots - (split - made.center) / made.scale
+                knots, offsets = knots + made.z @ self.slopes, self.offsets[time % DAY]
+                made.weight = np.clip(self._starting_weight() + state.hedge, 0, 1)
+            made.apart = knots - (forecast + self.split_knots * made.factor - made.center) / made.scale
             knots = knots - (1 - made.weight) * made.apart
-            knots += (knots - knots[16]) * (
-                T.YOUNG_WIDENING / (1 + state.blocks / T.YOUNG_BLOCKS) + state.spread
-            )
-            knots += SIDES * offsets * (T.OFFSET_BASE + (1 - T.OFFSET_BASE) * made.weight)
-            made.knots = np.r_[np.minimum.accumulate(knots[15::-1])[::-1], np.maximum.accumulate(knots[16:])]
-        made.quantiles = made.center + made.scale * made.knots
+            knots += (knots - knots[16]) * T.YOUNG_WIDENING / (1 + state.blocks)
+            made.knots, made.apart = uncrossed(knots + SIDES * offsets), rounded(made.apart, 8)
+        wanted = made.center + made.scale * self.ceiling.pull(made)
+        made.quantiles = self.guard.send(made, wanted, len(self.guard.residuals) < state.former_until)
         return made
 
     def learn(self, made, actual):
@@ -500,64 +579,51 @@ class Twin:
         state.move(
             "wait",
             min(model.times - made.times, T.MAX_GAP_RATIO * (1 + state.wait)),
-            max(T.GAP_RATE, 1 / (state.outcomes + 1)),
+            max(T.GAP_RATE, 1 / (len(self.guard.residuals) + 1)),
         )
         worth, score = 1 / max(state.wait, 1), (actual - made.center) / made.scale
         state.blocks += worth
+        self.guard.judge(made, actual)
+        self.guard.residuals.append(abs(actual - made.forecast))
+        was_wild, state.was_wild = state.was_wild, abs(score) > T.WILD_SCORE
         if made.times < model.group.changed_at:
             return
         if made.has_knots:
-            self._steer(made, score, worth)
-        was_wild, state.was_wild, state.outcomes = (
-            state.was_wild,
-            abs(score) > T.WILD_SCORE,
-            state.outcomes + 1,
-        )
+            self._steer(made, actual, score, worth)
+        state.outcomes += 1
         if not (was_wild and state.was_wild):
-            if not 2**-7 < state.reference / model.group.raw_unit < 2**7:
-                self.residuals, state.reference, state.unread = [], model.group.raw_unit, -1
             self.scores.append(score)
-            self.residuals.append(abs(actual - made.forecast))
         state.unread += state.unread >= 0
         if not 0 <= state.unread <= min(state.outcomes * T.UNREAD_SHARE, T.MOST_UNREAD):
             self._read_windows()
 
-    def _steer(self, made, score, worth):
-        state, group = self.state, self.model.group
-        short = PROBABILITIES - (score < made.knots)
-        central = T.CENTER_STEP / (1 + state.wait / T.CENTER_WAIT) * min(state.outcomes / T.CENTER_AFTER, 1)
-        steps = self.step + 2 * TAILS * central
+    def _steer(self, made, actual, score, worth):
+        state, group, hour = self.state, self.model.group, made.time % DAY
+        short = PROBABILITIES - (score < made.knots - made.cap_weight * self.ceiling.excess(made))
         inward = TAILS * (1 - T.LEAST_RATE + (1 - 2 * TAILS) * T.MOST_INWARD)
         self.drifts = SIDES * np.clip(
-            SIDES * (self.drifts + steps * short), -inward, TAILS * (1 - T.LEAST_RATE)
+            SIDES * (self.drifts + self.step * short), -inward, TAILS * (1 - T.LEAST_RATE)
         )
-        change = short / np.sqrt(np.maximum(TAILS, 0.005))
-        step = T.SPREAD_STEP * worth / (1 + state.blocks / T.SPREAD_BLOCKS)
-        spread = state.spread * (1 - worth * T.SPREAD_DECAY) + step * LOSS_WEIGHTS @ (SIDES * change)
-        state.spread = np.clip(spread, 0, T.MAX_SPREAD)
         if not made.is_modelled:
             return
 
-        change /= 1 + state.wait / (T.LATE_DAYS * DAY)
-        outward = change * SIDES * (1 - 2 * TAILS) * (1 + T.YOUNG_HURRY / (1 + group.count / T.YOUTH))
-        for key, step in (
-            (("lead", made.lead), T.LEAD_TRACKER_STEP),
-            (("hour", made.time % DAY), T.HOUR_TRACKER_STEP),
-        ):
-            self.offsets[key] = np.clip(self.offsets[key] + step * outward, -T.MAX_PULL, T.MAX_PUSH)
+        change = short * STEP_SIZES
+        outward = T.HOUR_TRACKER_STEP * change * SIDES * (1 - 2 * TAILS)
+        self.offsets[hour] = np.clip(self.offsets[hour] + outward, -T.MAX_PULL, T.MAX_PUSH)
         steps = np.outer(self.model.scale.step, change * T.SLOPE_STEP * group.pace)
-        self.slopes = self.slopes * (1 - T.SLOPE_DECAY) + steps
+        self.slopes = self.slopes * (1 - T.SCALE_FORGETTING) + steps
 
         split = made.knots - made.weight * made.apart
         advantage = pinball(split, score) - pinball(split + made.apart, score)
         gradient = (1 - T.WINNER_SHARE) * LOSS_WEIGHTS @ (short * made.apart) + T.WINNER_SHARE * advantage
-        gradient = clip(gradient * made.scale / group.raw_unit, T.MAX_GRADIENT)
+        gradient = clip(gradient * made.scale / group.raw_unit, T.WINSOR_LIMIT)
         state.hedge_square += worth * (gradient**2 - T.HEDGE_FORGETTING * state.hedge_square)
         hedge = state.hedge + T.HEDGE_STEP * worth * gradient / np.sqrt(state.hedge_square + T.HEDGE_PRIOR)
         state.hedge = (
             np.clip(hedge + self._starting_weight(), -T.HEDGE_SLACK, 1 + T.HEDGE_SLACK)
             - self._starting_weight()
         )
+        self.ceiling.learn(made, actual, group.unit)
 
 
 def quantiles_of(rows, **settings):
