@@ -298,7 +298,8 @@ def update_model(call: Call) -> None:
             note_correlation(group, lead, error / size, series.times, share_of_time(call))
     unit, history = unit_of(group, lead), child(shared, HISTORY)  # A change may have replaced it.
     if is_new_time and exists(history) and not series.stuck and unit > 0:
-        remember(History(history), moment, call.forecast, call.actual, unit, shift, clock.week_steps)
+        # Forecasts see first readings, so the regressions must learn what those are worth, not the finals.
+        remember(History(history), moment, call.forecast, call.reading, unit, shift, clock.week_steps)
     if prediction.kind == COLD or prediction.scale == 0:
         prediction.scale = unit
 

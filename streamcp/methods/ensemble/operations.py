@@ -34,11 +34,12 @@ _LOWER_80, _UPPER_80 = KNOTS.index(0.1), KNOTS.index(0.9)
 
 @kernel
 def _delegate(call: Call, operation: int) -> None:
-    parameters, forecast, actual = call.parameters, call.forecast, call.actual
+    parameters, forecast, actual, reading = call.parameters, call.forecast, call.actual, call.reading
     to_method(call)
+    call.reading = call.actual + (reading - actual)
     call.parameters = parameters + _ADDRESSES
     invoke(int(parameters[operation]), call)
-    call.parameters, call.forecast, call.actual = parameters, forecast, actual
+    call.parameters, call.forecast, call.actual, call.reading = parameters, forecast, actual, reading
 
 
 @inlined

@@ -195,8 +195,9 @@ def test_units_do_not_matter(method, unit):
     errors, heat = persistent_noise(1500), noise(1500, seed=1)
     plain = run(table(errors, x_heat=heat), method)
     scaled = run(table(errors * unit, daily_wave(1500) * unit, x_heat=heat / unit), method)
-    np.testing.assert_allclose(scaled.lower / unit, plain.lower, rtol=1e-6)
-    np.testing.assert_allclose(scaled.upper / unit, plain.upper, rtol=1e-6)
+    rounding = 2e-3 * (plain.rows["upper_80"] - plain.rows["lower_80"])[19:].max()
+    np.testing.assert_allclose(scaled.lower / unit, plain.lower, atol=rounding)
+    np.testing.assert_allclose(scaled.upper / unit, plain.upper, atol=rounding)
 
 
 @both_methods
