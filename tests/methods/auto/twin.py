@@ -587,6 +587,8 @@ class Twin:
         self.guard.residuals.append(abs(actual - made.forecast))
         was_wild, state.was_wild = state.was_wild, abs(score) > T.WILD_SCORE
         if made.times < model.group.changed_at:
+            if state.unread < 0:
+                self._read_windows()
             return
         if made.has_knots:
             self._steer(made, actual, score, worth)
