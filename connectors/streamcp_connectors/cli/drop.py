@@ -26,7 +26,8 @@ def drop(
         memory = Memory.of(engine)
         if memory.digests or memory.sums:  # Earlier files may now be taken again, to teach these series anew.
             sums = {name: members for name, members in memory.sums.items() if name not in series}
-            engine.bookmark.update(Memory(memory.habits, sums).bookmark())
+            likes = {new: old for new, old in memory.likes.items() if new not in series}
+            engine.bookmark.update(Memory(memory.habits, sums, likes=likes).bookmark())
         engine.commit()
         left = len(engine.names)
     say(f"dropped {dropped}; {state} now has {left:,} series")

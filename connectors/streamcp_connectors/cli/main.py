@@ -17,6 +17,7 @@ from streamcp_connectors.cli.fit import fit
 from streamcp_connectors.cli.kafka import export, kafka
 from streamcp_connectors.cli.messages import announce_compiling, say, show_warnings_plainly
 from streamcp_connectors.cli.options import with_flag_groups
+from streamcp_connectors.cli.retract import retract
 from streamcp_connectors.cli.run import run
 from streamcp_connectors.cli.score import score
 from streamcp_connectors.cli.status import status
@@ -34,6 +35,7 @@ for command in (
     kafka,
     export,
     status,
+    retract,
     drop,
     undo,
     fit,

@@ -37,6 +37,12 @@ def update(
     monitor: Annotated[
         bool, typer.Option("--monitor", help="Watch for drift, and add each settled row's verdict.")
     ] = False,
+    like: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Start a new series with another's calibration. May be repeated.", metavar="NEW=OLD"
+        ),
+    ] = None,
     again: Annotated[
         bool, typer.Option("--again", help="Apply data that was taken before, to overrule what came since.")
     ] = False,
@@ -56,7 +62,7 @@ def update(
     from streamcp_connectors.files.sheet import listed
     from streamcp_connectors.files.writing import check_destination, format_of, write_table
 
-    to_stdout, new_sums = str(out) == "-", parse_sums(sums)
+    to_stdout, new_sums, likes = str(out) == "-", parse_sums(sums), _parse_likes(like or [])
     keywords = flags.keywords() | ({"monitor": True} if monitor else {})
     check_destination("--state", state, files)
     if not to_stdout:
@@ -79,14 +85,15 @@ def update(
         engine = reopen(action := _UPDATE + listed([file.name for file in files], 3))
         data, memory = updating.Data.of(engine, loaded), Memory.of(engine)
         is_repeat, is_redone = data.digest in memory.digests, False
-        adds = bool(new_sums.keys() - memory.sums.keys())
+        adds = bool(new_sums.keys() - memory.sums.keys() or likes.items() - memory.likes.items())
         has_new_flags = adds or bool(saved and saved.is_changed)
         is_last = memory.digests[-1:] == [data.digest] and (engine.last_action or "").startswith(_UPDATE)
         if is_last and has_new_flags:
             engine, is_redone = reopen(action, instead_of_last=True), True
-            new_sums = memory.sums | new_sums
+            new_sums, likes = memory.sums | new_sums, memory.likes | likes
         is_repeat &= not (again or is_redone or adds)
 
+        updating.start_alike(engine, likes)
         before, counts = health(fleet_of(engine)), engine.counts
         morning = updating.update(engine, data, new_sums, before, is_repeat)
         print_refusals(morning.refusals, len(morning.refusals))
@@ -132,6 +139,17 @@ def update(
         say(f"this was a dry run, so {state} is unchanged")
     if morning.refusals or contradicted:
         raise typer.Exit(1)
+
+
+def _parse_likes(flags: list[str]) -> dict[str, str]:
+    likes: dict[str, str] = {}
+    for text in flags:
+        new, equals, old = map(str.strip, text.partition("="))
+        if not equals or likes.setdefault(new, old) != old:
+            raise SettingsError(
+                f"--like takes a new series and the one that it is like, as in B=A, not {text!r}"
+            )
+    return likes
 
 
 def _read(

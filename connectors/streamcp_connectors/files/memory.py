@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -25,6 +26,7 @@ class Memory:
     # The latest update's bounds and quantiles: the ledger works quantiles out anew, and forgets old rows.
     answers: str = ""
     pending: str = ""  # the forecasts of sums' members that a later file may complete or replace
+    likes: dict[str, str] = field(default_factory=dict)  # the series that each was started like
 
     @classmethod
     def of(cls, engine: Engine | Header) -> "Memory":
@@ -36,6 +38,15 @@ class Memory:
 
     def bookmark(self) -> dict[str, Any]:
         return {"files": asdict(self)}
+
+    def sums_with(self, series: list[str], held: Collection[str]) -> list[str]:
+        """Those that are held, and have one of these among their members."""
+        return [
+            name
+            for name, members in self.sums.items()
+            if name in held
+            and any(each not in self.sums and (members == "*" or each in members) for each in series)
+        ]
 
     def add(self, digest: str, answers: pl.DataFrame) -> None:
         self.digests = [*(other for other in self.digests if other != digest), digest][-MOST_DIGESTS:]

@@ -1,6 +1,7 @@
 """One morning's files through a lasting engine."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +85,16 @@ def update(engine: Engine, data: Data, sums: Sums, before: pl.DataFrame, is_repe
     intervals = answers if rows.width == 0 else rows.hstack(answers)
     troubled = troubled_intervals(engine, intervals, before)
     return Morning(intervals.drop(OFFSET, strict=False), actuals, refusals, short_sums, troubled)
+
+
+def start_alike(engine: Engine, likes: Mapping[str, str]) -> None:
+    """A pair that was given before is passed over, so that the flag may stay in a script."""
+    memory = Memory.of(engine)
+    for new, old in likes.items():
+        if memory.likes.get(new) != old:
+            engine.start_like(new, old)
+    memory.likes |= likes
+    engine.bookmark.update(memory.bookmark())
 
 
 def _as_the_engine_has_it(engine: Engine, loaded: Loaded) -> pl.DataFrame:

@@ -71,8 +71,8 @@ def test_a_dry_run_gives_the_same_table_and_notes_and_saves_nothing(update, comm
 
 @pytest.mark.parametrize(
     "words",
-    [("update", "b.csv", "--max", "3"), ("update", "c.csv"), ("drop", "")],
-    ids=["update", "new series", "drop"],
+    [("update", "b.csv", "--max", "3"), ("update", "c.csv"), ("drop", ""), ("retract", "", "--from", "3")],
+    ids=["update", "new series", "drop", "retract"],
 )
 def test_undo_takes_back_the_last_change_once(command, update, words):
     update("g.csv", g_csv=GOOD, b_csv=BAD, c_csv="series,time,forecast\nnew,1,0\n")
@@ -87,6 +87,49 @@ def test_undo_takes_back_the_last_change_once(command, update, words):
     assert command("undo", "--state", "s")[0] == 2
     command(*words, "--state", "s")
     assert whole() == after
+
+
+def test_retracted_actuals_teach_nothing_and_stay_void(command, update):
+    update("b.csv", b_csv="time,forecast,actual\n10,0,40\n11,0,50\n")
+    status, _, err = command("retract", "", "--from", "10", "--to", "11", "--state", "s")
+    assert (status, upper(update)) == (0, 9)
+    assert "retracted 2 actuals" in err
+    assert update("b.csv")[0] == 0
+    update("c.csv", c_csv="time,actual\n10,40\n")
+    assert upper(update) == 9
+    update("d.csv", d_csv="time,actual\n10,41\n")
+    assert upper(update) == 41
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (("x", "--from", "1"), 2, "no series 'x'"),
+        (("", "--from", "5", "--to", "1"), 2, "before its start"),
+        (("", "--from", "2024-03-01"), 2, "date"),
+        (("", "--from", "50"), 0, "remembers no actual"),
+    ],
+)
+def test_a_retraction_that_voids_nothing_changes_nothing(command, update, words, status, message):
+    before = folder()
+    code, _, err = command("retract", *words, "--state", "s")
+    assert (code, folder()) == (status, before)
+    assert message in err
+
+
+def test_a_retraction_reaches_the_sums_of_its_series(command):
+    flags = ("--state", "s", "--method", "split", "--timezone", "Asia/Tokyo")
+    command("update", "a.csv", *flags, "--sum", "ab=a,b", "--sum", "bc=b,c", a_csv=days(0, 3, "abc"))
+    err = command("retract", "a", "--from", "2024-01-02", "--to", "2024-01-02 05:00", "--state", "s")[2]
+    assert "retracted 12 actuals of 'a', 'ab'" in err
+
+
+def test_a_new_series_starts_like_another_and_the_flag_may_stay(command):
+    command("update", "a.csv", "--state", "s", a_csv=days(0, 20, "a"))
+    for day in (20, 21):
+        status, out, _ = command("update", "a.csv", "--state", "s", "--like", "b=a", a_csv=days(day, day + 1))
+        assert (status, set(table(out)["status"])) == (0, {"ok"})
+    assert command("update", "a.csv", "--state", "s", "--like", "c=nobody")[0] == 2
 
 
 def test_undoing_the_first_morning_removes_the_state(command, update):
