@@ -19,7 +19,8 @@ _threads = threading.local()
 def _codecs() -> tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor]:
     """Making them takes longer than packing a small series, and threads cannot share them."""
     if not hasattr(_threads, "compressor"):
-        _threads.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        # Level 1 takes more than twice as long each morning, and saves little on floats.
+        _threads.compressor = zstandard.ZstdCompressor(level=-2, write_checksum=True)
         _threads.decompressor = zstandard.ZstdDecompressor()
     return _threads.compressor, _threads.decompressor
 
