@@ -107,10 +107,12 @@ def _unwrapped(name: str, text: bytes) -> tuple[bytes, list[str]]:
     if ARRAY.match(text) or NEXT_OBJECT.search(text):
         return text, []
     try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        document = json.loads(text, parse_constant=str)  # Python writes NaN, which is then a word for a gap.
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, json.JSONDecodeError) and b"{\n" in text[:100]:
+            raise TableError(f"{name} line {error.lineno} is not valid JSON: {error.msg}") from None
         return text, []  # Its lines are judged one by one.
-    if not (lists := dict(_lists_in(document, ()))):
+    if not isinstance(document, dict) or not (lists := dict(_lists_in(document, ()))):
         return text, []
 
     def merit(path: tuple[str, ...]) -> tuple[bool, int]:

@@ -99,3 +99,10 @@ def test_rows_that_a_web_service_wraps_in_an_object(read, wrap, indent):
     loaded = read(json.dumps(wrap([pair(1), pair(2)]), indent=indent))
     assert loaded.frame.to_dicts() == [pair(1), pair(2)]
     assert loaded.where(1) == "data.csv item 2"
+
+
+def test_a_wrapped_gap_is_missing_and_a_slip_is_placed(read):
+    text = json.dumps({"rows": [pair(1, actual=float("nan")), pair(2)]}, indent=1)
+    assert read(text).frame["actual"].to_list() == [None, 2]
+    with pytest.raises(TableError, match="line 5 is not valid JSON"):
+        read(text.replace("1.5", "1,5"))
