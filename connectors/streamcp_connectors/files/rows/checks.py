@@ -160,13 +160,18 @@ def mark_notes(part: Part, missing: Collection[float]) -> list[str]:
         series="series" if "series" in rows.columns else pl.lit(0),
     ).filter(~actual.is_in(list(map(float, missing))))
     is_mark = actual.is_in(marks)
-    error = (actual - pl.col("forecast").fill_null(actual.filter(~is_mark).median())).abs()
-    usual = error.filter(~is_mark).quantile(0.9)
+    error = (actual - pl.col("forecast").fill_null(pl.col("middle"))).abs()
+    others, found = (rows.filter(kind) for kind in (~is_mark, is_mark))
+    others = others.sample(min(others.height, 200 * rows["series"].n_unique() + MOST_PAIRS), seed=0)
+    usual = (
+        others.with_columns(middle=actual.median().over("series"))
+        .group_by("series")
+        .agg(pl.col("middle").first(), error=error.quantile(0.9), values=actual.n_unique())
+    )
     # A series of a few values, such as rare sales, has no usual error.
-    has_measure = actual.filter(~is_mark).n_unique() >= 10
-    is_far = pl.when(has_measure).then(error > 3 * usual).otherwise(actual <= -999)
-    found = rows.with_columns(far=is_far.over("series")).filter(is_mark)
-    found = found.filter(pl.col("far").mean().over("series", "actual") > 0.5)["actual"].value_counts()
+    is_far = pl.when(pl.col("values") >= 10).then(error > 3 * pl.col("error")).otherwise(actual <= -999)
+    found = found.join(usual, on="series", how="left", nulls_equal=True)
+    found = found.filter(is_far.mean().over("series", "actual") > 0.5)["actual"].value_counts()
     found = found.filter((pl.col("count") > 1) | (actual.abs() >= 999)).sort("actual")
     if found.is_empty():
         return []

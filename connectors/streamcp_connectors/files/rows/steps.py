@@ -13,7 +13,7 @@ from streamcp_connectors.files.rows.times import is_zoned
 
 HOUR, DAY = 3_600, 86_400
 MONTH = 31 * DAY  # as which a gap of 28 to 31 days counts
-MOST_SERIES, MOST_ROWS = 100, 100_000  # that are looked at
+MOST_SERIES, MOST_ROWS = 20, 20_000  # that are looked at
 FEWEST_GAPS = 3
 
 
@@ -22,7 +22,7 @@ def step_of(rows: pl.DataFrame) -> float | None:
     if rows.schema.get("time") not in (pl.Date, pl.Datetime):
         return None
     rows = rows.select("time", series="series" if "series" in rows.columns else pl.lit(0))
-    some = rows["series"].unique().sort().head(MOST_SERIES)
+    some = rows["series"].head(MOST_ROWS).unique().sort().head(MOST_SERIES)
     rows = rows.filter(pl.col("series").is_in(some.implode(), nulls_equal=True))
     rows = rows.head(MOST_ROWS).unique().sort("time")
     gap = pl.col("time").diff().dt.total_microseconds().drop_nulls() / 1e6
