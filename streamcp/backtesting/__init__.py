@@ -2,7 +2,7 @@
 
 from streamcp.backtesting.backtest import BASELINES, backtest
 from streamcp.backtesting.given import Given, given_in, has_known_level
-from streamcp.backtesting.hints import has_leads_to_calibrate
+from streamcp.backtesting.hints import has_leads_to_calibrate, input_notes
 from streamcp.backtesting.long_series import LongSeries
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.score import NO_BOUNDS, RECORD_LABELS, plot, score, sent_columns
@@ -30,6 +30,7 @@ __all__ = [
     "given_in",
     "has_known_level",
     "has_leads_to_calibrate",
+    "input_notes",
     "plot",
     "score",
     "sent_columns",

@@ -7,7 +7,7 @@ import narwhals as nw
 import polars as pl
 
 from streamcp.backtesting.given import given_in
-from streamcp.backtesting.hints import has_leads_to_calibrate
+from streamcp.backtesting.hints import has_leads_to_calibrate, input_notes
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.trials import Comparison, Trial
 from streamcp.backtesting.weights import MeanWeights
@@ -61,6 +61,11 @@ def backtest(
         MostlyRefusedError.check(min(len(trial.replayed.refusals) for trial in trials), count, refusals[0])
     timing, *others = _notes(trials, is_log)
     notes += MeanWeights().add(trial.mean_weights() for trial in trials).notes()
+    if source is not None and isinstance(data, pl.DataFrame):
+        own = [name for name in nw.from_native(source).columns if name not in comparison.models]
+        # Bounds that were not named as inputs are there to be compared.
+        inputs = [n for n in data.columns if n not in ("lower", "upper") or n in names.given]
+        others += input_notes(inputs, names.match(own).unread, comparison.by_method.values())
     result = BacktestResult(trials, source, [timing, *notes, *others], refusals)
     if not (is_log or trials[0].is_sets):
         for given in given_in(source, comparison):

@@ -1,9 +1,42 @@
 """What a backtest's rows suggest that the user could tell the engine."""
 
+import re
+from collections.abc import Collection, Iterable
+
 import polars as pl
+
+from streamcp.events.fields import ENTRIES
+from streamcp.events.names import how_to_name
+from streamcp.settings.settings import Settings
 
 _FEWEST_TIMES = 30  # For each lead, or a calibration of its own would mostly be warming up.
 _MOST_LEADS = 1000
+_READ_BY = {"scale": "normalized", "weight": "weighted", "lower": "cqr", "upper": "cqr"}
+_READ_BY |= dict.fromkeys(("x", "rivals", "quantiles"), "auto")
+_CAPACITY = re.compile(
+    r"capacit[yeé](?!.?factor)|kapazit|nameplate|\binstalled|\b(rated|avail(able)?).?(power|[kmg]w)|^p.?max$",
+    re.I,
+)
+
+
+def input_notes(given: Collection[str], unread: Iterable[str], methods: Collection[Settings]) -> list[str]:
+    """On `given` columns, by the engine's names, that no method uses, and `unread` ones that could help."""
+    used = {field for settings in methods for field in (*settings.plan().needs, *settings.plan().reads)}
+    who, notes = " and ".join(dict.fromkeys(settings.method for settings in methods)), []
+    for field, reader in _READ_BY.items():
+        prefix = ENTRIES[field].prefix if field in ENTRIES else None
+        columns = [name for name in given if name == field or (prefix and name.startswith(prefix))]
+        if columns and field not in used:
+            more = f" and {len(columns) - 1} more like it" if columns[1:] else ""
+            ceiling = " If it is a ceiling, give it as --capacity." if field == "scale" else ""
+            notes.append(f"{columns[0]!r}{more} had no effect under {who}; {reader} uses it.{ceiling}")
+    found = next((name for name in unread if _CAPACITY.search(name[:200].replace("_", " "))), None)
+    if found and "capacity" not in given:
+        notes.append(
+            f"If {found!r} is each forecast's ceiling, {how_to_name('capacity', found)}."
+            " Errors are then learned as shares of it, and no bound passes it."
+        )
+    return notes
 
 
 def has_leads_to_calibrate(rows: pl.DataFrame) -> bool:

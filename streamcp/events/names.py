@@ -1,6 +1,7 @@
 """The names that fields go by, in events and in tables: the engine's own, their aliases, and the user's."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from functools import lru_cache
@@ -93,7 +94,7 @@ def holds_a_date(name: str, value: object) -> bool:
 
 
 def how_to_name(field: str, name: str) -> str:
-    return f"give --{field} {name} (in Python, names={{{field!r}: {name!r}}})"
+    return f"give --{field} {shlex.quote(name)} (in Python, names={{{field!r}: {name!r}}})"
 
 
 def unread_time(name: str) -> str:

@@ -8,7 +8,14 @@ from typing import Any
 
 import polars as pl
 
-from streamcp.backtesting import BASELINES, BacktestResult, Progress, backtest, has_leads_to_calibrate
+from streamcp.backtesting import (
+    BASELINES,
+    BacktestResult,
+    Progress,
+    backtest,
+    has_leads_to_calibrate,
+    input_notes,
+)
 from streamcp.errors import ClashError, MostlyRefusedError, TableError
 from streamcp.events import own_names
 from streamcp.settings import Settings
@@ -69,6 +76,9 @@ def backtest_loaded(
         raise TableError(f"no forecast could be used{first}")
     notes = [*issue_notes(loaded), *result.notes, *_advice(loaded, result), *loaded.notes]
     if not isinstance(loaded.data, list):
+        given = [*loaded.data.columns, *({"scale", "weight"} & set(map(str.lower, loaded.unread)))]
+        of_inputs = input_notes(given, loaded.unread, [trial.engine.settings for trial in result.trials])
+        notes += [note for note in of_inputs if note not in notes]
         notes += gap_notes(loaded.data.height, gaps_of(loaded.data, loaded.forecasts))
     return FileResult(
         sorted(trials, key=lambda trial: (*loaded.forecasts, trial.model).index(trial.model)),

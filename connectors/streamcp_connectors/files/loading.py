@@ -59,6 +59,7 @@ class Loaded:
     arguments: tuple[str, ...] = ()  # the paths and flags that read these files again, if that can be done
     names: dict[str, Any] = field(default_factory=dict)  # the columns' names, for the events that follow
     habits: Habits = field(default_factory=Habits)  # for reading the files that follow these
+    unread: tuple[str, ...] = ()  # the headers that got no role
     # The rule and the issue times of each forecast whose header states a shorter lead than `issued_at`.
     other_rules: dict[str, tuple[str, pl.Series]] = field(default_factory=dict)
 
@@ -261,6 +262,9 @@ def load_sheets(
         delay=whole.span if says_when or rule or not has_forecasts else None,
         names=_event_names(columns),
         habits=reduce(Habits.then, [*(part.habits for part in parts), whole.habits, lasting], habits),
+        unread=tuple(
+            header for part in parts for header in part.cells.columns if not part.columns.has(header)
+        ),
         other_rules={
             name: (other, with_issue_times(whole.frame, other, whole.zone, time_unit)["issued"])
             for name, other in assumed.items()

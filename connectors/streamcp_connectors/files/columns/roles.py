@@ -45,6 +45,9 @@ class Columns:
     def __getitem__(self, role: str) -> tuple[str, ...]:
         return self.roles.get(role, ())
 
+    def has(self, header: str) -> bool:
+        return any(header in headers for headers in self.roles.values())
+
     @property
     def has_only_actuals(self) -> bool:
         return not any(self[role] for role in ("forecast", "quantiles", "probabilities", "lower", "bounds"))

@@ -52,7 +52,10 @@ def roles(headers, inputs=(), **choices):
             "@time,wind_forecast,solar_forecast,solar_actual",
             "time=time forecast=solar_forecast actual=solar_actual",
         ),
-        ("@time,forecast,actual,x_temp,$x_note", "time=time forecast=forecast actual=actual context=x_temp"),
+        (
+            "@time,forecast,actual,x_temp,$x_note",
+            "time=time forecast=forecast actual=actual context=x_temp,x_note",
+        ),
         ("@time,forecast,actual,p_10,p_90", "time=time forecast=forecast actual=actual"),
         ("p_cat,p_dog,$label", "probabilities=p_cat,p_dog actual=label"),
         (
