@@ -31,7 +31,7 @@ from streamcp_connectors.files.formats.parquet import read_arrow, read_parquet
 from streamcp_connectors.files.formats.sources import Source, as_utf8, open_sources, with_line_feeds
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, convert, has_leads, series_notes
-from streamcp_connectors.files.rows.checks import factor_notes, has_batch_numbers, mark_notes
+from streamcp_connectors.files.rows.checks import check_zones, factor_notes, has_batch_numbers, mark_notes
 from streamcp_connectors.files.rows.combining import Joining, combine
 from streamcp_connectors.files.rows.issue_rule import IssueRule
 from streamcp_connectors.files.rows.issuing import assumed_rules, with_issue_times
@@ -208,13 +208,8 @@ def load_sheets(
     for part in parts:
         for file, position, cause in part.refused.rows():
             sheets[file].refuse(position, cause)
-    spelled = reduce(Habits.then, (part.habits for part in parts), habits).spelled
-    if len(spelled) > 1 and not (timezone or choices.utc or any(part.zone for part in parts)):
-        raise DoubtError(
-            f"{quoted(spelled['offset'])} has an offset from UTC, and {quoted(spelled['naive'])} has no zone;"
-            " say where the second is with --timezone, or give --utc",
-            {"utc": True},
-        )
+    if not (timezone or choices.utc):
+        check_zones(parts, habits)
     parts, reach = aligned(parts, habits.reach)
     whole, steps = combine(parts, sheets, Joining(choices, partial, are_ends(parts, reach), missing))
     bad_rows = [row for sheet in sheets for row in sorted(sheet.bad_rows, key=lambda row: row.position)]

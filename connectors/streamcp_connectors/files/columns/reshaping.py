@@ -12,7 +12,8 @@ from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.dates import looks_like_dates
 from streamcp_connectors.files.cells.numbers import is_numeric
 from streamcp_connectors.files.choices import Choices
-from streamcp_connectors.files.columns.roles import NEEDED, is_words
+from streamcp_connectors.files.columns.contents import is_words
+from streamcp_connectors.files.columns.roles import NEEDED
 from streamcp_connectors.files.formats import layout
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.limits import MAX_COLUMNS, MAX_RESHAPED_CELLS

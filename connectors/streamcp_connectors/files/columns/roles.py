@@ -14,10 +14,21 @@ from streamcp.events import ENTRIES, OWN_NAMES, SERIES_WORDS
 from streamcp.tables import find_bounds
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.dates import looks_like_dates
-from streamcp_connectors.files.cells.numbers import is_missing, is_numeric
+from streamcp_connectors.files.cells.numbers import is_numeric
 from streamcp_connectors.files.cells.periods import calendar_columns
 from streamcp_connectors.files.cells.slots import slot_minutes
 from streamcp_connectors.files.choices import ENTRY_FIELDS, Choices
+from streamcp_connectors.files.columns.contents import (
+    has_clock,
+    is_category,
+    is_clock,
+    is_day_number,
+    is_label,
+    is_number,
+    is_whole_days,
+    is_words,
+    without_residuals,
+)
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.sheet import DoubtError, listed, quoted
 
@@ -27,7 +38,6 @@ ROLES = (*IDENTITY, "forecast", "actual", "rival", "threshold", "capacity", "con
 ALSO_BOUNDS, ONLY_BOUNDS = "also bounds", "only bounds"  # to compare in a backtest, and to score
 NEEDED = ("forecast", "actual")
 PREFIXES = {role: ENTRIES[field].prefix for role, field in ENTRY_FIELDS.items()}
-MOST_CATEGORIES = 100  # A column with more texts holds remarks or ids.
 ROW_NUMBERS = {"", "index", "unnamed0", "fold", "window", "split"}
 
 
@@ -187,11 +197,17 @@ class _Search:
             found = [
                 h
                 for h in found
-                if _is_number(self.cells[h]) or (role == "context" and is_category(self.cells[h]))
+                if is_number(self.cells[h]) or (role == "context" and is_category(self.cells[h]))
             ]
             if self.roles.get(role) != ():
                 self.roles[role] = (*self.roles.get(role, ()), *found)
-        self.roles.setdefault("quantiles", _quantiles(self.cells, self.free))
+        medians = [
+            h for h in self.roles.get("forecast", ()) if names.percentile(h) == 50 and not _says_forecast(h)
+        ]
+        candidates = {*self.free, *medians}
+        self.roles.setdefault(
+            "quantiles", _quantiles(self.cells, [h for h in self.cells.columns if h in candidates])
+        )
         chances = [header for header in self.free if header.startswith("p_") or header == "probabilities"]
         # p_10 and p_90 beside a forecast are quantiles, not the chances of classes.
         # A prediction in words is only the likeliest class.
@@ -231,7 +247,7 @@ class _Search:
             if len(found) > 1:  # A date beside the timestamps of that day says less than they do.
                 counts = {h: self.cells[h].n_unique() for h in found}
                 most = max(counts.values())
-                found = [h for h in found if 2 * counts[h] > most or not _is_whole_days(self.cells[h])]
+                found = [h for h in found if 2 * counts[h] > most or not is_whole_days(self.cells[h])]
             # The same instants twice, in UTC and in local time.
             found = list(filter(names.is_utc, found)) or found
             found = [header for header in found if not names.is_end(header)] or found
@@ -246,9 +262,9 @@ class _Search:
 
     def _complete_time(self, time: str, dated: list[str]) -> None:
         """Join a column of dates and a column of times of day."""
-        if _is_clock(self.cells[time]):
+        if is_clock(self.cells[time]):
             days = [h for h in dated if h in self.free and not names.strength("issued", h)]
-            days = days or [h for h in self.free if _is_day_number(self.cells[h])]
+            days = days or [h for h in self.free if is_day_number(self.cells[h])]
             if len(days) > 1:
                 raise _ambiguous("time", days, [days[0], time])
             if not days:
@@ -257,9 +273,9 @@ class _Search:
                     " --date 2024-03-01, or give --date name if each file's name has it",
                     {"date": "2024-03-01"},
                 )
-            self.roles["time"] = (days[0],) if _has_clock(self.cells[days[0], time]) else (days[0], time)
-        elif _is_whole_days(self.cells[time]):
-            clocks = [h for h in self.free if _is_clock(self.cells[h]) and not names.strength("issued", h)]
+            self.roles["time"] = (days[0],) if has_clock(self.cells[days[0], time]) else (days[0], time)
+        elif is_whole_days(self.cells[time]):
+            clocks = [h for h in self.free if is_clock(self.cells[h]) and not names.strength("issued", h)]
             clocks = [header for header in clocks if not names.is_end(header)] or clocks
             clocks = clocks or list(filter(names.is_hour, self.free))
             numbered = (h for h in self.free if names.joined(h) in names.MARKET_PERIOD_NAMES)
@@ -301,7 +317,7 @@ class _Search:
         if not forecasts:
             raise _absent(["forecast"], "no column is named like a forecast", rest)
         # Where a file has several quantities, only forecasts of the actual's own can be compared with it.
-        forecasts = _without_residuals(self.cells, forecasts, actual)
+        forecasts = without_residuals(self.cells, forecasts, actual)
         actual = actual or " ".join(self.elsewhere)
         if topic := names.subject(actual) - {"y"}:
             same = [header for header in forecasts if topic <= names.subject(header)]
@@ -385,86 +401,10 @@ def _quantiles(cells: pl.DataFrame, headers: list[str]) -> tuple[str, ...]:
     return tuple(levels) if is_fan and len(set(levels.values())) == len(levels) else ()
 
 
-def _without_residuals(cells: pl.DataFrame, forecasts: list[str], actual: str) -> list[str]:
-    """A column that holds another's errors is no forecast, whatever it is called."""
-    if len(forecasts) < 2 or not actual or not all(is_numeric(cells[h]) for h in (actual, *forecasts)):
-        return forecasts
-    sample = cells[[actual, *forecasts]].drop_nulls().head(100)
-    values = sample.select(pl.all().cast(pl.String).str.replace(",", ".").cast(pl.Float64, strict=False))
-    values = values.filter(pl.all_horizontal(pl.all().abs() < 1e100))
-    if values.n_unique() < 10:
-        return forecasts
-    columns = values[:, 1:].to_numpy()
-    errors = abs(columns - values[:, :1].to_numpy())
-    sizes = errors.mean(axis=0)
-    return [
-        header
-        for header, column, size in zip(forecasts, columns.T, sizes, strict=True)
-        if not ((abs(errors - abs(column)[:, None]).mean(axis=0) < sizes / 20) & (sizes < size)).any()
-    ]
-
-
 def _likest(header: str, others: list[str]) -> list[str]:
     """Those of the others that share most with the header's subject, if any shares something."""
     best = max((names.likeness(header, other) for other in others), default=0)
     return [other for other in others if best and names.likeness(header, other) == best]
-
-
-def is_label(column: pl.Series) -> bool:
-    """Text or whole numbers. Measurements under a name such as "Zone A [MW]" do not name series."""
-    if column.dtype.is_float() or column.dtype.is_nested():
-        return False
-    return not is_numeric(column) or (
-        not names.UNITS.search(column.name) and not column.cast(pl.String).str.contains("[.,]").any()
-    )
-
-
-def is_words(column: pl.Series) -> bool:
-    if column.dtype in (pl.Categorical, pl.Enum):
-        return True
-    return column.dtype == pl.String and not is_numeric(column) and not is_missing(column).all()
-
-
-def is_category(column: pl.Series) -> bool:
-    return is_words(column) and not _is_number(column) and column.n_unique() <= MOST_CATEGORIES
-
-
-def _is_number(column: pl.Series) -> bool:
-    if is_numeric(column) or column.dtype != pl.String:
-        return is_numeric(column) or column.dtype == pl.Boolean
-    return bool((is_missing(column) | column.str.to_lowercase().is_in(["true", "false"])).all())
-
-
-def _is_clock(column: pl.Series) -> bool:
-    if column.dtype != pl.String:
-        return column.dtype == pl.Time
-    sample = column.drop_nulls().head(200)
-    return 2 * sample.str.contains(r"^(1899-12-3[01] )?[0-9]{1,2}:[0-9]{2}").sum() > len(sample)
-
-
-def _is_whole_days(column: pl.Series) -> bool:
-    if column.dtype.is_temporal() and column.dtype != pl.Datetime:
-        return column.dtype == pl.Date
-    if column.dtype == pl.Datetime:
-        return bool((column == column.dt.truncate("1d")).all())
-    if not looks_like_dates(column):
-        return _is_day_number(column)
-    return not column.str.contains(r"[1-9]0?:[0-9]|:[0-9]?[1-9]").any()
-
-
-def _is_day_number(column: pl.Series) -> bool:
-    """20240301, or a spreadsheet's 45352."""
-    if {"date", "datum"}.isdisjoint(names.words(column.name)) or not is_numeric(column):
-        return False
-    return bool(column.cast(pl.String).str.contains(r"^([0-9]{5}|[0-9]{8})$").all())
-
-
-def _has_clock(pair: pl.DataFrame) -> bool:
-    """Whether the first column has a time of day of its own, so that the second adds nothing."""
-    stamps = pair.to_series()
-    if stamps.dtype == pl.String:
-        stamps = stamps.str.replace(r"(:[0-9]{2})[-+][0-9:]+$", "${1}")
-    return not _is_whole_days(stamps) and 2 * stamps.n_unique() > pair.n_unique()
 
 
 def _could_be_model(header: str) -> bool:

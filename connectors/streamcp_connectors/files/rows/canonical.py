@@ -11,13 +11,13 @@ from streamcp.tables import OFFSET, leads_of
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.numbers import decimal_mark, is_missing, parse_numbers
 from streamcp_connectors.files.choices import Choices
+from streamcp_connectors.files.columns.contents import is_category
 from streamcp_connectors.files.columns.roles import (
     IDENTITY,
     METHOD_INPUTS,
     PREFIXES,
     ROLES,
     Columns,
-    is_category,
 )
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.rows.times import TimeColumns, is_zoned, read_times

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Collection
 from datetime import timedelta
+from functools import reduce
 
 import polars as pl
 
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import Choices
+from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.rows.canonical import Part
 from streamcp_connectors.files.rows.steps import HOUR, Steps
 from streamcp_connectors.files.sheet import DoubtError, quoted
@@ -37,6 +39,24 @@ def misfit(forecasts: pl.DataFrame, actuals: pl.DataFrame) -> float | None:
     pairs = forecasts.join(actuals.drop_nulls("actual"), on=keys_of(forecasts), nulls_equal=True)
     error = (pl.col("actual") - pl.col("forecast")).abs().median()
     return pairs.select(error).item() if pairs.height >= FEWEST_PAIRS else None
+
+
+def check_zones(parts: list[Part], habits: Habits) -> None:
+    """Times without a zone, beside some that have one."""
+    spelled = reduce(Habits.then, (part.habits for part in parts), habits).spelled
+    if "naive" not in spelled or any(part.zone for part in parts):
+        return
+    # UTC is left to `shift_notes`, except where one side first comes on a later day than the other.
+    before = {"actual"} if habits.headers("actual") else set()
+    before |= {"forecast"} if habits.issued_at else set()
+    now = {"actual" if part.columns.has_only_actuals else "forecast" for part in parts}
+    is_unseen = len(before) == 1 and now.isdisjoint(before) and not {"naive", "utc"} <= habits.spelled.keys()
+    if zoned := spelled.get("offset") or (is_unseen and spelled.get("utc")):
+        raise DoubtError(
+            f"{quoted(zoned)} has an offset from UTC, and {quoted(spelled['naive'])} has no zone;"
+            " say where the second is with --timezone, or give --utc",
+            {"utc": True},
+        )
 
 
 def shift_notes(forecasts: Part, actuals: Part, zone_is_open: bool, is_first: bool) -> list[str]:

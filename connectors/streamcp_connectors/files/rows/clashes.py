@@ -11,7 +11,8 @@ import polars as pl
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.dates import looks_like_dates
 from streamcp_connectors.files.cells.slots import slot_minutes
-from streamcp_connectors.files.columns.roles import IDENTITY, is_label
+from streamcp_connectors.files.columns.contents import is_label
+from streamcp_connectors.files.columns.roles import IDENTITY
 from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part
 from streamcp_connectors.files.rows.times import is_zoned, to_utc
 from streamcp_connectors.files.sheet import DoubtError, Sheet, quoted

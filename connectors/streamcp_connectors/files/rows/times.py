@@ -171,11 +171,10 @@ def _offsets(times: Times, stated: str | timedelta | None) -> pl.Series | None:
 
 def _spellings(times: Times, stated: str | timedelta | None, text: pl.Series) -> dict[str, str]:
     offsets, known = _offsets(times, stated), times.values.is_not_null()
-    if is_zoned(times.values):
-        return {}
-    kinds = {"naive": known}
-    if offsets is not None:
+    kinds = {"utc" if is_zoned(times.values) else "naive": known}
+    if offsets is not None and "naive" in kinds:
         kinds = {"naive": known & offsets.is_null(), "offset": known & (offsets != timedelta(0))}
+        kinds["utc"] = known & (offsets == timedelta(0))
     return {kind: str(text[rows.arg_true()[0]]) for kind, rows in kinds.items() if rows.any()}
 
 

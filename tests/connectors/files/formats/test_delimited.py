@@ -172,8 +172,8 @@ def test_a_missing_file(tmp_path):
 
 def test_quantiles_as_headers(read):
     loaded = read("item_id,timestamp,0.1,0.3,0.5,0.7,0.9,target\na,1,1,2,3,4,5,6\n", forecast=("0.5",))
-    assert loaded.frame.rows() == [("a", 1, 3, 6, 1, 2, 4, 5)]
-    assert loaded.frame.columns[4:] == ["forecast_p10", "forecast_p30", "forecast_p70", "forecast_p90"]
+    assert loaded.frame.rows() == [("a", 1, 3, 6, 1, 2, 3, 4, 5)]
+    assert loaded.frame.columns[4:] == [f"forecast_p{level}" for level in (10, 30, 50, 70, 90)]
 
 
 @pytest.mark.parametrize(

@@ -190,3 +190,17 @@ def test_one_odd_day_stops_no_morning(join):
     assert checks(late)[0].startswith("Check the times")
     assert checks(join(HOURS, table({"actual": ACTUALS / 3}), habits=habits)) == []
     assert "about 1,000 times" in checks(join(HOURS, table({"actual": ACTUALS * 1000}), habits=habits))[0]
+
+
+def test_a_first_actual_without_a_zone_after_forecasts_in_utc(join, save):
+    habits = load([save(table({"forecast": FORECASTS}, suffix="Z"))], partial=True).habits
+    with pytest.raises(TableError, match="--timezone, or give --utc"):
+        join(table({"actual": ACTUALS}), habits=habits)
+    assert join(table({"actual": ACTUALS}), habits=habits, utc=True).frame.height == 96
+
+
+def test_a_median_that_is_the_forecast_stays_a_quantile_on_later_mornings(join):
+    content = table({"P10": FORECASTS - 9, "P50": FORECASTS, "P90": FORECASTS + 9, "actual": ACTUALS})
+    first = join(content)
+    assert "forecast_p50" in first.frame.columns
+    assert join(content, habits=first.habits).frame.equals(first.frame)
