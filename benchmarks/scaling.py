@@ -1,4 +1,4 @@
-"""Time and memory at ten times the usual size of a path, of rivals, of quantiles and of revisions.
+"""Time and memory at ten times the usual size of a path, rivals, quantiles, revisions and a backlog.
 
 python benchmarks/scaling.py
 """
@@ -63,6 +63,17 @@ def revisions(count):
     return job
 
 
+def newest_first(count):
+    events = [{"time": time, "actual": time % 7} for time in range(count, 0, -1)]
+
+    def job():
+        engine = streamcp.Engine()
+        engine.feed(events)
+        return engine
+
+    return job
+
+
 def held_kilobytes(job):
     """What the engine holds once the job is done."""
     tracemalloc.start()
@@ -79,6 +90,7 @@ def main():
     warnings.simplefilter("ignore")
     cases = {"Steps in a path": (paths, 96), "Rivals": (rivals, 1), "Quantiles": (quantiles, 99)}
     cases["Revisions of each actual"] = revisions, 2
+    cases["Actuals, newest first"] = newest_first, 20_000
     rows = []
     for name, (make, usual) in cases.items():
         jobs = {size: make(size) for size in (usual, 10 * usual)}

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tests.reference_methods import method_for
-from tests.reference_pace import Cadence, Revisions
+from tests.reference_pace import Cadence, Readings
 
 
 @dataclass(eq=False)
@@ -35,9 +35,9 @@ class Forecast:
 class Series:
     def __init__(self, settings, counts):
         self.settings, self.counts, self.delay = settings, counts, settings.get("delay", 0)
-        self.memory, self.revisions = settings.get("memory", 4400), Revisions()
-        self.forecasts, self.actuals, self.first, self.void = [], {}, {}, {}
-        self.revised, self.filled, self.waiting = set(), set(), []
+        self.memory, self.readings = settings.get("memory", 4400), Readings()
+        self.forecasts, self.actuals, self.values, self.void = [], {}, {}, {}
+        self.filled, self.waiting = set(), []
         self.edited = self.is_urgent = False
         self.times = self.replayed_at = self.replays = self.lag = self.lag_votes = 0
         self.start_method()
@@ -58,11 +58,11 @@ class Series:
         return time < self.frontier - 3 * self.memory
 
     def estimates(self, time):
-        return self.revisions.estimates(time, self.first[time], self.actuals[time], time in self.revised)
+        return self.readings.estimates(time, self.values[time])
 
     def issue(self, forecast):
         stale = forecast.kept and self.cadence.is_stale(
-            forecast.time, forecast.made - self.delay - self.revisions.hold, self.frontier
+            forecast.time, forecast.made - self.delay - self.readings.hold, self.frontier
         )
         forecast.needs_issuing = False
         return self.method.issue(forecast, stale), stale
@@ -109,7 +109,7 @@ class Series:
         self.start_method()
 
     def learn_until(self, cutoff, replay_until, withheld):
-        cutoff = min(cutoff, self.revisions.final_until(self.cadence.spacing))
+        cutoff = min(cutoff, self.readings.final_until(self.cadence.spacing))
         ready = [one for one in self.forecasts if one.scored and not one.learned and self.has_value(one.time)]
         for time in sorted({one.time for one in ready if one.time <= cutoff} - {withheld}):
             self.resume(time - 0.5)
@@ -193,30 +193,32 @@ class Series:
                 self.filled.add(time)
                 for forecast in self.at(time) if time in self.actuals and self.method.relearns else ():
                     forecast.needs_issuing = True
-            self.actuals[time] = self.first[time] = actual
-            self.revisions.note_reading(time, self.cadence.spacing, self.standing())
+            self.actuals[time], self.values[time] = actual, [actual]
+            self.readings.note_reading(time, self.cadence.spacing, self.standing)
         else:
             self.revise(time, actual)
 
-    def standing(self):
-        """By time, the readings that have a forecast and were never revised, with that forecast."""
-        times = [time for time in self.actuals if self.has_value(time) and time not in self.revised]
+    def standing(self, version):
+        """By time, each reading that has a forecast and was revised at most so often, with that."""
+        times = [
+            time for time in self.actuals if self.has_value(time) and len(self.values[time]) <= version + 1
+        ]
         return {time: (self.actuals[time], self.at(time)[-1].value) for time in times if self.at(time)}
 
     def in_method(self, time):
         return [one for one in self.at(time) if one.learned and not self.is_waiting(one)]
 
     def revise(self, time, actual):
-        learned, is_first = self.estimates(time)[0], time not in self.revised
+        learned = self.estimates(time)[0]
         self.counts["revised"] += 1
         self.actuals[time] = actual
-        self.revised.add(time)
+        self.values[time].append(actual)
         for forecast in self.in_method(time):
             self.edited |= self.method.relearns
             self.method.revise(forecast, learned, actual)
-        if is_first and self.at(time):
+        if self.at(time):
             forecast = self.at(time)[-1].value
-            self.revisions.note_revision(time, self.first[time], actual, forecast, self.cadence)
+            self.readings.note_revision(time, self.values[time], forecast, self.cadence)
 
     def retract(self, time):
         if self.has_value(time):
@@ -229,7 +231,6 @@ class Series:
                 forecast.learned = False
             self.waiting = [task for task in self.waiting if task[1] or task[-1].time != time]
             self.void[time], self.actuals[time] = self.actuals[time], None
-            self.revised.discard(time)
             self.filled.discard(time)
 
 

@@ -66,10 +66,50 @@ class Cadence:
         return stale
 
 
+class Readings:
+    def __init__(self):
+        self.newest, self.stragglers, self.versions = -math.inf, 0, [Revisions() for _ in range(3)]
+
+    @property
+    def hold(self):
+        return max(each.age * each.is_holding for each in self.versions)
+
+    def final_until(self, step):
+        held = [each for each in self.versions if each.is_holding]
+        return min(
+            (max(self.newest - each.age - step / 2, each.revised_until) for each in held), default=math.inf
+        )
+
+    def estimates(self, time, values):
+        """The value to learn, and the one that stood for it at first."""
+        value, first = values[-1], values[0]
+        for version, each in enumerate(self.versions):
+            if each.revised_share > 0.3:
+                first = each.corrected(first)
+                value = (
+                    each.corrected(value)
+                    if version >= len(values) - 1 and time > each.judged_until
+                    else value
+                )
+        is_told = len(values) > 1 and self.versions[0].revised_share > 0.3 and not self.hold
+        return value, first if is_told else value
+
+    def note_revision(self, time, values, forecast, cadence):
+        if len(values) <= 4:
+            self.versions[len(values) - 2].note_revision(time, self.newest, *values[-2:], forecast, cadence)
+
+    def note_reading(self, time, step, standing):
+        self.stragglers = self.stragglers + 1 if time < self.newest else 0
+        if self.stragglers in (0, 3):
+            self.newest, self.stragglers = time, 0
+        for version, each in enumerate(self.versions):
+            if each.judged_until is not None:
+                each.judge_aged(self.newest, step, standing(version))
+
+
 class Revisions:
     def __init__(self):
-        self.newest = self.revised_until = -math.inf
-        self.stragglers = self.age = self.batch_age = self.batch_weight = self.judged = self.level = 0
+        self.revised_until = self.age = self.batch_age = self.batch_weight = self.judged = self.level = 0
         self.is_batch_open = False
         self.lapse()
 
@@ -77,23 +117,8 @@ class Revisions:
         self.judged_until, self.is_holding = None, False
         self.stood = self.revised_share = self.useless_share = self.bias = self.error = 0
 
-    @property
-    def hold(self):
-        return self.age if self.is_holding else 0
-
-    def final_until(self, step):
-        return max(self.newest - self.age - step / 2, self.revised_until) if self.is_holding else math.inf
-
     def corrected(self, reading):
         return reading * (1 + self.bias) if abs(self.bias) * self.level > self.error / 4 else reading
-
-    def estimates(self, time, first, actual, is_revised):
-        """The value to learn, and the one that stood for it at first."""
-        if self.revised_share <= 0.3:
-            return actual, actual
-        if is_revised:
-            return actual, actual if self.is_holding else self.corrected(first)
-        return (self.corrected(actual) if time > self.judged_until else actual,) * 2
 
     def judge(self, first, final, forecast):
         self.judged += 1
@@ -115,8 +140,8 @@ class Revisions:
         self.stood = 0 if is_revised else self.stood + 1
         self.is_holding = self.useless_share > (0.07 if self.is_holding else 0.2)
 
-    def note_revision(self, time, first, final, forecast, cadence):
-        age, step = max(self.newest - time, 0), cadence.spacing
+    def note_revision(self, time, newest, first, final, forecast, cadence):
+        age, step = max(newest - time, 0), cadence.spacing
         if self.judged_until is None:
             earlier = time - min(cadence.times, default=math.inf)
             self.judged_until, self.age, self.batch_age = time, age, age
@@ -128,17 +153,12 @@ class Revisions:
             self.batch_age = min(age, 2 * self.age + step)
             self.age = max(self.age, self.batch_age)
         if self.age <= 2 * age:
-            self.revised_until = min(time, self.newest)
+            self.revised_until = min(time, newest)
         self.judge(first, final, forecast)
 
-    def note_reading(self, time, step, standing):
-        self.stragglers = self.stragglers + 1 if time < self.newest else 0
-        if self.stragglers in (0, 3):
-            self.newest, self.stragglers = time, 0
-        if self.judged_until is None:
-            return
-        start, until, self.is_batch_open = self.judged_until, self.newest - self.age - step / 2, False
-        self.judged_until = until if until > start else min(start, self.newest)
+    def judge_aged(self, newest, step, standing):
+        start, until, self.is_batch_open = self.judged_until, newest - self.age - step / 2, False
+        self.judged_until = until if until > start else min(start, newest)
         for stood, (actual, forecast) in sorted(standing.items()):
             if start <= stood < until and actual != 0:
                 self.judge(actual, actual, forecast)

@@ -34,6 +34,7 @@ from streamcp.ledger.layout import (
     SETTLED,
     UNLEARNED,
     UNSETTLED,
+    VERSIONS,
     Event,
     History,
     Replay,
@@ -54,6 +55,7 @@ from streamcp.ledger.storage import (
     notify,
     queue_again,
     queue_slot,
+    revisions_of,
     slot_at,
 )
 from streamcp.methods.base.interface import miss
@@ -162,9 +164,9 @@ def _close(run: Run, node: Pointer, slot: Slot) -> None:
 @kernel
 def _revise(run: Run, node: Pointer, slot: Slot, actual: float) -> None:
     binding, old, learned = binding_of(run, node), slot.actual, estimate(node, slot)
-    is_first, is_learned = not slot.marks & REVISED, False
+    version, is_learned = slot.marks & REVISED, False
     Series(node).revised += 1
-    slot.actual, slot.marks = actual, slot.marks | REVISED
+    slot.actual, slot.marks = actual, slot.marks + (version < VERSIONS)
     index = first_entry(run, node, slot)
     while index != NONE:
         entry = entry_at(run, node, index)
@@ -181,8 +183,8 @@ def _revise(run: Run, node: Pointer, slot: Slot, actual: float) -> None:
         matters = abs(actual - old) > _MATERIAL * (abs(actual - forecast) + abs(old - forecast))
         note_edit(run, node, slot.time, matters)
         note_reach(node, slot.time)
-    if is_first and slot.last != NONE:
-        note_revision(run, node, slot)
+    if version < VERSIONS and slot.last != NONE:
+        note_revision(run, node, slot, old, revisions_of(node, version))
 
 
 @inlined

@@ -121,7 +121,7 @@ Status = Annotated[Int8, Within(0, len(STATUSES) - 1)]
 
 
 class Series(Struct):
-    """The start of a series' node. The five structs below follow, then two counts for each level."""
+    """The start of a series' node. The structs below follow, then two counts for each level."""
 
     kind: Annotated[int, Within(INTERVALS, SETS)]  # Fixed by the first forecast.
     key: float  # `Context.series_key`.
@@ -188,11 +188,17 @@ VOTES = 16
 CADENCE_WORDS = Cadence.WORDS + VOTES
 
 
-class Revisions(Struct):
-    """What becomes of a series' first readings. See `revisions.py`."""
+class Readings(Struct):
+    """Followed by the `Revisions` of first, second and third readings. See `revisions.py`."""
 
     newest: Time  # The time of the newest reading, from which ages are counted.
     stragglers: int
+    is_revised: int  # Whether any of the three is being followed.
+
+
+class Revisions(Struct):
+    """What becomes of the readings that have been revised so many times."""
+
     age: Duration  # By which a reading has usually been revised...
     batch_age: Duration  # ...and the greatest in the latest batch of revisions.
     batch_weight: float  # What that batch has counted for so far.
@@ -203,9 +209,9 @@ class Revisions(Struct):
     stood: int  # In a row.
     revised_share: float
     useless_share: float
-    bias: Annotated[float, Within(-1, 1)]  # The usual revision, as a share of the first reading.
-    level: float  # The usual size of a first reading...
-    error: float  # ...and of the final error.
+    bias: Annotated[float, Within(-1, 1)]  # The usual revision, as a share of the reading.
+    level: float  # The usual size of a reading...
+    error: float  # ...and of the error once it is revised.
     is_holding: int
 
 
@@ -257,8 +263,9 @@ class Backlog(Struct):
 
 
 CADENCE = Series.WORDS
-REVISIONS = CADENCE + CADENCE_WORDS
-HISTORY = REVISIONS + Revisions.WORDS
+READINGS = CADENCE + CADENCE_WORDS
+REVISIONS, VERSIONS, REVISIONS_WORDS = READINGS + Readings.WORDS, 3, Revisions.WORDS
+HISTORY = REVISIONS + VERSIONS * REVISIONS_WORDS
 REPLAY = HISTORY + History.WORDS
 BACKLOG = REPLAY + Replay.WORDS
 HITS = BACKLOG + Backlog.WORDS
@@ -285,8 +292,9 @@ SLOT_WORDS = Slot.WORDS
 MISSING = -math.inf
 NONE = -1
 REMOVED, QUEUED, UNSETTLED, SETTLED = range(-2, 2)
-REVISED, BEHIND, PAIRED, FILLED = (1 << bit for bit in range(4))
-"""A slot's marks. `BEHIND` the frontier it got its first forecast, or was `FILLED` since the last replay."""
+REVISED, BEHIND, PAIRED, FILLED = VERSIONS, 4, 8, 16
+"""A slot's marks. The `REVISED` bits count its revisions. `BEHIND` the frontier it got its first forecast, or
+was `FILLED` since the last replay."""
 OPEN, READY, LEARNED, CLOSED, IGNORED = range(5)
 UNROUNDED = 127
 

@@ -39,22 +39,26 @@ from streamcp.ledger.layout import (
     NOTICE_FIELDS,
     NOTICES,
     QUEUED,
+    READINGS,
     READY_TIMES,
     REMOVED,
     REPLAY,
     REVISIONS,
+    REVISIONS_WORDS,
     SCHEDULE,
     SERIES_LINKS,
     SHARED,
     SLOT_WORDS,
     SLOTS,
     UNSETTLED,
+    VERSIONS,
     Binding,
     Cadence,
     Cell,
     Entry,
     Event,
     History,
+    Readings,
     Replay,
     Revisions,
     Run,
@@ -84,13 +88,14 @@ def series_at(root: Pointer, index: int) -> Pointer:
 @kernel
 def open_series(run: Run, index: int) -> Pointer:
     node = ensure(child(run.root, 0), index, HITS + 2 * Call(run.call).level_count, SERIES_LINKS)
-    series, revisions = Series(node), Revisions(node + REVISIONS)
-    history, replay = History(node + HISTORY), Replay(node + REPLAY)
+    series, history, replay = Series(node), History(node + HISTORY), Replay(node + REPLAY)
     series.free_entry, series.unit, series.borrowed_until = NONE, 1.0, -math.inf
     series.frontier = series.oldest_pending = series.oldest_open = -math.inf
     series.latest = series.heard = series.last_drift = math.nan
-    revisions.newest = revisions.revised_until = history.sealed_until = history.resent = -math.inf
-    revisions.judged_until = replay.edited = replay.resume_at = math.inf
+    Readings(node + READINGS).newest = history.sealed_until = history.resent = -math.inf
+    for version in range(VERSIONS):
+        revisions_of(node, version).judged_until = math.inf
+    replay.edited = replay.resume_at = math.inf
     replay.origin = -math.inf
     start_cadence(node)
     return node
@@ -103,6 +108,11 @@ def start_cadence(node: Pointer) -> None:
     cadence = Cadence(node + CADENCE)
     cadence.first, cadence.made = math.inf, math.nan
     cadence.furthest = cadence.frontier = -math.inf
+
+
+@inlined
+def revisions_of(node: Pointer, version: int) -> Revisions:
+    return Revisions(node + (REVISIONS + version * REVISIONS_WORDS))
 
 
 @inlined

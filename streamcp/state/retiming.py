@@ -25,6 +25,7 @@ from streamcp.ledger.layout import (
     Cell,
     Entry,
     History,
+    Readings,
     Replay,
     Revisions,
     Series,
@@ -148,7 +149,8 @@ def _parts(root: Node, binding: Any) -> dict[type[Struct], Any]:
     return {
         Series: _view(Series, root),
         Cadence: _view(Cadence, root, layout.CADENCE),
-        Revisions: _view(Revisions, root, layout.REVISIONS),
+        Readings: _view(Readings, root, layout.READINGS),
+        Revisions: _view(Revisions, root, layout.REVISIONS, layout.VERSIONS),
         History: history,
         Replay: _view(Replay, root, layout.REPLAY),
         Span: _view(Span, root.children[layout.SPANS], 0, history["span_count"][0]),

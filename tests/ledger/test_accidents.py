@@ -32,6 +32,15 @@ def test_intervals_aim_at_the_final_value(feed, method, wait, factor):
     assert played.engine.counts.late == 0
 
 
+@pytest.mark.parametrize("method", ["auto", "split"])
+@pytest.mark.parametrize("first", [0, 0.9], ids=["a placeholder", "lower still"])
+def test_intervals_aim_at_the_last_of_several_revisions(feed, method, first):
+    played = feed.read((0, first * feed.actual), (3, 0.95 * feed.actual), (20 * DAY, feed.actual)).play(
+        method
+    )
+    assert_as_good(played, feed.read((3, feed.actual)).play(method), days(0, 100), 1.1)
+
+
 def test_readings_are_held_back_only_while_revisions_are_routine(feed, clean):
     played = feed.read((0, feed.scaled(days(-30, 20), 0)), (5, feed.only(days(-30, 20)))).play()
     assert_as_good(played, feed.read((5, feed.actual)).play(), days(-15, 20), 1.15)

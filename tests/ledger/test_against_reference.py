@@ -124,9 +124,9 @@ def test_first_readings_are_held_or_corrected_as_in_the_reference(method, first_
     configuration = {"method": method, "levels": (80,), "window": 100, "delay": 0}
     configuration |= {"step": None, "signed": False} if method == "aci" else {}
     events = provisional_events(1, first_reading)
-    revisions = assert_matches(events[:400], **configuration).series["a"].revisions
+    revisions = assert_matches(events[:400], **configuration).series["a"].readings.versions[0]
     assert (revisions.is_holding, revisions.corrected(100) > 103) == (is_held, not is_held)
-    assert assert_matches(events, **configuration).series["a"].revisions.judged_until is None
+    assert assert_matches(events, **configuration).series["a"].readings.versions[0].judged_until is None
 
 
 @settings(max_examples=40)

@@ -8,12 +8,12 @@ from streamcp.ledger.layout import (
     BASE,
     HISTORY,
     NEXT_BASE,
+    READINGS,
     REPLAY,
-    REVISIONS,
     Base,
     History,
+    Readings,
     Replay,
-    Revisions,
     Run,
     Series,
 )
@@ -45,7 +45,7 @@ def note_reach(node: Pointer, time: float) -> bool:
     It takes two different times to extend the reach, since one may only be a stray that was sent again.
     """
     history, frontier = History(node + HISTORY), Series(node).frontier
-    wanted = _REACH_MARGIN * (max(frontier, Revisions(node + REVISIONS).newest) - time)
+    wanted = _REACH_MARGIN * (max(frontier, Readings(node + READINGS).newest) - time)
     if 2 * _REACH_MARGIN * wanted > history.reach:
         history.reached_at = frontier
     if wanted <= _REACH_MARGIN * history.reach or (time == history.lone_time and history.lone_reach > 0):

@@ -42,10 +42,10 @@ from streamcp.ledger.layout import (
     OPEN,
     PATHS,
     QUEUED,
+    READINGS,
     READY,
     READY_TIMES,
     REPLAY,
-    REVISIONS,
     SCALED,
     SCALING_WORDS,
     SCHEDULE,
@@ -62,6 +62,7 @@ from streamcp.ledger.layout import (
     UNLEARNED,
     UNROUNDED,
     UNSETTLED,
+    VERSIONS,
     Backlog,
     Base,
     Binding,
@@ -70,8 +71,8 @@ from streamcp.ledger.layout import (
     Event,
     History,
     OpenForecast,
+    Readings,
     Replay,
-    Revisions,
     Run,
     Scaling,
     Series,
@@ -85,6 +86,7 @@ from streamcp.ledger.storage import (
     items_of,
     locate,
     reissues,
+    revisions_of,
     series_at,
     slot_at,
 )
@@ -299,7 +301,9 @@ def check_series(run_address: int, checks_address: int, index: int) -> bool:
     require(size(node) == HITS + 2 * call.level_count and links(node) == SERIES_LINKS, "its size")
     check_fields(Series(node))
     check_fields(Cadence(node + CADENCE))
-    check_fields(Revisions(node + REVISIONS))
+    check_fields(Readings(node + READINGS))
+    for version in range(VERSIONS):
+        check_fields(revisions_of(node, version))
     check_fields(History(node + HISTORY))
     check_fields(Replay(node + REPLAY))
     check_fields(Backlog(node + BACKLOG))
@@ -324,7 +328,8 @@ SCHEMA = Schema(
     3,
     structs_in(layout, but=(Event, Binding, Run)),
     constants_in(layout, "SLOTS ENTRIES READY_TIMES CELLS SHARED PATHS SPANS ITEMS LIKENESS SCHEDULE")
-    | constants_in(layout, "BASE NEXT_BASE BLOCKS SERIES_LINKS CADENCE VOTES REVISIONS HISTORY REPLAY")
+    | constants_in(layout, "BASE NEXT_BASE BLOCKS SERIES_LINKS CADENCE VOTES")
+    | constants_in(layout, "READINGS REVISIONS VERSIONS HISTORY REPLAY")
     | constants_in(layout, "BACKLOG HITS LIKENESS_HOURS HOURS")
     | constants_in(layout, "BASE_CADENCE BASE_CELLS BASE_SHARED BASE_OPEN BASE_FIRST_CELL INTERVALS SETS")
     | constants_in(layout, "QUEUED UNSETTLED SETTLED REVISED BEHIND PAIRED FILLED NONE UNROUNDED")

@@ -56,7 +56,9 @@ def _head(series: SavedSeries) -> Words:
         ),
         new.write("Cadence", cadence, last_time=head["last_learned"], position=times),
         np.zeros(new["VOTES"]),
+        new.write("Readings", settling, is_revised=settling["is_holding"]),
         new.write("Revisions", settling, **revisions),
+        *[new.write("Revisions", settling, judged_until=np.inf, is_holding=0)] * (new["VERSIONS"] - 1),
         new.write("History", head, sealed_until=-np.inf, reached_at=head["frontier"]),
         new.write("Replay", head, edited=np.inf, missed_edits=missed, resume_at=np.inf, origin=-np.inf),
         new.write("Backlog", backlog),
@@ -65,14 +67,17 @@ def _head(series: SavedSeries) -> Words:
 
 
 def _slots(series: SavedSeries) -> Words:
-    new, slots = frozen("ledger", 3), series.slots
+    old, new, slots = frozen("ledger", 2), frozen("ledger", 3), series.slots
+    is_revised, is_behind, is_paired = (
+        slots["marks"] & old[name] > 0 for name in ("REVISED", "BEHIND", "PAIRED")
+    )
     return new.write(
         "Slot",
         slots,
         first=np.where(np.isfinite(slots["actual"]), slots["actual"], np.nan),
         count=np.bincount(series.places[series.places >= 0], minlength=len(slots)),
         stage=np.minimum(slots["stamp"], new["SETTLED"]),
-        marks=slots["marks"] & (new["REVISED"] | new["BEHIND"] | new["PAIRED"]),
+        marks=is_revised + new["BEHIND"] * is_behind + new["PAIRED"] * is_paired,
     )
 
 
