@@ -24,9 +24,7 @@ from ages import against_split
 import streamcp
 from streamcp.methods.auto import tuning
 
-PRIOR = [
-    name for name in vars(tuning) if name.startswith(("START_", "FIRST_", "YOUNG_")) and name != "FIRST_VOTES"
-]
+PRIOR = [name for name in vars(tuning) if name.startswith(("START_", "FIRST_", "YOUNG_"))]
 FACTOR, LEAST_GAIN = 1.5, 4e-4
 AGE_WEIGHTS, WORST_RATIOS = np.array([1, 1.5, 2]), np.array([1.02, 1.02, 1])
 

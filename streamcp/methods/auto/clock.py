@@ -1,32 +1,24 @@
-"""The step between a series' times, and where a time falls in its day and week.
+"""Where a time falls in its day and week, by the step that the ledger has found.
 
-The step is voted on by the latest gaps between learned times, so one wrong timestamp changes nothing.
 Without a steady step, events are numbered as they come, and dates still give the time of day.
 """
 
 import math
 
-from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.pointers import Pointer, Struct, words
+from streamcp.jit.compiler import inlined
+from streamcp.jit.pointers import Struct
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
+from streamcp.methods.base.interface import Call
 
 HOURS = 24
-_SECOND, MINUTE, _HOUR, _DAY = 1e6, 60e6, 3600e6, 86400e6
+_SECOND, MINUTE, _DAY = 1e6, 60e6, 86400e6
 _YEAR = 365.2425 * _DAY
-_ROUND_STEPS = (
-    *(count * unit for unit in (_SECOND, MINUTE) for count in (1, 2, 3, 5, 10, 15, 20, 30)),
-    *(count * _HOUR for count in (1, 2, 3, 4, 6, 8, 12, 24, 168)),
-    *(_YEAR / count for count in (12, 4, 1)),
-)
-_VOTES = 16
 _MAX_INDEX = 2.0**52
 
 
 class Clock(Struct):
-    """Followed by the latest gaps."""
-
-    step: float  # 0 until the first vote.
+    step: float  # That the cycles are laid out for, or 0.
     origin: float
     regular: int
     dated: int
@@ -35,8 +27,6 @@ class Clock(Struct):
     day_slots: int  # How finely the profiles divide them.
     week_slots: int
     last_time: float
-    gap_count: int
-    doubts: int
     sequence: int
     last_forecast_time: float
 
@@ -49,41 +39,7 @@ class Moment(Struct):
     hour: int  # Of the day; for daily data, the day of the week.
 
 
-_GAPS = Clock.WORDS
-CLOCK_WORDS = _GAPS + _VOTES
-
-
-@inlined
-def _fits(gaps: Pointer, count: int, step: float) -> tuple[int, int]:
-    """How many gaps are one step, and how many are a whole number of steps."""
-    single = whole = 0
-    for place in range(count):
-        steps = gaps[place] / step
-        single += abs(steps - 1) < tuning.STEP_TOLERANCE
-        whole += (steps > 0.5) & (
-            abs(steps - math.floor(min(steps, _MAX_INDEX) + 0.5)) < tuning.STEP_TOLERANCE
-        )
-    return single, whole
-
-
-@kernel
-def _likeliest_step(gaps: Pointer, count: int, dated: int) -> float:
-    best, most = 1.0, 0
-    for place in range(count):
-        single, whole = _fits(gaps, count, gaps[place])
-        if single + whole > most:
-            best, most = gaps[place], single + whole
-    excess = alike = 0.0
-    for place in range(count):
-        if abs(gaps[place] / best - 1) < tuning.STEP_TOLERANCE:
-            excess += gaps[place] - best
-            alike += 1
-    mean = best + excess / max(alike, 1.0)
-    if dated and (excess != 0 or best > 27 * _DAY):
-        for step in _ROUND_STEPS:
-            if abs(mean / step - 1) < tuning.STEP_TOLERANCE / 2:
-                return step
-    return mean
+CLOCK_WORDS = Clock.WORDS
 
 
 @inlined
@@ -96,54 +52,17 @@ def _lay_out(clock: Clock) -> None:
         clock.week_steps = clock.week_slots = int(_YEAR / clock.step + 0.5)
 
 
-@kernel
-def _vote(clock: Clock, local_time: float, dated: int) -> bool:
-    gaps, count = words(clock) + _GAPS, min(clock.gap_count, _VOTES)
-    if clock.regular:
-        single, whole = _fits(gaps, count, clock.step)
-        if single >= 2 and 2 * whole >= count:
-            clock.doubts = 0
-            return False
-    step = _likeliest_step(gaps, count, dated)
-    single, whole = _fits(gaps, count, step)
-    regular = 4 * single >= count and 4 * whole >= 3 * count and not math.isnan(local_time)
-    if not regular:
-        step = _median(gaps, count)
-        if not clock.regular and clock.step / 8 < step < 8 * clock.step:
-            clock.doubts = 0
-            return False
-    clock.doubts += 1
-    if clock.step > 0 and clock.doubts < 2:
+@inlined
+def tick(clock: Clock, call: Call, utc_offset: float) -> bool:
+    """Take in a newly learned time. Returns whether the step has changed, which voids every `Moment`."""
+    clock.last_time = call.time
+    is_same = call.time_step == clock.step and call.is_regular == clock.regular
+    if is_same or not call.time_step > 0 or (call.is_regular and math.isnan(call.time)):
         return False
-    clock.step, clock.origin, clock.regular, clock.doubts = step, local_time, regular, 0
-    clock.dated = dated and not math.isnan(local_time)
+    clock.step, clock.origin, clock.regular = call.time_step, call.time + utc_offset, call.is_regular
+    clock.dated = call.dated and not math.isnan(call.time)
     _lay_out(clock)
     return True
-
-
-@inlined
-def _median(gaps: Pointer, count: int) -> float:
-    median = math.inf
-    for place in range(count):
-        reached = 0
-        for other in range(count):
-            reached += gaps[other] <= gaps[place]
-        if 2 * reached >= count:
-            median = min(median, gaps[place])
-    return median
-
-
-@inlined
-def tick(clock: Clock, time: float, utc_offset: float, dated: int) -> bool:
-    """Take in a newly learned time. Returns whether the step has changed, which voids every `Moment`."""
-    gap = 1.0 if math.isnan(time) else time - clock.last_time
-    clock.last_time = time
-    if not gap > 0:
-        return False
-    words(clock)[_GAPS + clock.gap_count % _VOTES] = gap
-    clock.gap_count += 1
-    is_due = clock.gap_count % _VOTES == 0 or clock.gap_count == tuning.FIRST_VOTES
-    return is_due and _vote(clock, time + utc_offset, dated)
 
 
 @inlined

@@ -247,7 +247,7 @@ def _begin_time(call: Call) -> None:
         )
     series.times += 1
     series.forecasts_now = 0
-    changed = tick(clock, call.time, MINUTE * Prediction(call.memo).utc_offset, call.dated)
+    changed = tick(clock, call, MINUTE * Prediction(call.memo).utc_offset)
     if series.times < tuning.HISTORY_AFTER or clock.step == 0:
         return
     if not clock.dated:

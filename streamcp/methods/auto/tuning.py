@@ -7,8 +7,6 @@ To try another value without compiling, change it here and run the twin in `test
 """
 
 # The clock: finding the step between times
-FIRST_VOTES = 8  # Gaps before the first estimate of the step.
-STEP_TOLERANCE = 0.12  # How far a gap may be from a whole number of steps, in steps.
 MAX_DAY_SLOTS = 96  # The finest division of a day in the profiles.
 MAX_DAY_STEPS = 1440  # With more steps in a day, single values are not kept that far back.
 MAX_WEEK_STEPS = 336  # The same for a week. Its profile is kept all the same.

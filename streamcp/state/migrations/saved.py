@@ -35,6 +35,8 @@ class SavedSeries:
     replays: Words  # Of no width, unless the version has them and the method relearns.
     notes: list[Node | None]  # Empty if the method keeps none.
 
+    clock: Words | None = None  # `auto`'s vote on the step, which the ledger takes over in version 3.
+
     @property
     def holds_sets(self) -> bool:
         return bool(self.head["kind"][0] == frozen("ledger", 1)["SETS"])

@@ -53,7 +53,7 @@ _MAX_STEPS = 100_000
 
 @inlined
 def _check_calendar(steps: Clock, node: Pointer) -> None:
-    require(is_count(steps.gap_count) & is_count(steps.sequence) & (steps.step >= 0), "the step")
+    require(is_count(steps.sequence) & (steps.step >= 0), "the step")
     fewest = min(steps.day_steps, steps.day_slots, steps.week_steps, steps.week_slots)
     most = max(steps.day_steps, steps.day_slots, steps.week_steps, steps.week_slots)
     require((fewest >= (steps.step > 0)) & (most < _MAX_STEPS), "the cycles")

@@ -13,6 +13,7 @@ from types import SimpleNamespace as Record
 import numpy as np
 import polars as pl
 
+from streamcp.ledger.step import FIRST_VOTES
 from streamcp.methods.auto import tuning as T
 from streamcp.methods.auto.grid import PROBABILITIES, SIDES, TAILS
 
@@ -254,7 +255,7 @@ class Model:
         self.scale, self.interactions = Ridge(T.SCALE_PRIOR), defaultdict(float)
 
     def predict(self, time, lead, forecast):
-        history, lead = self.history, lead if self.times >= T.FIRST_VOTES else T.UNKNOWN_LEAD
+        history, lead = self.history, lead if self.times >= FIRST_VOTES else T.UNKNOWN_LEAD
         known = [key for key, other in self.leads.items() if other.count and key != T.UNKNOWN_LEAD]
         if not self.leads[lead].count and known:
             nearest = min((key for key in known if key > lead), default=max(known))

@@ -22,10 +22,11 @@ def upgrade(series: SavedSeries, settings: Settings) -> None:
     assert shared is not None
     head, clock = old.read("Series", shared.words), old.read("Clock", shared.words[old["CLOCK"] :])
     negative_until = head["times"] + _RESIDUAL_WINDOW * np.minimum(head["negatives"], _MOST_NEGATIVES)
+    series.clock = shared.words[old["CLOCK"] : old["MOMENT"]]
     masses = shared.words[old["POINT_MASSES"] :]
     parts = [
         new.write("Series", head, negative_until=negative_until)[0],
-        shared.words[old["CLOCK"] : old["MOMENT"]],
+        new.write("Clock", clock)[0],
         new.write("PointMasses", old.read("PointMasses", masses))[0],
         masses[old.width("PointMasses") :],
     ]

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.settings.settings import Settings
-from streamcp.state.migrations.frozen import frozen
+from streamcp.state.migrations.frozen import Records, frozen
 from streamcp.state.migrations.saved import SavedSeries
 from streamcp.state.migrations.trees import Node, Words
 
 _LAG_MARGIN = 1 - 1e-6  # A float32 lag may have been rounded up.
 _MOVED_BACK = 24  # Times since then, by which version 2 had made up its mind about a wrong clock.
+_TIMELESS_STEP = 1024.0
 _HELD = {"revised_share": 1.0, "useless_share": 0.5, "judged": 240}
 
 
@@ -54,8 +55,7 @@ def _head(series: SavedSeries) -> Words:
             unit=1,
             borrowed_until=-np.inf,
         ),
-        new.write("Cadence", cadence, last_time=head["last_learned"], position=times),
-        np.zeros(new["VOTES"]),
+        *_cadence(series, cadence),
         new.write("Readings", settling, is_revised=settling["is_holding"]),
         new.write("Revisions", settling, **revisions),
         *[new.write("Revisions", settling, judged_until=np.inf, is_holding=0)] * (new["VERSIONS"] - 1),
@@ -64,6 +64,23 @@ def _head(series: SavedSeries) -> Words:
         new.write("Backlog", backlog),
     ]
     return np.concatenate([*(part.ravel() for part in parts), series.hits])
+
+
+def _cadence(series: SavedSeries, cadence: Records) -> tuple[Words, Words]:
+    """And its latest gaps. Events without times had a step of 1."""
+    auto, new = frozen("auto", 2), frozen("ledger", 3)
+    values: dict[str, Any] = {"last_time": series.head["last_learned"], "position": len(series.slots)}
+    gaps = np.zeros(new["VOTES"])
+    if series.clock is not None:
+        clock = auto.read("Clock", series.clock)
+        step = _TIMELESS_STEP if np.isnan(clock["last_time"][0]) else 1.0
+        values |= {
+            "step": step * clock["step"],
+            "is_regular": clock["regular"],
+            "gap_count": clock["gap_count"],
+        }
+        gaps = step * series.clock[auto.width("Clock") :]
+    return new.write("Cadence", cadence, **values), gaps
 
 
 def _slots(series: SavedSeries) -> Words:
