@@ -215,7 +215,7 @@ class Series:
         self.values[time].append(actual)
         for forecast in self.in_method(time):
             self.edited |= self.method.relearns
-            self.method.revise(forecast, learned, actual)
+            self.method.revise(forecast, learned, self.estimates(time)[0])
         if self.at(time):
             forecast = self.at(time)[-1].value
             self.readings.note_revision(time, self.values[time], forecast, self.cadence)

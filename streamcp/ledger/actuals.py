@@ -176,7 +176,7 @@ def _revise(run: Run, node: Pointer, slot: Slot, actual: float) -> None:
         if entry.stage == LEARNED and not entry.flags & UNLEARNED:
             is_learned = True
             if binding.revise:
-                revise(run, node, index, prepare(run, node, slot.time, index), learned, actual)
+                revise(run, node, index, prepare(run, node, slot.time, index), learned, estimate(node, slot))
         index = next_entry(run, node, slot, index)
     if is_learned:
         forecast = entry_at(run, node, slot.last).forecast
