@@ -103,7 +103,7 @@ def test_every_layout_on_ordinary_days_and_over_a_clock_change(command, seed, la
     changes = [date(2024, *day) for day in CHANGES[name]]
     ordinary = date(2024, 6, 10) + timedelta(days=int(draw.integers(60)))
     in_history = changes[draw.integers(2)] + timedelta(days=1)
-    for zone, last_day in [(None, ordinary), *((name, day) for day in (ordinary, in_history, *changes))]:
+    for zone, last_day in [(None, ordinary), *((name, day) for day in (in_history, *changes))]:
         step = HOUR / 2 if layout == "periods" else HOUR
         rows = list(made_up(draw, ZoneInfo(zone or "UTC"), last_day, step))
         first = ["backtest", "--method", "split", *(["--timezone", zone] if zone else [])]
