@@ -21,6 +21,7 @@ from streamcp_connectors.files.sheet import BadRow, Sheet, check_bad_rows, check
 
 SEPARATORS = "\t;,|"  # in order of preference: a comma or a bar is the likeliest to be part of a name
 BATCH_ROWS = 250  # so that the rows are gone before the garbage collector counts them as long-lived
+BLOCK_CELLS = 500_000  # are split into columns at a time, so that no whole table is held twice
 DOTTED_DATE = re.compile(rb"\b\d\d\.\d\d\.\d{4}\b")
 
 
@@ -39,6 +40,7 @@ def read_delimited(name: str, text: bytes, choices: Choices) -> Sheet:
     faults: list[tuple[int, str]] = []
     misfits: dict[int, list[str]] = {}
     by_row, positions = pl.Series(dtype=pl.String), pl.Series(dtype=pl.Int64)
+    blocks = []
     for lines, rows in _batches(_lines(text), separator, faults):
         if rows and (lines[0] <= header_line or {*map(len, rows)} != {width}):
             kept = [
@@ -51,9 +53,11 @@ def read_delimited(name: str, text: bytes, choices: Choices) -> Sheet:
         if rows:
             by_row.append(pl.Series([*chain.from_iterable(rows)], dtype=pl.String))
             positions.append(pl.Series(lines, dtype=pl.Int64))
+        if len(by_row) > BLOCK_CELLS:
+            blocks.append(_as_columns(by_row, columns))
+            by_row = by_row.clear()
 
-    cells = pl.DataFrame({key: by_row.gather_every(width, place) for place, key in enumerate(columns)})
-    del by_row
+    cells = pl.concat([*blocks, _as_columns(by_row, columns)])
     sheet = Sheet(name, cells, positions.rechunk(), "line")
     # Semicolons and dotted dates come from countries where a point separates thousands.
     sheet.point_is_decimal = separator == "," or (separator != ";" and not DOTTED_DATE.search(text, 0, 2**14))
@@ -61,6 +65,10 @@ def read_delimited(name: str, text: bytes, choices: Choices) -> Sheet:
         if line > header_line:
             sheet.refuse(line, cause)
     return trimming.trim(sheet, misfits)
+
+
+def _as_columns(by_row: pl.Series, columns: list[str]) -> pl.DataFrame:
+    return pl.DataFrame({key: by_row.gather_every(len(columns), place) for place, key in enumerate(columns)})
 
 
 def _lines(text: bytes) -> Iterator[str]:

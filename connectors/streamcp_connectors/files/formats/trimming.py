@@ -22,7 +22,7 @@ Row = Sequence[str | None]
 
 def trim(sheet: Sheet, misfits: Mapping[int, Row] | None = None) -> Sheet:
     """Of a sheet of text. `misfits` has, by position, the cells of those bad rows that are `is_wordy`."""
-    cells = sheet.cells.select(column.str.strip_chars().replace("", None) for column in sheet.cells)
+    cells = pl.DataFrame([_stripped(column) for column in sheet.cells])
     is_filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     sheet = replace(sheet, cells=cells).filtered(is_filled)
     if sheet.cells.height > 1 and all(cell is None or UNIT.fullmatch(cell) for cell in sheet.cells.row(0)):
@@ -41,6 +41,11 @@ def trim(sheet: Sheet, misfits: Mapping[int, Row] | None = None) -> Sheet:
 def is_wordy(row: Sequence[str]) -> bool:
     """Whether it may be a header or a closing line. Those of some reports hold a version or a count."""
     return sum(map(bool, map(DIGIT_FIRST.match, row))) < 2
+
+
+def _stripped(column: pl.Series) -> pl.Series:
+    """A clean column is not copied."""
+    return column.str.strip_chars().replace("", None) if column.str.contains(r"^\s|\s$|^$").any() else column
 
 
 def _without_row(sheet: Sheet, index: int, held: str) -> Sheet:

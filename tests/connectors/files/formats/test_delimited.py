@@ -11,7 +11,7 @@ from xopen import xopen
 
 from streamcp.errors import SettingsError, TableError
 from streamcp_connectors.files import load, sheet
-from streamcp_connectors.files.formats import sources
+from streamcp_connectors.files.formats import delimited, sources
 
 HEADER = "series,time,forecast,actual\n"
 ROWS = "Zürich 1,2024-03-01 00:00,1200.5,1190\nZürich 1,2024-03-01 01:00,980.25,\nNA,2024-03-13 02:00,-5,7\n"
@@ -270,3 +270,10 @@ def test_reports_that_start_each_line_with_its_kind(read, other):
     loaded = read("".join(report.format(day=f"2024/03/0{day}") for day in (1, 2)))
     assert loaded.bad_rows == []
     assert loaded.frame.drop("time").rows() == [("N1", 2, 1), ("S1", 4, 3)] * 2
+
+
+def test_a_table_of_several_blocks(read, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CELLS", 1_000)
+    loaded = read("time,forecast,actual\n" + "".join(f"{n}, {n + 1},{n + 2}\n" for n in range(1_200)))
+    assert loaded.frame.rows() == [(n, n + 1, n + 2) for n in range(1_200)]
+    assert loaded.where(1_199) == "data.csv line 1201"
