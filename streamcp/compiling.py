@@ -39,7 +39,7 @@ def compile_all(methods: Iterable[str]) -> None:
         if left_out.isdisjoint(module.name.replace("plain_", "").split(".")):
             compile_module(import_module(module.name))
 
-    # What takes arrays is compiled by use. Only positive bounds reach the test for a floor at zero.
+    # What takes arrays is compiled by use.
     time = np.arange(600)
     rows = pl.DataFrame({"time": time, "issued": time // 2 * 2 - 1, "series": time // 2 % 2})
     backtest(rows.with_columns(forecast=10.0, actual=10 + np.sin(time)), "split", paths=True)

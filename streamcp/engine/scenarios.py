@@ -12,6 +12,7 @@ from streamcp.events.fields import no_distribution
 from streamcp.fleet.fleet import Fleet
 from streamcp.kernels.grouping import order_by_code
 from streamcp.paths import MAX_STEPS, scenarios
+from streamcp.paths.book import past_paths
 from streamcp.tables.columns import Floats, Ints
 from streamcp.tables.process import process_table
 from streamcp.tables.rows import Rows, read_rows
@@ -28,25 +29,23 @@ def draw_scenarios(fleet: Fleet, table: pl.DataFrame, n: int, seed: int) -> Floa
     paths = _paths(rows)
     scenarios.check_request(n, seed, rows.count)
 
-    def quantiles_at(probabilities: Floats) -> Floats:
-        percents = tuple((100 * probabilities).tolist())
-        copy = Fleet(replace(settings, quantiles=percents, paths=False, monitor=False), fleet.methods.plan)
-        if fleet.methods.has_ensembles:
-            copy.methods.bind_ensembles()
-        for name in fleet.each(paths):
-            if name in fleet.store.indices:
-                copy.store.load(name, fleet.store.dump(name))
-        with warnings.catch_warnings(action="ignore", category=FeedWarning):
-            return process_table(copy, table).columns.select(copy.settings.quantile_names).to_numpy()
-
-    pasts, steps, columns = {}, list[int](), np.empty(rows.count, np.int64)
+    percents = tuple((100 * scenarios.GRID).tolist())
+    copy = Fleet(replace(settings, quantiles=percents, paths=False, monitor=False), fleet.methods.plan)
+    if fleet.methods.has_ensembles:
+        copy.methods.bind_ensembles()
+    runner, pasts, steps, columns = copy.new_runner(), {}, list[int](), np.empty(rows.count, np.int64)
     for name in fleet.each(paths):
+        if name in fleet.store.indices:
+            copy.store.load(name, fleet.store.dump(name))
+            copy.set_limits(runner, copy.store.indices[name])
         issued, own = paths[name]
         times, firsts, places = np.unique(rows.fields["time"][own], return_index=True, return_inverse=True)
-        pasts[name] = fleet.paths.past(fleet.store.indices.get(name), issued, times)
+        pasts[name] = past_paths(runner, copy.store, name, issued, times)
         columns[own] = len(steps) + places
         steps += own[firsts].tolist()
-    quantiles = scenarios.margins(quantiles_at)[steps]
+    with warnings.catch_warnings(action="ignore", category=FeedWarning):
+        answers = process_table(copy, table).columns
+    quantiles = scenarios.margins(answers.select(copy.settings.quantile_names).to_numpy()[steps])
     name = min(pasts, key=lambda name: len(pasts[name].ages))
     if (count := len(pasts[name].ages)) < scenarios.FEWEST_PATHS:
         subject = f"series {name!r}" if name else "the series"

@@ -31,6 +31,7 @@ from streamcp.ledger.layout import (
     NO_RECORD,
 )
 from streamcp.methods.base.interface import STATUSES
+from streamcp.paths.book import BatchPaths, PathBook
 
 Event = dict[str, Any]
 RETRACTED, DROPPED = -1, -2  # The fates of actions, among the landings.
@@ -53,6 +54,15 @@ class _Unrolled:
             rows, self.size = steps.steps, self.size + steps.size
         self.rows += rows
         self.places += [place] * len(rows)
+
+
+def _path_fields(book: PathBook, values: Floats) -> Record:
+    *whole, count, status = values[0].tolist()
+    found = dict(zip(book.names, whole, strict=False)) | {
+        "path_n": int(count),
+        "path_status": STATUSES[int(status)],
+    }
+    return found | dict(zip(book.band_names, values[:, : len(book.band_names)].T.tolist(), strict=True))
 
 
 class Feeder:
@@ -234,6 +244,8 @@ class Feeder:
         runner, order, book = application.aim(self._runner), application.order, self._fleet.paths
         assert order is not None
         records, done, run_address = {}, 0, runner.run.ctypes.data
+        fields = columns.fields
+        paths = BatchPaths(book, fields, columns.count) if book and lists else None
         is_first = np.zeros(columns.count, np.bool_)
         is_first[list(lists)] = True
         for start in is_first[order].nonzero()[0].tolist():
@@ -246,30 +258,21 @@ class Feeder:
                 row, cause = min(objections.items())
                 columns.refusals[first] = f"step {row - first + 1}: {cause}"
                 continue
-            is_path = int(columns.fields["flags"].item(first)) & HAS_FORECAST
-            if book and is_path:
-                book.of(index).collect(index)
-            self._troubled |= runner.apply(runner.address, start, done)
+            rows, is_path = slice(first, first + steps.count), int(fields["flags"].item(first)) & HAS_FORECAST
+            if paths and is_path:
+                by_time = first + fields["time"][rows].argsort(kind="stable")
+                self._troubled |= paths.take(runner, index, start, done, by_time.ctypes.data)
+            else:
+                self._troubled |= runner.apply(runner.address, start, done)
             if is_path:
-                records[first] = self._path_record(steps, index, columns, first, application.answers)
+                answers = application.answers[:, rows]
+                records[first] = self._fleet.decoder.path_record(
+                    steps.event, fields["forecast"][rows], answers
+                )
+                if paths and book:
+                    records[first] |= _path_fields(book, paths.values[rows])
         self._troubled |= runner.apply(runner.address, done, len(order))
         return records
-
-    def _path_record(self, steps: Steps, index: int, columns: Columns, first: int, answers: Floats) -> Record:
-        rows, fields = slice(first, first + steps.count), columns.fields
-        record = self._fleet.decoder.path_record(steps.event, fields["forecast"][rows], answers[:, rows])
-        if book := self._fleet.paths:
-            issued = fields["issued"].item(first)
-            path = book.of(index).answer(
-                index, issued, fields["time"][rows], fields["forecast"][rows], answers.T[rows]
-            )
-            if "capacity" in fields:
-                path.clip(fields["capacity"][rows])
-            record.update(zip(book.band_names, path.band.T.tolist(), strict=True))
-            record.update(zip(book.total_names, path.total.tolist(), strict=True))
-            record.update(zip(book.peak_names, path.peak.tolist(), strict=True))
-            record.update(path_n=path.n, path_status=STATUSES[path.status])
-        return record
 
     def _members(self) -> dict[int, dict[float, float]]:
         if not self._fleet.methods.has_sets:

@@ -68,12 +68,6 @@ class Fleet:
     def new_runner(self) -> Runner:
         return Runner(self.settings, self.methods, self.store)
 
-    def change_settings(self, settings: Settings) -> None:
-        """For new `sum_limits`, which are looked up at each use."""
-        self.settings = settings
-        if self.paths:
-            self.paths.settings = settings
-
     def set_limits(self, runner: Runner, index: int) -> None:
         """Before the events of one series, if the engine has sums with limits of their own."""
         runner.run[["lowest", "highest"]] = self.settings.limits_of(self.store.names[index])

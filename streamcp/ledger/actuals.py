@@ -3,7 +3,7 @@
 import math
 
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import child, release
+from streamcp.jit.nodes import child, exists, release
 from streamcp.jit.pointers import Pointer, ints
 from streamcp.ledger.calls import misses, point_at_answer, prepare, report, revise
 from streamcp.ledger.history.edits import note_edit, note_reach
@@ -12,6 +12,7 @@ from streamcp.ledger.history.sealing import find, unseal
 from streamcp.ledger.layout import (
     BEHIND,
     CLOSED,
+    COPIED_UNTIL,
     ENTRIES,
     FILLED,
     HISTORY,
@@ -25,6 +26,7 @@ from streamcp.ledger.layout import (
     OPEN,
     OUTCOME_ONLY,
     PAIRED,
+    PATHS,
     QUEUED,
     READY,
     REPEAT,
@@ -108,6 +110,8 @@ def take_outcome(run: Run, node: Pointer, event: Event, time: float, fate: int) 
         if is_change and not math.isnan(event.actual) and note_reach(node, time):
             notify(run, REVISED_TOO_LATE, event, time)
         return
+    if exists(child(node, PATHS)):
+        child(node, PATHS)[COPIED_UNTIL] = min(child(node, PATHS)[COPIED_UNTIL], time)
     slot = claim_slot(node, place, time)
     old, actual = slot.actual, MISSING if math.isnan(event.actual) else event.actual
     if actual == old or (old == MISSING and actual == slot.first):

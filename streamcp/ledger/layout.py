@@ -274,6 +274,8 @@ COUNTERS = ("learned", "missing", "repeated", "revised", "late", "expired", "rep
 SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SPANS, ITEMS, LIKENESS = range(9)
 SCHEDULE, BASE, NEXT_BASE, BLOCKS, SERIES_LINKS = range(LIKENESS + 1, LIKENESS + 6)
 """A series' links. `PATHS` belongs to `streamcp.paths`. Those before `SCHEDULE` are its live part."""
+COPIED_UNTIL = 2
+"""The word of the `PATHS` node before which no outcome has changed since the paths copied it."""
 
 
 class Slot(Struct):

@@ -6,22 +6,23 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcp.jit.compiler import entry_point
+from streamcp.jit.compiler import entry_point, kernel
 from streamcp.jit.nodes import allocate, child, ensure, exists, free_tree, release, size
-from streamcp.jit.pointers import address, move, words
+from streamcp.jit.pointers import Pointer, address, move, words
 from streamcp.ledger.history.blocks import read_outcomes
 from streamcp.ledger.history.sealing import block_at, blocks_before, remembered_times
 from streamcp.ledger.layout import HISTORY, PATHS, RUN_LINKS, SLOT_WORDS, TIMELESS_END, History, Series, Slot
+from streamcp.ledger.revisions import estimate
 from streamcp.ledger.storage import locate, series_at, slot_at
 
 
-@entry_point
-def _remembered(root: int, index: int, since: float) -> NDArray[np.float64]:
-    """Two rows: times from `since` on, ascending, and their actuals. Some earlier ones may come too."""
-    node = series_at(words(root), index)
-    if not exists(node):
-        return np.empty((2, 0))
-    found, holder = np.empty((2, remembered_times(node))), allocate(0, RUN_LINKS)
+@kernel
+def list_outcomes(node: Pointer, since: float, as_learned: bool, times: Pointer, actuals: Pointer) -> int:
+    """Write the times from `since` on, ascending, and their actuals. Some earlier ones may come too.
+
+    With `as_learned`, a provisional reading is corrected as it is for the method. Returns their number.
+    """
+    holder = allocate(0, RUN_LINKS)
     count, live, block_count = 0, locate(node, since), History(node + HISTORY).block_count
     for block in range(blocks_before(node, since), block_count + 1):
         sealed, left = words(0), block_at(node, block).slot_count if block < block_count else 0
@@ -32,12 +33,23 @@ def _remembered(root: int, index: int, since: float) -> NDArray[np.float64]:
                 left and Slot(sealed).time < slot_at(node, live).time
             )
             slot = slot_at(node, live) if is_live else Slot(sealed)
-            found[0, count], found[1, count], count = slot.time, slot.actual, count + 1
+            times[count] = slot.time
+            actuals[count], count = estimate(node, slot) if as_learned and is_live else slot.actual, count + 1
             live, left, sealed = (
                 (live + 1, left, sealed) if is_live else (live, left - 1, sealed + SLOT_WORDS)
             )
     free_tree(holder)
-    return found[:, :count]
+    return count
+
+
+@entry_point
+def _remembered(root: int, index: int, since: float) -> NDArray[np.float64]:
+    node = series_at(words(root), index)
+    if not exists(node):
+        return np.empty((2, 0))
+    found = np.empty((2, remembered_times(node)))
+    times = words(found.ctypes.data)
+    return found[:, : list_outcomes(node, since, False, times, times + found.shape[1])]
 
 
 def known_outcomes(root: int, index: int, since: float = -math.inf) -> NDArray[np.float64]:

@@ -4,14 +4,13 @@ This is the Schaake shuffle of Clark and others (2004), with past paths blended 
 Several series take their errors from the same past days, and so move together as they did then.
 """
 
-from collections.abc import Callable
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
 from streamcp.errors import EventError, SettingsError
-from streamcp.paths.kernels import Floats
+from streamcp.paths.archive import Floats
 
 FEWEST_PATHS = 10
 MAX_VALUES = 20_000_000
@@ -21,9 +20,7 @@ _BLEND = 0.3
 _TIE_BREAK = 1e-6
 _ASSUMED_CORRELATION = 0.5  # Between the first step and the last.
 _TAIL = np.array([0.0005, 0.001, 0.0025])
-_GRID = np.concatenate([_TAIL, np.arange(1, 200) / 200, 1 - _TAIL[::-1]])
-
-QuantilesAt = Callable[[Floats], Floats]
+GRID = np.concatenate([_TAIL, np.arange(1, 200) / 200, 1 - _TAIL[::-1]])
 
 
 class Past(NamedTuple):
@@ -62,11 +59,10 @@ def check_request(n: object, seed: object, length: int) -> None:
         )
 
 
-def margins(quantiles_at: QuantilesAt) -> Floats:
+def margins(quantiles: Floats) -> Floats:
     """Each step's quantiles on the grid. Tails beyond what it can support stop at the last that it can."""
-    quantiles = np.array(quantiles_at(_GRID))
     finite = np.isfinite(quantiles)
-    if not finite[:, (_GRID >= 0.05) & (_GRID <= 0.95)].all():
+    if not finite[:, (GRID >= 0.05) & (GRID <= 0.95)].all():
         raise EventError("a series is still warming up, so it has no distribution to draw scenarios from")
     ends = (quantiles.min(1, initial=np.inf, where=finite), quantiles.max(1, initial=-np.inf, where=finite))
     return np.clip(quantiles, ends[0][:, None], ends[1][:, None])
@@ -120,7 +116,7 @@ def draw(pasts: list[Past], quantiles: Floats, n: int, seed: int) -> Floats:
         patterns += _TIE_BREAK * random.standard_normal((count, 1))
     shares = (np.arange(count) + 0.5) / count
     for step, values in enumerate(quantiles):
-        patterns[np.argsort(patterns[:, step]), step] = np.interp(shares, _GRID, values)
+        patterns[np.argsort(patterns[:, step]), step] = np.interp(shares, GRID, values)
     return patterns[:n].copy()
 
 

@@ -50,7 +50,7 @@ class Checker:
 
     def check(self, index: int) -> None:
         if self._check(*self._arguments, index):
-            Archive.read(path_words(self._root, index), np.empty(0))
+            Archive.read(path_words(self._root, index))
 
 
 def load_series(

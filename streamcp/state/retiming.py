@@ -169,7 +169,8 @@ def _fields(parts: dict[type[Struct], Any], kind: Within) -> list[Words]:
 def _other_times(root: Node) -> list[Words]:
     times = [queue.words] if (queue := root.children[layout.READY_TIMES]) else []
     if node := root.children[layout.PATHS]:
-        archive = Archive.read(node.words, np.empty(0))
+        archive = Archive.read(node.words)
+        node.words[layout.COPIED_UNTIL] = -math.inf
         times += [archive.paths[:, column] for column in (paths.ISSUED, paths.FIRST, paths.LAST)]
         times.append(archive.steps[:, paths.TIME])
     return times

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from queue import SimpleQueue
 
@@ -149,14 +148,13 @@ class _Job:
         return list(pairwise(sorted({start, *cuts.tolist(), stop})))
 
     def _steps(self, runner: Runner, start: int, stop: int) -> Generator[int, None, None]:
-        apply = partial(runner.apply, runner.address)
         while start < stop:
             end = min(start + _SLICE, stop)
             if self.paths:
                 end = self.paths.uncut(end)
-                self.paths.apply(apply, start, end, self._application.series, self.answers.T)
+                self.paths.apply(runner, start, end, self._application.series)
             else:
-                apply(start, end)
+                runner.apply(runner.address, start, end)
             yield end - start
             start = end
 

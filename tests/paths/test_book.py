@@ -285,3 +285,33 @@ def test_a_total_learns_a_bias_that_grows_with_the_forecast():
         < 0.85 * unhedged
     )
     assert np.mean([hits(record, actuals)[1] for record in records[60:]]) > 0.86
+
+
+def test_a_later_negative_actual_changes_no_earlier_bound():
+    actuals, answers = np.abs(3 + correlated(6 * 60)), []
+    for value in (1.0, -1.0):
+        actuals[6 * 50] = value
+        events = days(actuals, forecast=3.0)
+        records = fed(new_engine(), [*map(outcomes, events), *map(without_actual, events)])
+        answers.append(list(map(path_fields, records[:51])))
+    assert answers[0] == answers[1]
+    assert min(answers[0][-1]["band_lower_90"]) >= 0
+
+
+def test_the_day_after_a_stop_does_not_widen_later_totals():
+    actuals, widths = 10 + correlated(6 * 150), []
+    for is_on in (np.arange(150) % 30 < 22, np.ones(150, bool)):
+        output = actuals * np.repeat(is_on, 6)
+        events = [path(6 * day, 6, 6 * day - 1, output, 10.0 * is_on[day]) for day in range(150)]
+        records = fed(new_engine(window=30), events)[40:]
+        widths.append(max(record["total_upper_90"] - record["total_lower_90"] for record in records))
+    assert widths[0] < 2 * widths[1]
+
+
+def test_placeholders_that_the_method_may_not_learn_teach_no_path():
+    actuals, engine = 10 + correlated(6 * 80), new_engine()
+    for day, event in enumerate(events := days(actuals, forecast=10.0)):
+        finals = [outcomes(events[day - 2])] if day >= 2 else []
+        (record,) = fed(engine, [event | {"actual": [0.0] * 6}, *finals])
+    assert record["path_n"] < 77
+    assert record["total_lower_90"] > 45

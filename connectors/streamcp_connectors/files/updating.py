@@ -64,7 +64,7 @@ def update(engine: Engine, data: Data, sums: Sums, before: pl.DataFrame, is_repe
         table, actuals = data.content, data.content["actual"].count()
         if sums or memory.sums:
             members = _members(engine, table, memory.sums, sums)
-            fleet_of(engine).change_settings(with_sum_limits(engine.settings, members))
+            fleet_of(engine).settings = with_sum_limits(engine.settings, members)
             table, pending = continue_sums(fleet_of(engine), table, members, unpacked(memory.pending))
             memory.sums, memory.pending = {**members}, packed(pending)
             short_sums = [name for name, own in members.items() if _is_short(table, name, list(own))]

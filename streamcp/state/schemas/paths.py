@@ -3,4 +3,4 @@
 from streamcp.paths import layout
 from streamcp.state.schema import Schema
 
-SCHEMA = Schema(2, constants={name: value for name, value in vars(layout).items() if name.isupper()})
+SCHEMA = Schema(3, constants={name: value for name, value in vars(layout).items() if name.isupper()})
