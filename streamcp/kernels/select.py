@@ -27,4 +27,4 @@ def select(values: Pointer, count: int, rank: int) -> float:
         else:
             start = _gather(values, less, stop, pivot, True)
             if rank < start:
-                return pivot
+                return float(pivot)

@@ -83,7 +83,7 @@ def _cutoff(run: Run, issued: float, first: float) -> float:
 
 @inlined
 def _answer_of(run: Run, row: int, word: int) -> float:
-    return run.answers[row * run.row_stride + word * run.field_stride]
+    return float(run.answers[row * run.row_stride + word * run.field_stride])
 
 
 @inlined
@@ -153,9 +153,9 @@ def _read_steps(
 def _is_repeat(path: Pointer, new: Pointer) -> bool:
     """The ledger gives repeated forecasts their first bounds again, so these tell a repeated path."""
     if path[DIGEST] != NO_DIGEST:
-        return path[DIGEST] == new[DIGEST]
+        return bool(path[DIGEST] == new[DIGEST])
     apart = abs(path[MEAN_CENTER] - new[MEAN_CENTER]) + abs(path[MEAN_FORECAST] - new[MEAN_FORECAST])
-    return apart <= 1e-12 * (abs(new[MEAN_CENTER]) + abs(new[MEAN_FORECAST]))
+    return bool(apart <= 1e-12 * (abs(new[MEAN_CENTER]) + abs(new[MEAN_FORECAST])))
 
 
 @kernel

@@ -119,7 +119,7 @@ def _lay(
         least, most, total, peak = min(least, error), max(most, error), total + value, max(peak, value)
         size += abs(error)
     laid[0], laid[stride], laid[2 * stride], laid[3 * stride] = least, most, total, peak
-    return size / new[LENGTH]
+    return float(size / new[LENGTH])
 
 
 @kernel

@@ -78,7 +78,7 @@ def step_count(node: Pointer) -> int:
 
 @inlined
 def error_of(step: Pointer) -> float:
-    return (step[ACTUAL] - step[CENTER]) / step[SCALE]
+    return float((step[ACTUAL] - step[CENTER]) / step[SCALE])
 
 
 @kernel

@@ -1,13 +1,17 @@
 """The compiled bounds against a twin that works from the records alone, by sorting."""
 
+import lzma
+
 import numpy as np
 import pytest
 
+import streamcp
 from streamcp.errors import StateError
 from streamcp.ledger.outcomes import path_words
 from streamcp.paths import layout
 from streamcp.paths.archive import Archive
 from tests.paths.test_book import correlated, days, fed, new_engine, path
+from tests.state import version_2
 
 LEVELS, LENGTH = (70, 90), 6
 
@@ -91,3 +95,17 @@ def test_damaged_counts_are_refused(place, value):
     words[place] = value
     with pytest.raises(StateError, match="its paths"):
         Archive.read(words)
+
+
+def test_a_path_that_version_2_saved_is_still_a_repeat():
+    engine = streamcp.Engine.from_snapshot(lzma.decompress((version_2.FOLDER / "auto.xz").read_bytes()))
+    store = engine._fleet.store
+
+    def saved():
+        return Archive.read(path_words(store.root, store.indices["load"])).paths.copy()
+
+    before = saved()
+    sent = [event for event in version_2.events("auto", 0, version_2.SAVED_AT) if "rivals" in event]
+    (record,) = fed(engine, sent[-3:-2])
+    assert record["path_n"] == before[-3, layout.COUNT] > 0
+    np.testing.assert_array_equal(saved()[:, layout.DIGEST], before[:, layout.DIGEST])
