@@ -35,7 +35,7 @@ class Forecast:
 class Series:
     def __init__(self, settings, counts):
         self.settings, self.counts, self.delay = settings, counts, settings.get("delay", 0)
-        self.memory, self.readings = settings.get("memory", 4400), Readings()
+        self.memory, self.readings = settings.get("memory", 4400), Readings(self.note_hold)
         self.forecasts, self.actuals, self.values, self.void = [], {}, {}, {}
         self.filled, self.waiting = set(), []
         self.edited = self.is_urgent = False
@@ -44,6 +44,9 @@ class Series:
 
     def start_method(self):
         self.method, self.cadence, self.frontier = method_for(**self.settings), Cadence(), -math.inf
+
+    def note_hold(self):
+        self.edited |= self.method.relearns and self.frontier > -math.inf
 
     def at(self, time):
         return sorted(
@@ -138,16 +141,19 @@ class Series:
             any(twin.scored for twin in twins) and self.has_value(time) and (was_learned or time <= cutoff)
         )
         kept, (weeks, recent) = not (restated or self.is_forgotten(time)), self.recent_replays()
-        replay_until, is_past = (
-            max(known, self.frontier),
+        is_past, held_from = (
             issued is not None and cutoff < min(self.frontier, time),
+            self.readings.final_until(self.cadence.spacing),
         )
+        replay_until, frontier = min(known, held_from), self.frontier
         if self.method.relearns and kept and is_past and recent + 1 < 26:
             self.filled |= set() if same_time else {time}
             self.go_back()
-            replay_until = cutoff
+            frontier = -math.inf
         elif self.is_urgent or (self.edited and time > self.frontier and weeks >= min(recent / 20, 1) ** 2):
+            frontier = min(frontier, held_from) if self.method.relearns else frontier
             self.go_back()
+        replay_until = max(replay_until, frontier)
         is_own_learned = restated or (was_learned and time <= replay_until)
         self.learn_until(cutoff, replay_until, None if is_own_learned else time)
 

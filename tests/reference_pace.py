@@ -67,8 +67,8 @@ class Cadence:
 
 
 class Readings:
-    def __init__(self):
-        self.newest, self.stragglers, self.versions = -math.inf, 0, [Revisions() for _ in range(3)]
+    def __init__(self, on_hold):
+        self.newest, self.stragglers, self.versions = -math.inf, 0, [Revisions(on_hold) for _ in range(3)]
 
     @property
     def hold(self):
@@ -108,27 +108,30 @@ class Readings:
 
 
 class Revisions:
-    def __init__(self):
+    def __init__(self, on_hold):
+        self.on_hold = on_hold
         self.revised_until = self.age = self.batch_age = self.batch_weight = self.judged = self.level = 0
-        self.is_batch_open = False
+        self.is_batch_open = self.has_held = False
         self.lapse()
 
     def lapse(self):
         self.judged_until, self.is_holding = None, False
-        self.stood = self.revised_share = self.useless_share = self.bias = self.error = 0
+        self.stood = self.revised_share = self.useless_share = self.bias = self.error = self.mean_error = 0
 
     def corrected(self, reading):
         return reading * (1 + self.bias) if abs(self.bias) * self.level > self.error / 4 else reading
 
     def judge(self, first, final, forecast):
         self.judged += 1
-        rate, is_revised, error = max(1 / 240, 1 / (self.judged + 12)), first != final, abs(final - forecast)
+        rate, is_revised, error = max(1 / 720, 1 / (self.judged + 12)), first != final, final - forecast
+        error = _clip(error - self.mean_error, 4 * (3 * self.error) or math.inf)
+        self.mean_error += 1 / 60 * error
         size_rate = 1 / 24 if self.error else 1
-        self.error += size_rate * (min(error, 4 * (3 * self.error) or error) - self.error)
+        self.error += size_rate * (abs(error) - self.error)
         self.level += size_rate * (abs(first) - self.level)
         if size := max(abs(first), self.level):
             change = _clip(final - first * (1 + self.bias), 3 * self.error) / size * (first / size)
-            self.bias = _clip(self.bias + max(4 / 240, rate) * change, 1)
+            self.bias = _clip(self.bias + max(1 / 60, rate) * change, 1)
         is_useless = is_revised and (
             first in (0, forecast) or abs(final - self.corrected(first)) > 3 * self.error
         )
@@ -138,14 +141,22 @@ class Revisions:
         self.revised_share += rate * (is_revised - self.revised_share)
         self.useless_share += rate * (is_useless - self.useless_share)
         self.stood = 0 if is_revised else self.stood + 1
-        self.is_holding = self.useless_share > (0.07 if self.is_holding else 0.2)
+        was_holding, self.is_holding = (
+            self.is_holding,
+            self.useless_share > (0.07 if self.is_holding else 0.2),
+        )
+        self.has_held |= self.is_holding
+        if self.is_holding and not was_holding:
+            self.on_hold()
 
     def note_revision(self, time, newest, first, final, forecast, cadence):
         age, step = max(newest - time, 0), cadence.spacing
         if self.judged_until is None:
             earlier = time - min(cadence.times, default=math.inf)
             self.judged_until, self.age, self.batch_age = time, age, age
-            self.judged = min(earlier / step if step else math.inf, 240) if earlier > 0 else 0
+            self.judged = (
+                min(earlier / step if step else math.inf, 720) if earlier > 0 and not self.has_held else 0
+            )
         if not self.is_batch_open:
             self.age += 0.02 * (self.batch_age - self.age)
             self.is_batch_open, self.batch_weight, self.batch_age = True, 0, 0

@@ -9,10 +9,12 @@ from streamcp.kernels.window import TICKET_MASK
 from streamcp.ledger.actuals import settle
 from streamcp.ledger.answers import answer, answer_again, describe, wants_distribution
 from streamcp.ledger.calls import issue, keep_context
+from streamcp.ledger.history.base import frontier_of
 from streamcp.ledger.history.forgetting import claim_slot, is_forgotten
 from streamcp.ledger.history.replay import can_go_back, go_back, is_edited, is_replay_due, note_lag
 from streamcp.ledger.history.sealing import find
 from streamcp.ledger.layout import (
+    BASE,
     BEHIND,
     CLOSED,
     DATED,
@@ -53,6 +55,7 @@ from streamcp.ledger.layout import (
     Slot,
 )
 from streamcp.ledger.learning import learn_until
+from streamcp.ledger.revisions import final_until
 from streamcp.ledger.staleness import is_stale
 from streamcp.ledger.storage import (
     add_cell,
@@ -133,19 +136,21 @@ def _is_wrong_clocks(run: Run, node: Pointer, slot: Slot, found: int) -> bool:
 
 @kernel
 def _replay_if_due(run: Run, node: Pointer, time: float, cutoff: float, may_go_back: bool) -> float:
-    """Returns how far the method must then have learned. Slots may move, but entries keep their indices."""
+    """Returns how far the replay must go at least. Slots may move, but entries keep their indices."""
     series, replay = Series(node), Replay(node + REPLAY)
     frontier = series.frontier
     if may_go_back and can_go_back(run, node, cutoff):
         slot = claim_slot(node, locate(node, time), time)
         slot.marks |= FILLED * (slot.last == NONE)
         go_back(run, node, cutoff)
-        return cutoff
+        return -math.inf
     if time < frontier and series.behind >= SHORT_RUN:
         reconsider_present(run, node, time)
         frontier = series.frontier
     if replay.is_urgent or (time > frontier and is_replay_due(run, node)):
-        go_back(run, node, math.inf)
+        if binding_of(run, node).relearns:
+            frontier = min(frontier, max(final_until(node), frontier_of(node, BASE)))
+        go_back(run, node, frontier)
     return frontier
 
 
@@ -185,14 +190,15 @@ def take_forecast(run: Run, node: Pointer, event: Event, context: Context, time:
     dated_issue = issued > -math.inf or bool(int(event.flags) & TABLE_ROW and is_timed)
     cutoff = made - call.delay if dated_issue or (call.delay > 0 and is_timed) else math.inf
     known = min(cutoff, just_before(time))
+    replay_until = min(known, final_until(node))
     # One that restates a settled forecast teaches nothing. Any other waits for its own outcome.
     is_restated = found & _IS_RESTATED != 0 and (found & _HAS_LEARNED != 0 or time <= cutoff)
     forgotten = is_forgotten(node, place, time)
-    kept, replay_until = not (forgotten or is_restated), known
+    kept = not (forgotten or is_restated)
     if series.frontier > known or is_edited(node):
         may_go_back = kept and dated_issue and cutoff < min(series.frontier, time)
         may_go_back &= binding_of(run, node).relearns != 0
-        replay_until = max(known, _replay_if_due(run, node, time, cutoff, may_go_back))
+        replay_until = max(replay_until, _replay_if_due(run, node, time, cutoff, may_go_back))
     own_learned = is_restated or (found & _HAS_LEARNED != 0 and time <= replay_until)
     learn_until(run, node, cutoff, replay_until, math.nan if own_learned else time)
     own_learned |= found & _HAS_LEARNED != 0 and time <= series.frontier

@@ -211,8 +211,10 @@ class Revisions(Struct):
     useless_share: float
     bias: Annotated[float, Within(-1, 1)]  # The usual revision, as a share of the reading.
     level: float  # The usual size of a reading...
-    error: float  # ...and of the error once it is revised.
+    error: float  # ...and of the error once it is revised, from its own mean.
+    mean_error: float
     is_holding: int
+    has_held: int
 
 
 class History(Struct):

@@ -13,6 +13,7 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.pointers import Pointer
 from streamcp.kernels.clip import clip
+from streamcp.ledger.history.edits import note_edit
 from streamcp.ledger.history.sealing import unseal
 from streamcp.ledger.layout import (
     CADENCE,
@@ -32,7 +33,7 @@ from streamcp.ledger.layout import (
 from streamcp.ledger.step import step_of
 from streamcp.ledger.storage import entry_at, is_dated, locate, revisions_of, slot_at
 
-_RATE, _SIZE_RATE = 1 / 240, 1 / 24
+_RATE, _BIAS_RATE, _SIZE_RATE = 1 / 720, 1 / 60, 1 / 24
 _PRIOR = 12.0  # Readings that count as having stood before the first.
 _BATCH_WEIGHT = 0.18  # Just short of what starts a hold.
 _ROUTINE, _USELESS, _STILL_USELESS = 0.3, 0.2, 0.07  # Shares of the readings.
@@ -121,14 +122,16 @@ def _judge(run: Run, node: Pointer, slot: Slot, old: float, revisions: Revisions
     revisions.judged += 1
     rate, is_useless = max(_RATE, 1 / (revisions.judged + _PRIOR)), is_revised
     if Series(node).kind == INTERVALS:
-        error, limit = abs(new - forecast), _FAR_OFF * revisions.error
+        error, limit = new - forecast - revisions.mean_error, _FAR_OFF * revisions.error
+        error = clip(error, 4 * limit) if limit else error
+        revisions.mean_error += _BIAS_RATE * error
         size_rate = _SIZE_RATE if revisions.error else 1.0
-        revisions.error += size_rate * (min(error, 4 * limit if limit else error) - revisions.error)
+        revisions.error += size_rate * (abs(error) - revisions.error)
         revisions.level += size_rate * (abs(old) - revisions.level)
         miss, size = new - old * (1 + revisions.bias), max(abs(old), revisions.level)
         if size > 0:
             change = clip(miss, _FAR_OFF * revisions.error) / size * (old / size)
-            revisions.bias = clip(revisions.bias + max(4 * _RATE, rate) * change, 1.0)
+            revisions.bias = clip(revisions.bias + max(_BIAS_RATE, rate) * change, 1.0)
         is_far = abs(new - _corrected(revisions, old)) > _FAR_OFF * revisions.error
         is_useless &= old == 0 or old == forecast or is_far
     if is_revised:
@@ -137,7 +140,10 @@ def _judge(run: Run, node: Pointer, slot: Slot, old: float, revisions: Revisions
     revisions.revised_share += rate * (is_revised - revisions.revised_share)
     revisions.useless_share += rate * (is_useless - revisions.useless_share)
     revisions.stood = 0 if is_revised else revisions.stood + 1
-    revisions.is_holding = revisions.useless_share > (_STILL_USELESS if revisions.is_holding else _USELESS)
+    is_holding = revisions.useless_share > (_STILL_USELESS if revisions.is_holding else _USELESS)
+    if is_holding and not revisions.is_holding:
+        note_edit(run, node, Series(node).frontier, False)  # The replay will stop short of what is held.
+    revisions.is_holding, revisions.has_held = is_holding, revisions.has_held or is_holding
 
 
 @kernel
@@ -146,7 +152,8 @@ def note_revision(run: Run, node: Pointer, slot: Slot, old: float, revisions: Re
     readings, step = Readings(node + READINGS), step_of(node)
     age, readings.is_revised = max(readings.newest - slot.time, 0.0), 1
     if revisions.judged_until == math.inf:
-        earlier = (slot.time - Cadence(node + CADENCE).first) / step
+        # The readings before count as having stood, unless the series has needed holding before.
+        earlier = (slot.time - Cadence(node + CADENCE).first) / step * (not revisions.has_held)
         revisions.judged_until, revisions.judged = slot.time, min(earlier, 1 / _RATE) if earlier > 0 else 0.0
         revisions.age = revisions.batch_age = age
     if not revisions.is_batch_open:
@@ -196,4 +203,5 @@ def _judge_aged(run: Run, node: Pointer, version: int) -> None:
     revisions.judged_until = until
     if revisions.stood >= max(_STOOD_RUN, DAY / step_of(node) if is_dated(node) else 0.0):
         revisions.judged_until, revisions.stood, revisions.is_holding = math.inf, 0, 0
-        revisions.revised_share = revisions.useless_share = revisions.bias = revisions.error = 0.0
+        revisions.revised_share = revisions.useless_share = revisions.bias = 0.0
+        revisions.error = revisions.mean_error = 0.0
