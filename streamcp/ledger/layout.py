@@ -113,7 +113,8 @@ DAY = 86_400e6
 
 TIMES = Within(2 * TIMELESS_START, LATEST, also=(math.nan, -math.inf, math.inf))
 DURATIONS, STEPS = Within(-math.inf, math.inf), Within(0, 2 * LATEST)
-Time, Duration = Annotated[float, TIMES], Annotated[float, DURATIONS]
+Time = Annotated[float, TIMES]
+Duration = Annotated[float, DURATIONS]
 """Both are converted when a series resumes under another zone or unit of time."""
 WIDEST_UNIT = 1e30
 Unit = Annotated[float, Within(1 / WIDEST_UNIT, WIDEST_UNIT)]

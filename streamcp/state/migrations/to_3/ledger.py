@@ -102,7 +102,9 @@ def _known(series: SavedSeries, lags: NDArray[np.floating]) -> NDArray[np.float6
     """The latest remembered time that lies so far before each forecast's own."""
     times = series.slots["time"]
     wanted = np.append(times, 0.0)[series.places] - np.nan_to_num(lags.astype(np.float64)) * _LAG_MARGIN
-    return np.append(-np.inf, times)[np.minimum(times.searchsorted(wanted, "right"), series.places.clip(0))]
+    return np.append(-np.inf, times).take(
+        np.minimum(times.searchsorted(wanted, "right"), series.places.clip(0))
+    )
 
 
 def _entries(series: SavedSeries) -> Words:
