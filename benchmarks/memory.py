@@ -25,6 +25,7 @@ SHAPES = {
     "15 minutes": (15, 1, False),
     "5 minutes, 12 leads": (5, 12, False),
     "The same with two `x`": (5, 12, True),
+    "Hourly, day-ahead, with paths": (60, 0, False, True),
 }
 
 
@@ -43,7 +44,7 @@ def history(minutes, leads, has_x, count):
     ).sort("issued", "time")
 
 
-def sizes(method, minutes, leads, has_x):
+def sizes(method, minutes, leads, has_x, paths=False):
     """Bytes in memory and saved, at each moment."""
     import streamcp
 
@@ -52,7 +53,7 @@ def sizes(method, minutes, leads, has_x):
     ends = table["issued"].gather(np.linspace(6000 * max(leads, 1), table.height - 1, MOMENTS).astype(int))
     found = []
     for end in ends:
-        engine = streamcp.Engine(method, levels=(80, 90, 95))
+        engine = streamcp.Engine(method, levels=(80, 90, 95), paths=paths)
         rows = table.filter(pl.col("issued") <= end).with_columns(
             pl.when(pl.col("time") <= end).then("actual")
         )

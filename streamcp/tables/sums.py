@@ -127,12 +127,14 @@ def continue_sums(
     table, wanted = summable(table, fleet.settings, forecasts), set().union(*members.values())
     rows = _as_numbers(table, fleet.settings, forecasts).filter(pl.col("series").is_in(wanted))
     known, remembered = [rows.clear()], [rows.clear()[_SLOT]]
+    # Only these times can change a sum, and all that a large fleet remembers would not fit in memory.
+    needed = np.union1d(rows["time"].unique(), pending["time"].unique() if pending.height else [])
     for name in fleet.each(sorted(wanted & fleet.held)):
-        times, actuals = known_outcomes(store.root, store.indices[name])
+        outcomes = known_outcomes(store.root, store.indices[name])
+        times, actuals = outcomes[:, np.isin(outcomes[0], needed)]
         known.append(pl.DataFrame({"series": name, "time": times, "actual": actuals}))
-        remembered.append(
-            pl.DataFrame({"series": name, "time": known_times(store.root, store.indices[name])})
-        )
+        times = known_times(store.root, store.indices[name])
+        remembered.append(pl.DataFrame({"series": name, "time": times[np.isin(times, needed)]}))
     if pending.height:
         known.append(pending.join(pl.concat(remembered), on=_SLOT, how="semi", maintain_order="left"))
     rows = pl.concat([*known, rows], how="diagonal")
