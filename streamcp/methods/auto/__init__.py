@@ -3,12 +3,13 @@
     quantile = w·(forecast + μ + σ·q) + (1 − w)·(split conformal's quantile) + offsets
 
 μ and log σ are online ridge regressions on the series' own past and on `x` (model.py). q is a quantile of the
-latest values of (residual − μ)/σ (windows.py). The weight w, and offsets for the lead, the hour and the
-situation, follow the pinball loss of what was sent (calibration.py). The constants are in tuning.py.
+latest values of (residual − μ)/σ (windows.py). The weight w, and offsets for the hour and the situation,
+follow the pinball loss (calibration.py). A guard holds the result against plain split conformal (guard.py).
+The constants are in tuning.py.
 
 Bounds stay finite because the controllers are clamped, so ACI's worst-case bound does not apply. While none
-is at its limit, long-run coverage is about the level for each group, lead and hour. It says nothing of any
-one interval. See docs/auto.md.
+is at its limit and the guard rests, long-run coverage is about the level for each group and hour. It says
+nothing of any one interval. See docs/auto.md.
 
 Gibbs and Candès (2021) for ACI; Angelopoulos, Candès and Tibshirani (2023) for quantile tracking.
 

@@ -2,10 +2,10 @@
 
     model = μ + σ·(quantiles of the scores + a quantile regression on the scale's features)
     split = forecast ± quantiles of the absolute residuals
-    sent  = w·model + (1 − w)·split, widened while young, + σ·(the hour's offsets)
+    knots = w·model + (1 − w)·split, widened while young, + σ·(the hour's offsets)
 
-Everything that is learned here takes a step down the pinball loss of what was sent. ACI moves the
-probabilities at which both windows are read.
+Everything that is learned here takes a step down its pinball loss. ACI moves the probabilities at which both
+windows are read. Each quantile then passes the ceiling, the guard, and where outcomes can lie.
 """
 
 import math
@@ -35,7 +35,7 @@ from streamcp.kernels.clip import clip
 from streamcp.kernels.regression import nudge_each
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.ceiling import capped, capped_knots, learn_ceiling, weigh_caps
-from streamcp.methods.auto.changes import is_outdated
+from streamcp.methods.auto.changes import is_outdated, is_settling
 from streamcp.methods.auto.grid import (
     MAX_KNOT,
     MEDIAN,
@@ -75,6 +75,7 @@ from streamcp.methods.auto.layout import (
     calibration_of,
     group_node,
     guard_of,
+    holiday_of,
     scale_regression,
     terms_of,
 )
@@ -130,10 +131,11 @@ def _hedged(call: Call, departure: Lanes) -> Lanes:
         model = model + _regressed(call)
     if state.reference == 0:
         return model
-    size = min(state.reference * lead_factor(call) / prediction.scale, MAX_KNOT)
-    split = load(group + RESIDUAL_KNOTS) * size + clip(
-        (call.forecast - prediction.center) / prediction.scale, MAX_KNOT
-    )
+    size, forecast = state.reference * lead_factor(call), call.forecast
+    if Note(note(call)).is_holiday:
+        size, forecast = size * holiday_of(call).spread, forecast + holiday_of(call).shift
+    split = load(group + RESIDUAL_KNOTS) * min(size / prediction.scale, MAX_KNOT)
+    split = split + clip((forecast - prediction.center) / prediction.scale, MAX_KNOT)
     store_halved(note(call) + DISAGREEMENT, model - split)
     weight = Note(note(call)).weight = model_weight(call)
     return model * weight + split * (1 - weight)
@@ -176,18 +178,30 @@ def distribute(call: Call, departure: Lanes) -> None:
     open_guard(call, _wanted(call, GUARDED_TAIL, False), _wanted(call, GUARDED_TAIL, True))
     if (guard_of(call).is_fallback or prediction.kind == INTERIM) and call.status != WARMING_UP:
         call.status = FALLBACK
-    for level in range(call.level_count):
-        tail = call.alphas[level] / 2
-        set_bounds(call, level, quantile(call, tail, False), quantile(call, tail, True))
-    call.width = quantile(call, 0.1, True) - quantile(call, 0.1, False)
+    _send(call)
 
 
-@kernel
+@inlined
+def _send(call: Call) -> None:
+    """The 80% interval is worked out last for its width, unless it was among the levels."""
+    has_width = False
+    for level in range(call.level_count + 1):
+        is_level = level < call.level_count
+        if is_level or not has_width:
+            tail = call.alphas[level] / 2 if is_level else 0.1
+            lower, upper = quantile(call, tail, False), quantile(call, tail, True)
+            if is_level:
+                set_bounds(call, level, lower, upper)
+            if abs(tail - 0.1) < 1e-13:
+                call.width, has_width = upper - lower, True
+
+
+@inlined
 def quantile(call: Call, tail: float, is_upper: bool) -> float:
     """After `distribute`: the value with this probability beyond it, at most a half, above or below."""
     if call.n * tail < 2 and not supports(call.n, min(2 * tail, 1 - 1e-6), 2):
         return math.inf if is_upper else -math.inf
-    tail = math.floor(tail * 1e12 + 0.5) / 1e12  # So that 1 − 0.95 is 0.1 / 2.
+    tail = math.floor(tail * 1e12 + 0.5) * 1e-12  # So that 1 − 0.95 is 0.1 / 2.
     value = guarded(call, _wanted(call, tail, is_upper), tail, is_upper)
     return on_support(call, value, 1 - tail if is_upper else tail)
 
@@ -263,13 +277,16 @@ def _count_block(call: Call) -> float:
 def calibrate(call: Call) -> bool:
     """In `learn`, after the model has: learn where the outcome fell. Returns whether its score is kept."""
     worth, kept = _count_block(call), Note(note(call))
-    judge(call)
     kept.has_knots &= not (kept.is_set_aside or is_outdated(call))
+    if kept.is_holiday:
+        return False
+    judge(call)
     if kept.has_knots:
         short = shortfall(call)
         _steer_probabilities(call, short)
         if Prediction(call.memo).kind == MODELLED:
             _steer_offsets(call, short)
-            _steer_hedge(call, short, worth)
+            if not is_settling(call):
+                _steer_hedge(call, short, worth)
             learn_ceiling(call)
     return keep_outcome(call)

@@ -73,7 +73,7 @@ def capped(call: Call, value: float, tail: float) -> float:
 @inlined
 def _caps_as_issued(call: Call) -> Lanes:
     """Nearly so. Outcomes that waited together must not be judged by caps that the first of them lifted."""
-    return load(_caps(call)) + (Note(note(call)).cap - _caps(call)[_LEVEL_90])
+    return load(_caps(call)) + float(Note(note(call)).cap - _caps(call)[_LEVEL_90])
 
 
 @inlined

@@ -15,7 +15,7 @@ from streamcp.jit.nodes import child, exists, links, release
 from streamcp.jit.simd import store
 from streamcp.kernels.regression import reopen_regression
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.guard import radius_among, residual_count
+from streamcp.methods.auto.guard import radius_among, residual_count, tame_count
 from streamcp.methods.auto.layout import (
     DRIFTS,
     FIRST_LEAD,
@@ -54,6 +54,13 @@ def _day(call: Call) -> float:
 
 
 @inlined
+def is_settling(call: Call) -> bool:
+    """Whether the model has only just started again, so that its losses say little of those to come."""
+    group = Group(group_node(call))
+    return group.changed_at > 0 and group.watched < tuning.CHANGE_DAYS * _day(call)
+
+
+@inlined
 def _is_away(call: Call, group: Group) -> bool:
     """Whether the run is an excursion. Small errors are common enough, so they take a day to make one."""
     if group.direction > 0:
@@ -77,8 +84,12 @@ def _direction(call: Call, group: Group, size: float) -> int:
         return 1
     usual = max(group.raw_unit, guard_of(call).size / 2 / lead_factor(call))
     if size > tuning.WILD * usual and calibration_of(call).offered > tuning.LASTING_DAYS * _day(call):
-        # Bursts that keep coming are the series' nature.
-        limit = max(tuning.WILD * usual, 2 * radius_among(call, residual_count(call), 0.005))
+        # Bursts that keep coming are the series' nature, but a fault may pause, as for a night.
+        is_again = (Series(call.shared).times - group.wild_at) / share_of_time(
+            call
+        ) < tuning.CHANGE_DAYS * _day(call)
+        count = tame_count(call) if is_again else residual_count(call)
+        limit = max(tuning.WILD * usual, 2 * radius_among(call, count, tuning.BURST_TAIL))
         if size > limit:
             group.run_limit = limit
             return 1
@@ -108,6 +119,8 @@ def follow_excursion(call: Call) -> bool:
     group.run_peak = max(group.run_peak, abs(call.forecast))
     if not _is_away(call, group):
         return False
+    if direction > 0:
+        group.wild_at = Series(call.shared).times
     # A young group has little to lose, and may have learned the wrong size from its first readings.
     age = calibration_of(call).offered - group.run - _day(call)
     if Series(call.shared).stuck or group.run < max(min(tuning.LASTING_DAYS * _day(call), age), _day(call)):

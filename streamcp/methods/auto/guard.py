@@ -5,7 +5,8 @@ The plain interval is split conformal on the group's latest absolute errors. Thr
 - No bound lies more than a few plain radii from the forecast, unless forecasts at this time and level have
   earned it.
 - An interval in doubt is stretched to take in the plain one. It is in doubt when it lies farther from its
-  forecast than intervals have held before, and while the model is not learning.
+  forecast than intervals have held before, when the forecast is unlike the usual ones, and while the model is
+  not learning.
 - While the model has clearly been losing to the plain interval, that is sent, as `FALLBACK`.
 
 The guard changes only what is sent. The model and its controllers learn from what they asked for.
@@ -27,6 +28,7 @@ from streamcp.methods.auto.layout import (
     Group,
     Guard,
     History,
+    Note,
     Prediction,
     Profile,
     Series,
@@ -35,7 +37,7 @@ from streamcp.methods.auto.layout import (
     guard_of,
 )
 from streamcp.methods.auto.strata import lead_factor, share_of_time
-from streamcp.methods.base.interface import Call
+from streamcp.methods.base.interface import Call, note
 
 GUARDED_TAIL = 0.05
 """The model and the plain interval are compared at level 90."""
@@ -69,8 +71,9 @@ def plain_radius(call: Call, tail: float) -> float:
 def note_earned(call: Call, history: History, day: Profile, week: Profile, level: Profile) -> None:
     """In `predict`: how far off forecasts at this time and level have been, by averages that move slowly."""
     guard, unit = guard_of(call), Group(group_node(call)).raw_unit * lead_factor(call)
+    guard.is_strange = abs(call.forecast - history.level) > tuning.STRANGE * (history.level_spread + unit)
     guard.bias = history.scale * week.residual - history.bias
-    guard.size = min(abs(guard.bias) + unit * (1 + min(day.error, level.error)), plain_radius(call, 0.0))
+    guard.size = tuning.EARNED * (abs(guard.bias) + unit * (1 + min(day.error, level.error)))
     if calibration_of(call).residuals < calibration_of(call).former_until:
         # After a change the plain interval may be far too wide, unless the forecast says that it is over.
         most = max(tuning.WINSOR_LIMIT * unit, abs(call.forecast - history.level))
@@ -90,11 +93,11 @@ def _doubt(call: Call, guard: Guard) -> float:
     kind, state = Prediction(call.memo).kind, calibration_of(call)
     if kind == INTERIM:
         return 1.0 if Group(group_node(call)).direction > 0 else 0.0
-    if kind == OVERDUE or (Series(call.shared).stuck and kind != EXACT):
+    if kind != EXACT and (kind == OVERDUE or guard.is_strange or Series(call.shared).stuck):
         return 1.0
     # Errors that are foreseen by nature lie on both sides. One side alone may be a fault that will end.
     far = tuning.FAR * (1 + min(state.held_above, state.held_below))
-    return min(max((abs(guard.distance) / far - 1) / tuning.DOUBT_RAMP, 0.0), 1.0)
+    return min(max(abs(guard.distance) / far - 1, 0.0), 1.0)
 
 
 @inlined
@@ -105,7 +108,15 @@ def open_guard(call: Call, lower: float, upper: float) -> None:
     if not guard.is_on:
         return
     radius = plain_radius(call, GUARDED_TAIL)
-    guard.size = max(guard.size, radius)
+    if guard.size > radius and not (Note(note(call)).has_x or Note(note(call)).is_holiday):
+        # Time and level come round within the window, so they cannot have earned more than it holds.
+        guard.size = min(
+            guard.size, radius_among(call, tame_count(call), tuning.BURST_TAIL) * lead_factor(call)
+        )
+    guard.size, guard.reach = (
+        max(guard.size, radius),
+        tuning.INTERIM_REACH if kind == INTERIM else tuning.REACH,
+    )
     if guard.size > 0:
         guard.radius = radius / guard.size
         guard.lower = clip((lower - call.forecast) / guard.size, tuning.REACH)
@@ -120,21 +131,21 @@ def open_guard(call: Call, lower: float, upper: float) -> None:
 def _reined_in(call: Call, value: float, tail: float, side: float) -> float:
     guard = guard_of(call)
     # Far tails may be heavy, and in a sparse series they are all that is not zero.
-    reach = tuning.REACH * guard.size * math.sqrt(max(GUARDED_TAIL / tail, 1.0))
+    reach = guard.reach * guard.size * math.sqrt(max(GUARDED_TAIL / tail, 1.0))
     reach = max(reach, radius_among(call, tame_count(call), tail) * lead_factor(call))
     plain = side * min(plain_radius(call, tail), reach)
     if guard.is_fallback:
         return call.forecast + plain
     value = min(max(value, call.forecast - reach), call.forecast + reach)
     stretch = call.forecast + plain * (1 - guard.former) - value
-    return value + guard.doubt * stretch if side * stretch > 0 or tail == 0.5 else value
+    return value + guard.doubt * stretch if side * stretch > 0 or tail > 0.5 - 1e-12 else value
 
 
 @inlined
 def guarded(call: Call, value: float, tail: float, is_upper: bool) -> float:
     """After `open_guard`: the quantile to send in place of the model's."""
     guard = guard_of(call)
-    is_sound = abs(value - call.forecast) <= tuning.REACH * guard.size and guard.doubt == 0
+    is_sound = abs(value - call.forecast) <= guard.reach * guard.size and guard.doubt == 0
     if not guard.is_on or (is_sound and not guard.is_fallback):
         return value
     return _reined_in(call, value, tail, 1.0 if is_upper else -1.0)

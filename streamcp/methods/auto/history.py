@@ -149,7 +149,10 @@ def remember(
     shift: float,
     week_steps: int,
 ) -> None:
-    """Learn one time's outcome. `shift` is the residual that the model predicted."""
+    """Learn one time's outcome. `shift` is the residual that the model predicted.
+
+    A time that belongs to no ordinary week has `week_steps` of 0, and stays out of the long averages.
+    """
     step = step_at(history, moment.index)
     forecast, actual = _winsorised(
         history, last_forecast(history, moment.index, forecast), actual, unit, shift
@@ -192,6 +195,8 @@ def remember(
     if abs(change) < 1e6:
         history.timing_cross += tuning.TIMING_RATE * (change * residual / unit - history.timing_cross)
         history.timing_square += tuning.TIMING_RATE * (change * change - history.timing_square)
+    if week_steps == 0:
+        return
     history.bias += max(tuning.PROFILE_RATE / week_steps, 1 / history.count) * (residual - history.bias)
     rate = max(tuning.LEVEL_RATE, 1 / history.count)
     history.level += rate * (forecast - history.level)

@@ -3,7 +3,7 @@
     shared: `Series`, `Clock`, `PointMasses`, `Volatility`
       HISTORY                       `History`, the caps, a ring of `Step`s, `Profile`s
       REGRESSIONS, X_REGRESSIONS    one for the location, one for the scale, and the interactions
-      X_NAMES, CYCLES               see covariates.py and cycles.py
+      X_NAMES, CYCLES, HOLIDAYS     see covariates.py, cycles.py and holidays.py
       GROUPS                        a `Group` for each group, which links to its windows and to each `Lead`
     a forecast: a `Prediction` in its memo and, until it is learned, a `Note`
 
@@ -25,7 +25,7 @@ from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment
 from streamcp.methods.auto.tuning import MAX_WEEK_STEPS
 from streamcp.methods.base.interface import Call, Context, note
 
-HISTORY, REGRESSIONS, X_NAMES, X_REGRESSIONS, CYCLES, GROUPS, ENSEMBLE, MODEL_LINKS = range(8)
+HISTORY, REGRESSIONS, X_NAMES, X_REGRESSIONS, CYCLES, GROUPS, ENSEMBLE, HOLIDAYS, MODEL_LINKS = range(9)
 
 COLD, SCALED, MODELLED, EXACT, OVERDUE, INTERIM = range(6)
 """How a prediction was made: with no scale yet, from the unit, by the regressions, as a point mass, from
@@ -79,7 +79,8 @@ class Note(Struct):
     has_x: Int8
     has_knots: Int8
     is_far_lead: Int8  # Far beyond every lead that has had an outcome.
-    is_set_aside: Int8  # Its outcome, as part of an excursion.
+    is_set_aside: Int8  # Its outcome, as part of an excursion or a holiday.
+    is_holiday: Int8
 
 
 class Guard(Struct):
@@ -91,6 +92,8 @@ class Guard(Struct):
     distance: Float32  # How far they both lie above or below the forecast and the bias.
     doubt: Float32
     former: Float32  # The share of the plain interval that is due to errors of a far larger, former size.
+    reach: Float32  # The farthest that a bound at that level may lie from the forecast.
+    is_strange: Int8  # Whether the forecast lies far from the usual level.
     is_on: Int8
     is_fallback: Int8
 
@@ -136,6 +139,18 @@ SCALE_FEATURES = LOCATION_FEATURES + HALVED_WORDS  # Packed.
 X_FEATURES = SCALE_FEATURES + PACKED_WORDS
 
 
+class Holiday(Struct):
+    """Ends the note of a `MODELLED` forecast for a holiday. Followed by its features, halved."""
+
+    unit: float
+    shift: float  # Of the forecast, before the model sees it.
+    spread: float  # The factor on its scale.
+
+
+HOLIDAY_FEATURES = Holiday.WORDS
+HOLIDAY_WORDS = HOLIDAY_FEATURES + HALVED_WORDS
+
+
 class Group(Struct):
     """Followed by its `Calibration`. It links to its windows, and then its leads."""
 
@@ -163,6 +178,7 @@ class Group(Struct):
     run_peak: float  # Of its forecasts' sizes.
     run_limit: float  # The size past which errors were wild when it began.
     ordinary_run: int
+    wild_at: int  # The series' count of times when an outcome was last set aside as wild.
     shift_cross: float  # Sums that give the slope of what happened on each term that was predicted.
     shift_square: float
     interaction_cross: float
@@ -341,6 +357,11 @@ def calibration_of(call: Call) -> Calibration:
 @inlined
 def guard_of(call: Call) -> Guard:
     return Guard(note(call) + _GUARD)
+
+
+@inlined
+def holiday_of(call: Call) -> Holiday:
+    return Holiday(note(call) + (size(note(call)) - HOLIDAY_WORDS))
 
 
 @inlined

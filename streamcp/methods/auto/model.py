@@ -35,12 +35,20 @@ from streamcp.methods.auto.features import (
 )
 from streamcp.methods.auto.guard import note_earned
 from streamcp.methods.auto.history import gap_to, last_forecast, level_bin, note_forecast, remember
+from streamcp.methods.auto.holidays import (
+    correct_for_holiday,
+    is_holiday,
+    learn_holiday,
+    take_for_sunday,
+    widen_for_holiday,
+)
 from streamcp.methods.auto.layout import (
     COLD,
     CYCLES,
     DAY_PARTS,
     EXACT,
     HISTORY,
+    HOLIDAY_WORDS,
     INTERIM,
     LEAD_OFFSETS,
     LEAD_SCALES,
@@ -65,6 +73,7 @@ from streamcp.methods.auto.layout import (
     clock_of,
     group_node,
     guard_of,
+    holiday_of,
     lead_node,
     open_stratum,
     point_masses_of,
@@ -101,10 +110,10 @@ from streamcp.methods.auto.strata import (
     winsorise,
 )
 from streamcp.methods.auto.support import note_negative, note_support
-from streamcp.methods.auto.volatility import note_error
+from streamcp.methods.auto.volatility import note_error, note_season
 from streamcp.methods.base.interface import Call, Context, new_note, note
 
-READS = ("x", "utc_offset")
+READS = ("x", "utc_offset", "holiday")
 
 
 @inlined
@@ -164,7 +173,7 @@ def predict(call: Call, own_word_count: int) -> None:
         center = call.forecast
 
     prediction.center, prediction.scale = call.forecast, unit
-    note_words = NOTE_WORDS + own_word_count
+    note_words, on_holiday = NOTE_WORDS + own_word_count, False
     prediction.by_lead = context.lead != -math.inf or not math.isnan(context.horizon)
     interim_center, interim_scale = interim(call)
     if not math.isnan(center):
@@ -176,30 +185,36 @@ def predict(call: Call, own_word_count: int) -> None:
     elif has_history and min(group.count, History(history).count) >= tuning.MODELLED_AFTER and unit > 0:
         prediction.kind = MODELLED
         note_words += X_FEATURES + (LANE_WORDS if has_covariates(call) else 0)
+        on_holiday = is_holiday(call, clock, gap) and group.raw_unit > 0
     else:
         prediction.kind = SCALED if group.count >= tuning.SCALED_AFTER and unit > 0 else COLD
-    kept = Note(new_note(call, note_words))
+    kept = Note(new_note(call, note_words + on_holiday * HOLIDAY_WORDS))
     kept.unit, kept.sequence, kept.gap, kept.was_exact = unit, sequence, gap, was_exact
     kept.terms_at, kept.has_x = NOTE_WORDS + own_word_count, has_covariates(call)
     kept.times, kept.is_far_lead = Series(shared).times, reach > tuning.FAR_LEAD
-    kept.season = 1.0
+    kept.season, kept.is_holiday, forecast = 1.0, on_holiday, call.forecast
+    if on_holiday:
+        correct_for_holiday(call, History(history), clock, moment)
+        forecast += holiday_of(call).shift
     if has_history:
-        kept.level_bin = level_bin(History(history), call.forecast)
+        kept.level_bin = level_bin(History(history), forecast)
         day, day_type, week, level = profiles(History(history), moment, kept.level_bin)
         kept.season += day_type.error
         note_earned(call, History(history), day, week, level)
     if prediction.kind == MODELLED:
-        _regress(call, History(history), moment, unit)
+        _regress(call, History(history), moment, forecast, unit)
+    if on_holiday:
+        widen_for_holiday(call, moment.hour)
     if call.kept:
         clock.sequence, clock.last_forecast_time = sequence, call.time
         if call.forecast < 0:
             note_negative(Series(shared), False)
         if exists(history):
-            note_forecast(History(history), moment, call.forecast)
+            note_forecast(History(history), moment, forecast)
 
 
 @inlined
-def _regress(call: Call, history: History, moment: Moment, unit: float) -> None:
+def _regress(call: Call, history: History, moment: Moment, forecast: float, unit: float) -> None:
     prediction, clock, terms = Prediction(call.memo), clock_of(call), Terms(terms_of(call))
     group, lead, pair = Group(group_node(call)), lead_node(call), open_regressions(call)
     terms.hour, terms.week_part = moment.hour, 2 * (moment.hour * DAY_PARTS // HOURS) + moment.weekend
@@ -215,16 +230,14 @@ def _regress(call: Call, history: History, moment: Moment, unit: float) -> None:
         guard.size = guard.size * growth + abs(terms.x_shift) * unit
 
     features = scratch(LANES)
-    location_features(
-        history, clock, moment, call.forecast, unit, Lead(lead).bias, LocationFeatures(features)
-    )
+    location_features(history, clock, moment, forecast, unit, Lead(lead).bias, LocationFeatures(features))
     store(features, clipped(load(features), -tuning.MAX_FEATURE, tuning.MAX_FEATURE))
     store_halved(words(terms) + LOCATION_FEATURES, load(features))
     shift, leverage = predict_shift(pair, terms, features, group, lead + LEAD_OFFSETS)
     shift = clip(shift, tuning.MAX_SHIFT * max(group.raw_unit, history.residual_size) / unit)
 
     named = ScaleFeatures(features)
-    scale_features(volatility_of(call), history, clock, moment, call.forecast, unit, shift, named)
+    scale_features(volatility_of(call), history, clock, moment, forecast, unit, shift, named)
     named.leverage = 0.5 + 0.5 * leverage
     named.lead_errors = tuning.ERROR_BASE + Lead(lead).recent
     named.lead_size = 1 + Lead(lead).excess
@@ -232,7 +245,7 @@ def _regress(call: Call, history: History, moment: Moment, unit: float) -> None:
     store_packed(words(terms) + SCALE_FEATURES, load(features))
     terms.starting_log_scale = starting_log_scale(named)
     prediction.center, prediction.scale = (
-        call.forecast + shift * unit,
+        forecast + shift * unit,
         unit * predict_scale(pair, terms, group, lead + LEAD_SCALES),
     )
 
@@ -258,6 +271,21 @@ def _begin_time(call: Call) -> None:
         start_history(call.shared, HISTORY, clock, Group(group_node(call)).unit or abs(call.forecast) or 1.0)
 
 
+@inlined
+def _pass_holiday(call: Call, history: History, moment: Moment, is_new_time: bool) -> None:
+    """Of the model, only the latest values and errors take in a holiday."""
+    clock, kept, center = clock_of(call), Note(note(call)), Prediction(call.memo).center
+    kept.is_set_aside, forecast = 1, call.forecast + holiday_of(call).shift
+    take_for_sunday(moment, clock)
+    learn_holiday(call, moment.hour, max(clock.day_steps, clock.day_slots))
+    error = clip((call.actual - center) / kept.unit, tuning.WINSOR_LIMIT)
+    note_error(
+        volatility_of(call), profiles(history, moment, 0)[0], int(kept.gap), error, share_of_time(call)
+    )
+    if is_new_time:
+        remember(history, moment, forecast, call.reading, kept.unit, center - forecast, 0)
+
+
 @kernel
 def update_model(call: Call) -> None:
     """Learn the outcome. A prediction that had no scale gets one, so that `standardised` works afterwards."""
@@ -276,6 +304,9 @@ def update_model(call: Call) -> None:
     if kept.was_exact:
         note_repeat(masses, call.actual != call.forecast)
 
+    if kept.is_holiday:
+        _pass_holiday(call, History(history), moment, is_new_time)
+        return
     kept.is_set_aside = follow_excursion(call)
     group, lead = Group(group_node(call)), Lead(lead_node(call))
     shift = prediction.center - call.forecast if prediction.kind == MODELLED else 0.0
@@ -319,4 +350,5 @@ def _fit(call: Call, history: History, moment: Moment, shift: float, error: floa
         learn_shrinkage(terms, group, error, floored, share)
     # The averages will scale the unit as it is now, which may have moved since the forecast was issued.
     error = clip(error * kept.unit / unit_of(group, Lead(lead_node(call))), tuning.MAX_FEATURE)
-    note_error(volatility, history, moment, kept.level_bin, int(kept.gap), error, share)
+    note_error(volatility, profiles(history, moment, 0)[0], int(kept.gap), error, share)
+    note_season(history, moment, kept.level_bin, error, share)

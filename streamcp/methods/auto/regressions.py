@@ -153,14 +153,11 @@ def learn_scale(
         share * math.sqrt(min(scale, tuning.WINSOR_LIMIT)),
         share * tuning.SCALE_FORGETTING / math.sqrt(gap),
     )
-    left = _scale_gradient(error, now + total(load(lead_offsets) * load(features)))
     regress(regression, features, _scale_gradient(error, now), weight, forgetting)
-    nudge(
-        regression,
-        lead_offsets,
-        tuning.LEAD_SCALE_STEP * (1 - share) / math.sqrt(gap) * left,
-        tuning.HOUR_DECAY,
-    )
+    if share < 1:  # With one forecast for each time, a lead is only another name for an hour.
+        left = _scale_gradient(error, now + total(load(lead_offsets) * load(features)))
+        step = tuning.LEAD_SCALE_STEP * (1 - share) / math.sqrt(gap)
+        nudge(regression, lead_offsets, step * left, tuning.HOUR_DECAY)
 
 
 @kernel

@@ -51,7 +51,8 @@ def note_support(call: Call, is_new_value: bool, is_wild: bool) -> None:
 @inlined
 def as_whole(call: Call, value: float) -> float:
     """The nearest whole number, if the series counts things. No outcome leaves an interval that way."""
-    return float(np.rint(value)) + 0.0 if Series(call.shared).whole >= tuning.WHOLE_AFTER else value
+    is_count = Series(call.shared).whole >= tuning.WHOLE_AFTER and call.unit == 1
+    return float(np.rint(value)) + 0.0 if is_count else value
 
 
 @inlined

@@ -101,12 +101,15 @@ HOUR_STEP = 0.2  # The hour of the day. Those on either side, and the hour for `
 HOUR_DECAY = 0.002  # Per visit, and the same for a lead.
 BROAD_STEP = 0.1  # The part of the week, and the band of the level.
 BROAD_DECAY = 0.0005  # Per visit.
-LEAD_STEP = 0.25  # The lead.
+LEAD_STEP = 0.3  # The lead.
 LEAD_SCALE_STEP = 0.07  # The lead, for the scale.
 
 # Covariates
 X_CLIP = 5.0  # The largest standardised value that is a feature.
 X_WINSOR_LIMIT = 30.0  # The largest that enters the mean and deviation.
+
+# Holidays
+HOLIDAY_GAP = 0.125  # The gap, in days, up to which a holiday is an ordinary day.
 
 # Point masses
 SHORTEST_RUN = 8  # Equal values in a row before the next is foretold...
@@ -174,14 +177,17 @@ WHOLE_MEMORY = 50  # ...and the balance stays within this.
 # The ceiling
 CAP_AFTER = 50.0  # The caps start at the highest of this many outcomes.
 CAP_STEP = 0.05  # Their first step, in units. It shrinks with each outcome that moves them...
-CAP_LEAST = 0.04  # ...down to this share.
+CAP_LEAST = 0.15  # ...down to this share.
 CAP_RATE = 0.002  # What capping has saved, on the forecasts that it would have changed.
-CAP_TRUST = 6.0  # The caps apply in full when savings exceed costs by 1 in this many of both.
+CAP_TRUST = 4.0  # The caps apply in full when savings exceed costs by 1 in this many of both.
 
 # The guard. Sizes are in plain radii at level 90
-REACH = 5.0  # The farthest that a bound at that level lies from the forecast.
-FAR = 0.3  # An interval is in doubt from this far off its forecast...
-DOUBT_RAMP = 1.0  # ...and wholly so when it is this share farther.
+REACH = 4.9  # The farthest that a bound at that level lies from the forecast.
+INTERIM_REACH = 2.0  # The same during an excursion.
+EARNED = 0.35  # The radius counts as at least this share of the usual error at that time and level.
+BURST_TAIL = 0.005  # Errors within the plain radius with this tail are in the series' nature.
+STRANGE = 4.0  # An interval is in doubt if its forecast is this many deviations from the usual.
+FAR = 0.3  # An interval is in doubt from this far off its forecast, and wholly so from twice as far.
 FAR_STEP = 0.2  # That distance grows by this share for each interval that held beyond it, on both sides...
 FAR_DECAY = 0.00003  # ...and shrinks by this with each outcome.
 BIAS_TAIL = 0.4  # A shift of all residuals counts as far as the plain radius with this tail: 80% have it.

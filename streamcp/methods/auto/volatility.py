@@ -14,17 +14,8 @@ def _visit(profile: Profile, size: float, rate: float, share: float) -> None:
 
 
 @inlined
-def note_error(
-    volatility: Volatility,
-    history: History,
-    moment: Moment,
-    bin_index: int,
-    gap: int,
-    error: float,
-    share: float,
-) -> None:
+def note_error(volatility: Volatility, day: Profile, gap: int, error: float, share: float) -> None:
     """Learn an error, in units. Forecasts for one time each count for a `share` of it."""
-    day, day_type, week, level = profiles(history, moment, bin_index)
     size, usual = abs(error), tuning.ERROR_BASE + day.error
     relative = (size + tuning.ERROR_BASE - 1) / usual
     volatility.fast += share * tuning.FAST_RATE * (relative - 1 - volatility.fast)
@@ -42,7 +33,13 @@ def note_error(
     )
     volatility.gap += max(share * tuning.GAP_RATE, 1 / volatility.count) * (usual_gap - 1 - volatility.gap)
 
-    size, visit = min(size, tuning.WINSOR_LIMIT), share / history.visits_per_day
+
+@inlined
+def note_season(history: History, moment: Moment, bin_index: int, error: float, share: float) -> None:
+    """After `note_error`: the same for the profiles."""
+    day, day_type, week, level = profiles(history, moment, bin_index)
+    size, usual = min(abs(error), tuning.WINSOR_LIMIT), tuning.ERROR_BASE + day.error
+    visit = share / history.visits_per_day
     _visit(week, min(size / usual, tuning.WINSOR_LIMIT), tuning.PROFILE_ERROR_RATE, visit)
     _visit(day, size, tuning.PROFILE_ERROR_RATE, visit)
     _visit(day_type, size, tuning.PROFILE_ERROR_RATE, visit)

@@ -13,7 +13,7 @@ from streamcp.jit.pointers import Pointer, invoke, words
 from streamcp.jit.simd import LANES, scratch
 from streamcp.methods.auto.layout import ENSEMBLE
 from streamcp.methods.auto.support import as_whole, floor_of
-from streamcp.methods.base.interface import Call, Plan, item_count, item_key
+from streamcp.methods.base.interface import FALLBACK, Call, Plan, item_count, item_key
 from streamcp.methods.ensemble.layout import (
     KNOT_COUNT,
     KNOTS,
@@ -73,7 +73,7 @@ def issue(call: Call) -> None:
     if rival_count or exists(series_part(call, RIVALS)):
         combine(call, rival_count)
     _delegate(call, _ISSUE)
-    if quantile_count and not call.stale:
+    if quantile_count and not call.stale and call.status != FALLBACK:
         knots = method_knots(call)
         _read_method(call, knots)
         for knot in range(KNOT_COUNT):

@@ -6,7 +6,7 @@ from streamcp.jit.simd import LANE_WORDS, LANES
 from streamcp.kernels import regression
 from streamcp.kernels.histogram import check_histogram
 from streamcp.kernels.size_window import check_size_window
-from streamcp.methods.auto import clock, covariates, cycles, grid, layout, tuning
+from streamcp.methods.auto import clock, covariates, cycles, grid, holidays, layout, tuning
 from streamcp.methods.auto.clock import HOURS, Clock
 from streamcp.methods.auto.layout import (
     _INTERACTIONS,
@@ -22,6 +22,8 @@ from streamcp.methods.auto.layout import (
     GROUP_WORDS,
     GROUPS,
     HISTORY,
+    HOLIDAY_WORDS,
+    HOLIDAYS,
     INTERIM,
     LEAD_WORDS,
     LEVEL_BANDS,
@@ -91,6 +93,8 @@ def check_shared(call: Call) -> None:
     for link, subsets in ((REGRESSIONS, _SUBSETS), (X_REGRESSIONS, HOURS)):
         pair = child(call.shared, link)
         require(not exists(pair) or size(pair) == _INTERACTIONS + subsets * LANE_WORDS, "a regression's size")
+    days = child(call.shared, HOLIDAYS)
+    require(not exists(days) or size(days) == holidays.HOLIDAYS_WORDS, "the holidays")
     groups = child(call.shared, GROUPS)
     if not exists(groups):
         return
@@ -125,10 +129,12 @@ def check_note(call: Call, own_word_count: int) -> None:
     start = NOTE_WORDS + own_word_count
     require(size(note(call)) >= start and Note(note(call)).terms_at == start, "a forecast's note")
     if Prediction(call.memo).kind != MODELLED:
-        require(Note(note(call)).cap_weight == 0, "a forecast's note")
+        require(Note(note(call)).cap_weight == 0 and not Note(note(call)).is_holiday, "a forecast's note")
         return
     kept, terms = Note(note(call)), Terms(terms_of(call))
-    require(size(note(call)) == start + X_FEATURES + (LANE_WORDS if kept.has_x else 0), "a forecast's note")
+    extra = (LANE_WORDS if kept.has_x else 0) + (HOLIDAY_WORDS if kept.is_holiday else 0)
+    require(size(note(call)) == start + X_FEATURES + extra, "a forecast's note")
+    require(not kept.is_holiday or exists(child(call.shared, HOLIDAYS)), "the holidays")
     require(0 <= kept.level_bin < LEVEL_BINS and 0 <= terms.hour < HOURS, "a forecast's note")
     require(0 <= terms.week_part < 2 * DAY_PARTS and 0 <= terms.level_band < LEVEL_BANDS, "a forecast's note")
     require(exists(child(call.shared, HISTORY)) & exists(child(call.shared, REGRESSIONS)), "the model")
@@ -148,9 +154,9 @@ def check_open(call: Call) -> None:
 
 SCHEMA = Schema(
     3,
-    structs_in(clock, covariates, cycles, layout, regression),
+    structs_in(clock, covariates, cycles, holidays, layout, regression),
     constants_in(layout, "MEMO_WORDS MODEL_WORDS MODEL_LINKS _CLOCK _POINT_MASSES _VOLATILITY")
-    | constants_in(layout, "HISTORY REGRESSIONS X_NAMES X_REGRESSIONS CYCLES GROUPS ENSEMBLE")
+    | constants_in(layout, "HISTORY REGRESSIONS X_NAMES X_REGRESSIONS CYCLES GROUPS ENSEMBLE HOLIDAYS")
     | constants_in(layout, "COLD SCALED MODELLED EXACT OVERDUE INTERIM")
     | constants_in(layout, "SCORES EXACT_SCORES RESIDUALS OFFSETS EXTENSION FIRST_LEAD")
     | constants_in(layout, "CELL_WORDS LEAD_OFFSETS LEAD_SCALES LEAD_WORDS SLOPES OFFSET_WORDS")
@@ -158,7 +164,7 @@ SCHEMA = Schema(
     | constants_in(layout, "_GUARD KNOTS DISAGREEMENT NOTE_WORDS")
     | {f"TAIL_{knot}_IN_10000": round(10_000 * grid.TAILS[knot]) for knot in range(grid.MEDIAN)}
     | constants_in(layout, "SCALE_REGRESSION _INTERACTIONS FIRST_PART FIRST_BAND _SUBSETS")
-    | constants_in(layout, "LOCATION_FEATURES SCALE_FEATURES X_FEATURES")
+    | constants_in(layout, "LOCATION_FEATURES SCALE_FEATURES X_FEATURES HOLIDAY_WORDS")
     | constants_in(regression, "_COEFFICIENTS _DIRECTION _ROOT REGRESSION_WORDS")
     | constants_in(layout, "LEVEL_BINS CAPS _RING")
     | constants_in(cycles, "_LONGEST")

@@ -1,7 +1,8 @@
 """`auto` in plain NumPy: slow, with dictionaries for rings and sorting for windows. It shares only constants.
 
 It covers an hourly, dated series with one forecast a time, and leaves out groups, `x`, point masses,
-excursions, new units, stale series and where outcomes can lie. To try an idea, edit it or `tuning.py` and run
+excursions, holidays, new units, stale series and where outcomes can lie. To try an idea, edit it or
+`tuning.py` and run
 
     python -m tests.methods.auto.twin FILE.parquet      with `time`, `issued`, `forecast` and `actual`
 """
@@ -266,10 +267,12 @@ class Model:
         made = Record(time=time, lead=lead, forecast=forecast, center=forecast, unit=unit, scale=unit)
         made.times, made.is_cold = self.times, self.group.count < T.SCALED_AFTER
         made.is_modelled = bool(history and min(self.group.count, history.now.count) >= T.MODELLED_AFTER)
-        made.pattern = made.bias = made.earned = 0.0
+        made.pattern = made.bias = made.earned = made.is_strange = 0.0
         if history and history.now.count:
             day, _, week, level = history.at(time, history.level_bin(forecast))
             made.pattern, made.bias = week.residual - history.now.bias, self.group.bias
+            usual = T.STRANGE * (history.now.level_spread + self.group.raw_unit)
+            made.is_strange = abs(forecast - history.now.level) > usual
             made.most = max(T.WINSOR_LIMIT * self.group.raw_unit, abs(forecast - history.now.level))
             made.earned = self.group.raw_unit * (1 + min(day.error, level.error))
         if made.is_modelled:
@@ -492,8 +495,8 @@ class Guard:
         if len(self.residuals) < 19:
             return wanted
         plain, offsets = made.factor * self.radii(TAILS), wanted - made.forecast
-        largest, common = made.factor * self.radii(np.array([0, T.BIAS_TAIL]))
-        made.size = max(plain[6], min(abs(made.pattern) + made.earned * made.factor, largest))
+        largest, common = made.factor * self.radii(np.array([T.BURST_TAIL, T.BIAS_TAIL]))
+        made.size = max(plain[6], min(T.EARNED * (abs(made.pattern) + made.earned * made.factor), largest))
         made.radius, made.bounds = plain[6] / made.size, clip(offsets[[6, 25]] / made.size, T.REACH)
         anchors = np.array([0, clip(made.bias, common), clip(made.bias, common) + made.pattern]) / made.size
         made.distances = np.array([made.bounds[0] - max(anchors), min(anchors) - made.bounds[1]])
@@ -504,7 +507,7 @@ class Guard:
         if is_former:
             plain = plain * min(made.most / plain[6], 1)
         far = T.FAR * self.held.min()
-        doubt = np.clip((made.distances.max() / far - 1) / T.DOUBT_RAMP, 0, 1)
+        doubt = 1 if made.is_strange else np.clip(made.distances.max() / far - 1, 0, 1)
         return made.forecast + offsets + doubt * SIDES * np.maximum(plain - SIDES * offsets, 0)
 
     def judge(self, made, actual):
@@ -615,6 +618,9 @@ class Twin:
         self.offsets[hour] = np.clip(self.offsets[hour] + outward, -T.MAX_PULL, T.MAX_PUSH)
         steps = np.outer(self.model.scale.step, change * T.SLOPE_STEP * group.pace)
         self.slopes = self.slopes * (1 - T.SCALE_FORGETTING) + steps
+        self.ceiling.learn(made, actual, group.unit)
+        if group.changed_at and group.watched < T.CHANGE_DAYS * DAY:
+            return
 
         split = made.knots - made.weight * made.apart
         advantage = pinball(split, score) - pinball(split + made.apart, score)
@@ -626,7 +632,6 @@ class Twin:
             np.clip(hedge + self._starting_weight(), -T.HEDGE_SLACK, 1 + T.HEDGE_SLACK)
             - self._starting_weight()
         )
-        self.ceiling.learn(made, actual, group.unit)
 
 
 def quantiles_of(rows, **settings):

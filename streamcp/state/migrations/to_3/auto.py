@@ -15,6 +15,7 @@ _LANES = 32
 _NEW_LOCATION_FEATURES, _NEW_SCALE_FEATURES = [7], [7, 30]
 _RESIDUAL_WINDOW, _MOST_NEGATIVES, _LONGEST_WEEK = 1000, 10, 336
 _FINEST = 1 / 64
+_SHRINKAGE_PRIOR, _FIRST_SLOPES = 60.0, {"shift": 0.5, "interaction": 0.5, "scale": 1.0}
 
 
 def upgrade(series: SavedSeries, settings: Settings) -> None:
@@ -31,6 +32,7 @@ def upgrade(series: SavedSeries, settings: Settings) -> None:
         masses[old.width("PointMasses") :],
     ]
     shared.words = np.concatenate(parts)
+    shared.children += [None] * (new["MODEL_LINKS"] - old["MODEL_LINKS"])
     groups = (
         list(filter(None, shared.child(old["GROUPS"]).children)) if shared.children[old["GROUPS"]] else []
     )
@@ -86,11 +88,11 @@ def _singles(records: Records, scale: float, *names: str) -> dict[str, NDArray[n
     return {name: np.clip(records[name] / scale, -1e30, 1e30) for name in names}
 
 
-def _upgrade_history(node: Node, clock: Records, scale: float) -> None:
+def _upgrade_history(node: Node, clock: np.void, scale: float) -> None:
     old, new = frozen("auto", 2), frozen("auto", 3)
     head, rest = old.read("History", node.words), node.words[old.width("History") :]
     length = int(head["ring_mask"][0]) + 1
-    steps = old.read("Step", rest[: length * old.width("Step")].reshape(length, -1))
+    steps: Records = old.read("Step", rest[: length * old.width("Step")].reshape(length, -1))
     profiles = old.read("Profile", rest[length * old.width("Step") :].reshape(-1, old.width("Profile")))
     while clock["week_steps"] > _LONGEST_WEEK and length >= 5 * max(clock["day_steps"], 32):
         length //= 2
@@ -130,6 +132,16 @@ def _size_window(ratios: NDArray[np.float64], reference: float, limit: int) -> N
     return Node(np.concatenate([start, halves.view(np.float64)]))
 
 
+def _shrunk_sums(head: Records) -> dict[str, NDArray[np.float64]]:
+    """The slopes take over the shrinking by maturity, which the scores in the window were made with."""
+    sums = {}
+    for term, start in _FIRST_SLOPES.items():
+        weight, prior = head[f"{term}_square"] + _SHRINKAGE_PRIOR, start * _SHRINKAGE_PRIOR
+        slope = np.minimum((head[f"{term}_cross"] + prior) / weight, 1.0)
+        sums[f"{term}_cross"] = (head["maturity"][0] or 1.0) * slope * weight - prior
+    return sums
+
+
 def _upgrade_group(group: Node, settings: Settings) -> None:
     old, new, links = frozen("auto", 2), frozen("auto", 3), group.children
     head, state = old.read("Group", group.words), old.read("Calibration", group.words[old["CALIBRATION"] :])
@@ -144,7 +156,7 @@ def _upgrade_group(group: Node, settings: Settings) -> None:
         ratios = np.abs(_scores_in(scores)[-limit:] + bias / (reference or 1.0))
     links[new["RESIDUALS"]] = _size_window(ratios, reference, limit) if len(ratios) else None
     parts = [
-        new.write("Group", head, is_fitted=head["maturity"] > 0, bias=bias)[0],
+        new.write("Group", head, is_fitted=head["maturity"] > 0, bias=bias, **_shrunk_sums(head))[0],
         new.write("Calibration", state, residuals=len(ratios), unread=-1)[0],
         group.words[old["DRIFTS"] :],
     ]
