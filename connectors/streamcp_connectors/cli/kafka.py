@@ -1,6 +1,7 @@
 """`streamcp kafka` and `streamcp export`."""
 
 import gc
+import json
 import logging
 import re
 import signal
@@ -83,6 +84,12 @@ def kafka(
         str, _flag("Messages", "auto, or integer for Java's binary numbers.", "NAME")
     ] = "auto",
     output_format: Annotated[str, _flag("Messages", "json or avro.", "NAME")] = "json",
+    print_schemas: Annotated[
+        bool,
+        typer.Option(
+            "--print-schemas", help="Print the Avro output's schemas, and exit.", rich_help_panel="Messages"
+        ),
+    ] = False,
     metrics_port: Annotated[int | None, _flag("Operation", "Serve /metrics and /health.", "PORT")] = None,
     metrics_host: Annotated[str, _flag("Operation", "The address to serve them on.", "HOST")] = "127.0.0.1",
     session_timeout: Annotated[
@@ -139,6 +146,9 @@ def kafka(
         schema_registry=schema_registry,
     )
     service = Service(config, **flags.keywords(), **names.keywords())
+    if print_schemas:
+        print(json.dumps(service.output_schemas(), indent=2))
+        return
     for number in stop_signals():
         signal.signal(number, lambda *_: service.stop())
     gc.freeze()  # Numba leaves many long-lived objects, which every collection would walk again.

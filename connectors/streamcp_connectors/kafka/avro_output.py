@@ -17,8 +17,19 @@ _AS_SENT = ["string", "long", "double"]
 _ECHOED = {"series": ["string"]} | dict.fromkeys(("id", "time", "issued", "horizon", "group"), _AS_SENT)
 _NUMBER, _FLAG, _LABELS = ["double"], ["boolean"], [{"type": "array", "items": "string"}]
 
+Fields = Mapping[str, Sequence[Any]]
+
+
+def schemas(config: Config, settings: Settings) -> dict[str, dict[str, Any]]:
+    """By subject. Every field may be null and defaults to it, so other levels give a compatible schema."""
+    return {f"{topic}-value": _schema(*kind) for topic, kind in _kinds(config, settings).items()}
+
 
 def writers(registry: Registry, config: Config, settings: Settings) -> dict[str, "AvroWriter"]:
+    return {topic: AvroWriter(registry, topic, *kind) for topic, kind in _kinds(config, settings).items()}
+
+
+def _kinds(config: Config, settings: Settings) -> dict[str, tuple[str, Fields]]:
     levels = settings.level_names
     kinds = ("", "band_", "total_", "peak_") if settings.paths else ("",)
     bounds = [f"{kind}{side}_{level}" for kind in kinds for level in levels for side in ("lower", "upper")]
@@ -26,33 +37,31 @@ def writers(registry: Registry, config: Config, settings: Settings) -> dict[str,
     interval = _ECHOED | dict.fromkeys(numbers, _NUMBER) | {f"set_{level}": _LABELS for level in levels}
     interval |= {"n": ["long"], "status": ["string"]}
     interval |= {"path_n": ["long"], "path_status": ["string"]} if settings.paths else {}
-    made = {config.output: AvroWriter(registry, config.output, "Interval", interval)}
+    made: dict[str, tuple[str, Fields]] = {config.output: ("Interval", interval)}
     if config.monitor_topic:
         flags = dict.fromkeys([*(f"hit_{level}" for level in levels), "anomaly", "drift"], _FLAG)
         settled = _ECHOED | {"forecast": _NUMBER, "actual": ["double", "string"], "p_value": _NUMBER} | flags
-        made[config.monitor_topic] = AvroWriter(registry, config.monitor_topic, "Settlement", settled)
+        made[config.monitor_topic] = ("Settlement", settled)
     return made
 
 
-class AvroWriter:
-    """Every field may be null and defaults to it, so schemas for other levels are compatible both ways."""
+def _avro_name(field: str) -> str:
+    return field.replace(".", "_").replace("-", "_")
 
-    def __init__(
-        self, registry: Registry, topic: str, name: str, fields: Mapping[str, Sequence[Any]]
-    ) -> None:
-        self._fields = {
-            field: (field.replace(".", "_").replace("-", "_"), types) for field, types in fields.items()
-        }
-        schema = {
-            "type": "record",
-            "name": name,
-            "namespace": "streamcp",
-            "fields": [
-                {"name": own, "type": ["null", *types], "default": None}
-                for own, types in self._fields.values()
-            ],
-        }
-        self._frame = b"\0" + registry.register(f"{topic}-value", schema).to_bytes(4)
+
+def _schema(name: str, fields: Fields) -> dict[str, Any]:
+    nullable = [
+        {"name": _avro_name(field), "type": ["null", *types], "default": None}
+        for field, types in fields.items()
+    ]
+    return {"type": "record", "name": name, "namespace": "streamcp", "fields": nullable}
+
+
+class AvroWriter:
+    def __init__(self, registry: Registry, topic: str, name: str, fields: Fields) -> None:
+        self._fields = {field: (_avro_name(field), types) for field, types in fields.items()}
+        schema = _schema(name, fields)
+        self._frame = b"\0" + registry.id_of(f"{topic}-value", schema).to_bytes(4)
         self._schema = fastavro.parse_schema(schema)
 
     def encode(self, records: Sequence[Outgoing]) -> list[Outgoing]:

@@ -99,9 +99,8 @@ def producer_settings(config: Config, transactional_id: str) -> dict[str, Any]:
 class Admin:
     def __init__(self, config: Config) -> None:
         if config.security.mechanism == "OAUTHBEARER":
-            TokenSource(
-                config.security
-            ).token()  # The library's report does not tell a refusal from an outage.
+            # The library's report does not tell a refusal from an outage.
+            TokenSource(config.security.grant).token()
         failures: list[KafkaError] = []
         settings: dict[str, Any] = connection_settings(config) | {"error_cb": failures.append}
         with _translated():

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice, repeat
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import orjson
 
@@ -15,22 +15,23 @@ from streamcp.errors import EventError
 from streamcp.events import FIELDS, Names, Renamer, own_names
 from streamcp_connectors.jsonl import decode, decode_all
 from streamcp_connectors.kafka.config import Config
+from streamcp_connectors.kafka.framing import KEY_HEADER, VALUE_HEADER, is_framed, with_header
 from streamcp_connectors.kafka.messages import without
-from streamcp_connectors.kafka.port import Message
-
-if TYPE_CHECKING:
-    from streamcp_connectors.kafka.registry import Registry
+from streamcp_connectors.kafka.port import Message, RegistryUnavailableError
 
 GivenNames = Mapping[str, str | Sequence[str]]
 
 # A record repeats parts of its event, and must still fit Kafka's 1 MB.
 MAX_INPUT_BYTES = 256 * 1024
-FRAME_BYTES = 5  # Schema Registry's framing: a zero, and the schema's id.
 SHOWN_FIELDS = 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _OWN_KEYS = frozenset((*FIELDS, "id"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MILLIS = 253_402_300_799_999
+
+
+class Schemas(Protocol):
+    def json_of(self, framed: bytes, subject: str) -> bytes: ...
 
 
 class Decoded(NamedTuple):
@@ -54,7 +55,7 @@ class _Naming:
 
 class Decoder:
     def __init__(
-        self, config: Config, names: GivenNames | None = None, registry: "Registry | None" = None
+        self, config: Config, names: GivenNames | None = None, registry: Schemas | None = None
     ) -> None:
         self._integer_keys = config.key_format == "integer"
         self._registry = registry
@@ -76,7 +77,20 @@ class Decoder:
     def decode(self, messages: Sequence[Message], known: Container[str] = ()) -> Decoded:
         """Raises RegistryUnavailableError, having changed nothing. `known` holds the series met so far."""
         with self._lock:
-            return self._decode(messages, known)
+            return self._decode(self._framed(messages), known)
+
+    def _framed(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if not (self._registry and any(map(itemgetter(5), messages))):
+            return messages
+        return [
+            (
+                *each[:3],
+                with_header(each[3], each[5], KEY_HEADER),
+                with_header(each[4], each[5], VALUE_HEADER),
+                None,
+            )
+            for each in messages
+        ]
 
     def _decode(self, messages: Sequence[Message], known: Container[str]) -> Decoded:
         values, causes = self._json_values(messages)
@@ -86,7 +100,7 @@ class Decoder:
         is_plain = not self._registry and self._plain_keys.issuperset(set().union(*events))
         if is_plain and all(map(dict.get, events, repeat("series"))):
             return _as_json(events, places, causes)
-        names: dict[bytes, Any] = {}
+        names: dict[tuple[str, bytes], Any] = {}
         for at, (index, event) in enumerate(zip(places, events, strict=True)):
             if is_plain and event.get("series") is not None:
                 continue
@@ -94,37 +108,38 @@ class Decoder:
             naming = self._namings[topic]
             try:
                 if naming.reads_beyond_value:
-                    self._add_key_and_timestamp(event, naming, key, timestamp)
+                    self._add_key_and_timestamp(event, topic, key, timestamp)
                 if not is_plain:
                     event = events[at] = naming.renamer.rename(event)
                     if (
-                        _is_framed(value)
+                        is_framed(value)
                         and event.get("forecast") is not None
                         and event.get("actual", 0) is None
                     ):
                         del event["actual"]  # A schema cannot leave a field out, so this null says nothing.
                 if event.get("series") is None and key and naming.has_series:
-                    if key not in names:
+                    if (topic, key) not in names:
                         # 0.1.0 took every key as text, and those series keep their calibration.
                         text = key.decode(errors="surrogateescape")
-                        names[key] = text if text in known else _only_value(self._key(key))
+                        names[topic, key] = text if text in known else _only_value(self._key(topic, key))
                     if not is_plain:
                         event = events[at] = {name: each for name, each in event.items() if name in _OWN_KEYS}
-                    event["series"] = names[key]
+                    event["series"] = names[topic, key]
             except EventError as error:
                 causes[index] = error.cause
         return _as_json(events, places, causes)
 
     def fields(self, message: Message) -> list[str]:
         """The paths that a message offers to the field flags."""
-        with self._lock, suppress(EventError):
-            return list(islice(_paths(decode(self._json_values([message])[0][0]), ""), SHOWN_FIELDS))
+        with self._lock, suppress(EventError, RegistryUnavailableError):
+            (value,), _ = self._json_values(self._framed([message]))
+            return list(islice(_paths(decode(value), ""), SHOWN_FIELDS))
         return []
 
     def _json_values(self, messages: Sequence[Message]) -> tuple[list[bytes], dict[int, str]]:
         values, causes = [message[4] or b"" for message in messages], {}
         longest_key = max(map(len, filter(None, map(itemgetter(3), messages))), default=0)
-        if min(values)[:1] > b"\0" and longest_key + max(map(len, values)) <= MAX_INPUT_BYTES:
+        if min(values)[:1] > b"\1" and longest_key + max(map(len, values)) <= MAX_INPUT_BYTES:
             return values, {}
         for index, value in enumerate(values):
             try:
@@ -132,43 +147,41 @@ class Decoder:
                     raise EventError("the message has no value")
                 if (size := len(messages[index][3] or b"") + len(value)) > MAX_INPUT_BYTES:
                     raise EventError(f"the message has {size} bytes, and the limit is {MAX_INPUT_BYTES}")
-                if _is_framed(value):
+                if is_framed(value):
                     if self._registry is None:
                         raise EventError("the value has Schema Registry's framing: give --schema-registry")
-                    values[index] = self._registry.json_of(value)
+                    values[index] = self._registry.json_of(value, f"{messages[index][1][0]}-value")
             except EventError as error:
                 values[index], causes[index] = b"", error.cause
         return values, causes
 
     def _add_key_and_timestamp(
-        self, event: dict[str, Any], naming: _Naming, key: bytes | None, millis: int
+        self, event: dict[str, Any], topic: str, key: bytes | None, millis: int
     ) -> None:
+        naming = self._namings[topic]
         if naming.reads_key or naming.reads_into_key:
             if not key:
                 raise EventError("the message has no key")
-            event["@key"] = self._key(key) if naming.reads_into_key else _only_value(self._key(key))
+            read = self._key(topic, key)
+            event["@key"] = read if naming.reads_into_key else _only_value(read)
         if naming.reads_timestamp:
             if not 0 <= millis <= _LAST_MILLIS:
                 raise EventError("the message has no timestamp")
             event["@timestamp"] = (_EPOCH + timedelta(milliseconds=millis)).isoformat().replace("+00:00", "Z")
 
-    def _key(self, key: bytes) -> Any:
+    def _key(self, topic: str, key: bytes) -> Any:
         if self._integer_keys:
             if len(key) not in (2, 4, 8):
                 raise EventError(f"the key has {len(key)} bytes, and an integer has 2, 4 or 8")
             return int.from_bytes(key, signed=True)
-        if self._registry and _is_framed(key):
-            key = self._registry.json_of(key)
+        if self._registry and is_framed(key):
+            key = self._registry.json_of(key, f"{topic}-key")
         elif not key.lstrip().startswith((b'"', b"{")):
             return _text(key)
         try:
             return orjson.loads(key)
         except orjson.JSONDecodeError:
             return _text(key)
-
-
-def _is_framed(data: bytes | None) -> bool:
-    return data is not None and len(data) > FRAME_BYTES and data[0] == 0
 
 
 def _text(key: bytes) -> str:

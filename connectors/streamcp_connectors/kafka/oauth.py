@@ -1,4 +1,4 @@
-"""Access tokens for SASL/OAUTHBEARER, by the client credentials grant (RFC 6749, section 4.4)."""
+"""Access tokens for brokers and the registry, by the client credentials grant (RFC 6749, section 4.4)."""
 
 import base64
 import ssl
@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 import orjson
 
 from streamcp_connectors.kafka.port import CONNECT_SECONDS, ClientError, ServiceError
-from streamcp_connectors.kafka.security import Security
+from streamcp_connectors.kafka.security import Grant
 
 # A token is replaced after this share of its life. One whose life is not stated is taken to last a minute.
 RENEW_AFTER = 0.75
@@ -21,8 +21,8 @@ DEFAULT_SECONDS = 60
 
 
 class TokenSource:
-    def __init__(self, security: Security) -> None:
-        self._security = security
+    def __init__(self, grant: Grant) -> None:
+        self._grant = grant
         self._lock = threading.Lock()
         self._token, self._renew_at = "", 0.0
 
@@ -33,19 +33,15 @@ class TokenSource:
                 self._renew_at = time.monotonic() + RENEW_AFTER * seconds
             return self._token
 
-    def extensions(self) -> dict[str, str]:
-        pairs = (pair.strip().partition("=") for pair in (self._security.extensions or "").split(","))
-        return {name: value for name, _, value in pairs if name}
-
     def _fetch(self) -> tuple[str, float]:
-        security = self._security
-        form = {"grant_type": "client_credentials"} | ({"scope": security.scope} if security.scope else {})
-        request = urllib.request.Request(security.token_url or "", urlencode(form).encode())
+        grant = self._grant
+        form = {"grant_type": "client_credentials"} | ({"scope": grant.scope} if grant.scope else {})
+        request = urllib.request.Request(grant.url, urlencode(form).encode())
         # Not percent-encoded, since librdkafka and, by default, Java's client send them as they are.
-        login = base64.b64encode(f"{security.client_id}:{security.client_secret}".encode()).decode()
+        login = base64.b64encode(f"{grant.client_id}:{grant.client_secret}".encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {login}")
         try:
-            context = ssl.create_default_context(cafile=security.https_ca_file)
+            context = ssl.create_default_context(cafile=grant.ca_file)
             with urllib.request.urlopen(request, timeout=CONNECT_SECONDS, context=context) as response:
                 answer = orjson.loads(response.read(1 << 20))
             return str(answer["access_token"]), float(answer.get("expires_in", DEFAULT_SECONDS))

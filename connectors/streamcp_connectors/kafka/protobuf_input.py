@@ -1,18 +1,18 @@
 """Protobuf messages as plain values, by descriptors from the registry instead of generated code."""
 
 import base64
-from collections.abc import Callable, Mapping
+import io
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 import confluent_kafka.schema_registry.protobuf  # noqa: F401  It loads the files that a registry takes as given.
+from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 from google.protobuf.message import DecodeError
 
-from streamcp_connectors.kafka.port import ServiceError
 
-
-def reader(files: Mapping[str, str], number: int) -> Callable[[bytes], Any]:
+def reader(files: Mapping[str, str]) -> Callable[[bytes], Any]:
     """`files` holds descriptors in base64, by name and in order of import. The last is the schema's own."""
     pool = descriptor_pool.DescriptorPool()
     added: set[str] = set()
@@ -29,34 +29,34 @@ def reader(files: Mapping[str, str], number: int) -> Callable[[bytes], Any]:
         try:
             file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
         except (ValueError, DecodeError):
-            raise ServiceError(
-                f"the registry does not give Protobuf schema {number} as a descriptor: it must support "
-                "format=serialized"
-            ) from None
+            raise ValueError("the registry must give it as a descriptor, for format=serialized") from None
         file.name = name or "message.proto"
+        _add_synthetic_oneofs(file.message_type)
         add(file)
 
-    def read(payload: bytes) -> Any:
-        # A list of indices says which of the file's messages this is. An empty one means the first.
-        count, at = _zigzag(payload, 0)
+    def read(framed: bytes) -> Any:
+        schema = SchemaId("PROTOBUF")
+        payload = schema.from_bytes(io.BytesIO(framed)).read()
         names, choices = [file.package] if file.package else [], file.message_type
-        for _ in range(max(count, 1)):
-            index, at = _zigzag(payload, at) if count else (0, at)
+        for index in schema.message_indexes or ():
+            if index < 0:
+                raise ValueError("its message index is negative")
             names.append(choices[index].name)
             choices = choices[index].nested_type
         kind = message_factory.GetMessageClass(pool.FindMessageTypeByName(".".join(names)))
-        return _plain(kind.FromString(payload[at:]))
+        return _plain(kind.FromString(payload))
 
     return read
 
 
-def _zigzag(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 35, 7):
-        value, at = value | (data[at] & 0x7F) << shift, at + 1
-        if data[at - 1] < 0x80 and not value & 1:
-            return value >> 1, at
-    raise ValueError("its message index is not valid")
+def _add_synthetic_oneofs(messages: Iterable[Any]) -> None:
+    """proto3 wants each `optional` field in a oneof of its own, which some registries leave out."""
+    for message in messages:
+        for field in message.field:
+            if field.proto3_optional and not field.HasField("oneof_index"):
+                field.oneof_index = len(message.oneof_decl)
+                message.oneof_decl.add(name=f"_optional_{field.number}")
+        _add_synthetic_oneofs(message.nested_type)
 
 
 def _plain(message: Any) -> Any:

@@ -124,7 +124,12 @@ class Connector:
 
 class _Tokens(TokenSource, AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, config: Config) -> None:
-        super().__init__(config.security)
+        super().__init__(config.security.grant)
+        self._extensions = config.security.extensions or ""
+
+    def extensions(self) -> dict[str, str]:
+        pairs = (pair.strip().partition("=") for pair in self._extensions.split(","))
+        return {name: value for name, _, value in pairs if name}
 
 
 def translate(error: BaseException, subject: str = "") -> Exception:

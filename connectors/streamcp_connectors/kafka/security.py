@@ -28,7 +28,28 @@ PROPERTIES = {
     "sasl.oauthbearer.extensions": "extensions",
     "https.ca.location": "https_ca_file",
 }
-REGISTRY_PROPERTIES = {"schema.registry.url": "registry_url", "basic.auth.user.info": "registry_login"}
+REGISTRY_PROPERTIES = {
+    "schema.registry.url": "registry_url",
+    "basic.auth.user.info": "registry_login",
+    "schema.registry.ssl.certificate.location": "registry_certificate_file",
+    "schema.registry.ssl.key.location": "registry_key_file",
+    "schema.registry.ssl.key.password": "registry_key_password",
+    "bearer.auth.credentials.source": "bearer_source",
+    "bearer.auth.issuer.endpoint.url": "bearer_url",
+    "bearer.auth.client.id": "bearer_client_id",
+    "bearer.auth.client.secret": "bearer_client_secret",
+    "bearer.auth.scope": "bearer_scope",
+    "bearer.auth.token": "bearer_token",
+    "bearer.auth.logical.cluster": "bearer_cluster",
+    "bearer.auth.identity.pool.id": "bearer_pool",
+    "auto.register.schemas": "auto_register",
+}
+# What each source of the registry's token needs.
+BEARER_SOURCES = {
+    "OAUTHBEARER": ("bearer.auth.issuer.endpoint.url", "bearer.auth.client.id", "bearer.auth.client.secret"),
+    "SASL_OAUTHBEARER_INHERIT": ("sasl.oauthbearer.token.endpoint.url",),
+    "STATIC_TOKEN": ("bearer.auth.token",),
+}
 # Settings that cannot weaken a transaction, with the clients that take them and their values.
 TUNING: dict[str, tuple[str, range | tuple[str, ...] | None]] = {
     "client.id": ("any", None),
@@ -41,6 +62,17 @@ TUNING: dict[str, tuple[str, range | tuple[str, ...] | None]] = {
     "compression.type": ("producer", ("none", "gzip", "snappy", "lz4", "zstd")),
     "batch.size": ("producer", range(1, 1_000_001)),
 }
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What OAuth's client credentials grant takes."""
+
+    url: str
+    client_id: str | None = field(repr=False)
+    client_secret: str | None = field(repr=False)
+    scope: str | None
+    ca_file: str | None
 
 
 @dataclass(frozen=True)
@@ -64,12 +96,24 @@ class Security:
     registry_url: str | None = field(default=None, repr=False)
     registry_login: str | None = field(default=None, repr=False)
     tuning: Mapping[str, str] = field(default_factory=dict, hash=False)
+    registry_certificate_file: str | None = None
+    registry_key_file: str | None = None
+    registry_key_password: str | None = field(default=None, repr=False)
+    bearer_source: str | None = None
+    bearer_url: str | None = None
+    bearer_client_id: str | None = field(default=None, repr=False)
+    bearer_client_secret: str | None = field(default=None, repr=False)
+    bearer_scope: str | None = None
+    bearer_token: str | None = field(default=None, repr=False)
+    bearer_cluster: str | None = None
+    bearer_pool: str | None = None
+    auto_register: str = "true"
 
     def __post_init__(self) -> None:
         # No message repeats a value: a secret pasted on the wrong line would end up in a log.
         if self.protocol not in PROTOCOLS:
             raise SettingsError(f"security.protocol must be one of {', '.join(PROTOCOLS)}")
-        given = self.properties()
+        given = self.properties(PROPERTIES | REGISTRY_PROPERTIES)
         if not self.protocol.startswith("SASL"):
             if any(name.startswith("sasl.") for name in given):
                 raise SettingsError("SASL settings need security.protocol=SASL_SSL or SASL_PLAINTEXT")
@@ -90,10 +134,38 @@ class Security:
                     raise SettingsError(f"{name} needs security.protocol=SSL or SASL_SSL")
                 if not os.path.isfile(path):
                     raise SettingsError(f"{name} does not name a file")
-        if self.registry_login and ":" not in self.registry_login:
-            raise SettingsError("basic.auth.user.info takes USER:PASSWORD")
+        self._check_registry(given)
         for name, value in self.tuning.items():
             _tuned(name, value)
+
+    def _check_registry(self, given: Mapping[str, str]) -> None:
+        if self.registry_login and ":" not in self.registry_login:
+            raise SettingsError("basic.auth.user.info takes USER:PASSWORD")
+        if self.auto_register not in ("true", "false"):
+            raise SettingsError("auto.register.schemas must be true or false")
+        if (self.registry_key_file or self.registry_key_password) and not self.registry_certificate_file:
+            raise SettingsError("the registry's key needs schema.registry.ssl.certificate.location")
+        if not any(name.startswith("bearer.") for name in given):
+            return
+        if self.bearer_source not in BEARER_SOURCES:
+            raise SettingsError(f"bearer.auth.credentials.source must be one of {', '.join(BEARER_SOURCES)}")
+        if self.registry_login:
+            raise SettingsError("the registry takes basic.auth.user.info or bearer.auth settings, not both")
+        for name in BEARER_SOURCES[self.bearer_source]:
+            if name not in given:
+                raise SettingsError(f"{self.bearer_source} needs {name}")
+        if self.bearer_url:
+            check_url("bearer.auth.issuer.endpoint.url", self.bearer_url)
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(self.token_url or "", self.client_id, self.client_secret, self.scope, self.https_ca_file)
+
+    @property
+    def registry_grant(self) -> Grant | None:
+        login = (self.bearer_client_id, self.bearer_client_secret, self.bearer_scope)
+        own = Grant(self.bearer_url or "", *login, self.https_ca_file)
+        return {"OAUTHBEARER": own, "SASL_OAUTHBEARER_INHERIT": self.grant}.get(self.bearer_source or "")
 
     @classmethod
     def load(cls, path: str | Path | None = None, environ: Mapping[str, str] = os.environ) -> "Security":
@@ -104,22 +176,24 @@ class Security:
         for name in known:
             if value := environ.get("STREAMCP_KAFKA_" + name.upper().replace(".", "_")):
                 given[name] = value
-        for name in given.keys() & {"security.protocol", "sasl.mechanism"}:
+        for name in given.keys() & {"security.protocol", "sasl.mechanism", "bearer.auth.credentials.source"}:
             given[name] = given[name].upper()
+        given["auto.register.schemas"] = given.get("auto.register.schemas", "true").lower()
         tuning = {name: value for name in TUNING if (value := given.pop(name, ""))}
         return cls(**{attributes[name]: value for name, value in given.items()}, tuning=tuning)
 
-    def properties(self) -> dict[str, str]:
+    def properties(self, known: Mapping[str, str] = PROPERTIES) -> dict[str, str]:
         """The settings that are given, secrets included, under librdkafka's names."""
-        return {name: value for name, attribute in PROPERTIES.items() if (value := getattr(self, attribute))}
+        return {name: value for name, attribute in known.items() if (value := getattr(self, attribute))}
 
     def tuning_for(self, role: str) -> dict[str, str | int]:
         return {name: _tuned(name, value) for name, value in self.tuning.items() if TUNING[name][0] == role}
 
     def mask(self, text: str) -> str:
         registry_password = (self.registry_login or "").partition(":")[2]
-        secrets = filter(None, (self.password, self.key_password, self.client_secret, registry_password))
-        for secret in sorted(secrets, key=len, reverse=True):
+        secrets = [self.password, self.key_password, self.client_secret, registry_password]
+        secrets += [self.registry_key_password, self.bearer_client_secret, self.bearer_token]
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
 

@@ -68,6 +68,14 @@ class Service:
         # Not an Event, whose lock a signal handler could find held by the thread that it interrupted.
         self._stopping = False
 
+    def output_schemas(self) -> dict[str, Any]:
+        """By subject, the Avro schemas of what these settings write."""
+        if self.config.output_format != "avro":
+            raise SettingsError("only --output-format avro has schemas")
+        from streamcp_connectors.kafka.avro_output import schemas
+
+        return schemas(self.config, self.settings)
+
     def stop(self) -> None:
         """Make `run` snapshot its series, leave the group and return. Safe in a signal handler."""
         self._stopping = True
@@ -132,7 +140,7 @@ class Service:
                 self._writers = writers(self._registry, config, self.settings)
             except RegistryUnavailableError:
                 self.health.report(WAITING)
-                time.sleep(0.2)
+                time.sleep(1.0)
         return layout
 
     def _status(self, session: Session) -> str:

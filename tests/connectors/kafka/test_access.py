@@ -42,7 +42,7 @@ def test_oauth_with_client_credentials_logs_neither_secret_nor_token(scene, capl
 
 def test_a_token_is_kept_until_it_is_about_to_expire(monkeypatch):
     with closing(TokenStandIn(USER, "secret", seconds=1000)) as endpoint:
-        source, start, fetched = TokenSource(oauth(endpoint, "secret")), time.monotonic(), []
+        source, start, fetched = TokenSource(oauth(endpoint, "secret").grant), time.monotonic(), []
         for seconds in (0, 700, 800):
             monkeypatch.setattr(
                 "streamcp_connectors.kafka.oauth.time.monotonic", lambda now=start + seconds: now

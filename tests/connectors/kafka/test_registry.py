@@ -1,26 +1,44 @@
 """Schema Registry's formats, written and read by Confluent's own serializers, against a stand-in registry."""
 
+import base64
+import io
+import json
+import ssl
+import subprocess
+import threading
 import time
+from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import fastavro
 import orjson
 import pytest
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaReference,
+    SchemaRegistryClient,
+    header_schema_id_serializer,
+)
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
+from typer.testing import CliRunner
 
 from streamcp import Engine
-from streamcp_connectors.kafka import Config, Security, messages
+from streamcp_connectors.cli.main import app
+from streamcp_connectors.kafka import Config, Security, ServiceError, messages
 from streamcp_connectors.kafka import registry as registry_module
 from streamcp_connectors.kafka.avro_output import writers
+from streamcp_connectors.kafka.port import RegistryUnavailableError
 from streamcp_connectors.kafka.registry import Registry
 from tests.broker import free_ports
 from tests.connectors.kafka.rig import Rig
 from tests.connectors.kafka.scene import get, wait_until
+from tests.connectors.kafka.stand_ins import RegistryStandIn, TokenStandIn
 from tests.connectors.kafka.streams import as_json, by_series, ticks, uninterrupted
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -143,8 +161,204 @@ def test_a_registry_that_is_at_fault_is_waited_for(registry, fault, monkeypatch,
     assert caplog.text.count("waiting for the schema registry") == 1
     if url == registry.url:
         registry.is_down, registry.login = False, None
-        rig.run()
+        wait_until(lambda: rig.run() or not rig.inbox, "the schema")
         assert rig.records == uninterrupted(ticks(0, 10))
+
+
+def framed(number, schema, value):
+    stream = io.BytesIO()
+    fastavro.schemaless_writer(stream, schema, value)
+    return b"\0" + number.to_bytes(4) + stream.getvalue()
+
+
+def record_of(name, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": key, "type": fields[key]} for key in fields]}
+
+
+def add(registry, subject, schema, *references):
+    named = [{"name": name, "subject": name, "version": 1} for name in references]
+    return registry.add(subject, {"schema": orjson.dumps(schema).decode(), "references": named})
+
+
+def test_an_avro_default_that_does_not_fit_its_type_is_no_obstacle(registry):
+    schema = record_of("Load", series="string", forecast="double")
+    careless = schema | {"fields": [each | {"default": None} for each in schema["fields"]]}
+    rig = rig_on(registry)
+    rig.send([(None, framed(add(registry, "in-value", careless), schema, {"series": "fr", "forecast": 2}))])
+    assert list(rig.records[0].values())[:2] == ["fr", 2]
+
+
+def test_a_union_of_references_mixes_events_in_a_topic(registry):
+    place = record_of("acme.Place", meter="string")
+    kinds = {
+        f"acme.{field.title()}": record_of(f"acme.{field.title()}", at="acme.Place", **{field: "double"})
+        for field in ("forecast", "actual")
+    }
+    add(registry, "acme.Place", place)
+    for name, schema in kinds.items():
+        add(registry, name, schema, "acme.Place")
+    number = add(registry, "in-value", list(kinds), *kinds)
+    whole = [record_of("acme.Forecast", at=place, forecast="double"), kinds["acme.Actual"]]
+    rig = rig_on(registry, names={"series": "at.meter"})
+    events = [{"at": {"meter": "fr"}, field: 1} for field in ("forecast", "actual", "forecast")]
+    rig.send([(None, framed(number, whole, each)) for each in events])
+    assert (rig.causes, [each["n"] for each in rig.records]) == ([], [0, 1])
+
+
+def test_proto3_optional_without_its_synthetic_oneof(registry):
+    fields = (
+        f'field {{ name: "{name}" number: {number} type: TYPE_DOUBLE proto3_optional: true }}'
+        for number, name in enumerate(("forecast", "actual"), 1)
+    )
+    text = f'syntax: "proto3" message_type {{ name: "Load" {" ".join(fields)} }}'
+    descriptor = text_format.Parse(text, descriptor_pb2.FileDescriptorProto()).SerializeToString()
+    registry.add("in-value", {"schemaType": "PROTOBUF", "schema": base64.b64encode(descriptor).decode()})
+    forecast, actual = (b"\0\0\0\0\1\0" + tag + bytes(8) for tag in (b"\x09", b"\x11"))
+    rig = rig_on(registry)
+    rig.send([(b"fr", forecast), (b"fr", actual), (b"fr", forecast)])
+    assert (rig.causes, [(each["forecast"], each["n"]) for each in rig.records]) == ([], [(0, 0), (0, 1)])
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"schema": '{"type": "nonsense"}'},
+        {"schema": "{"},
+        {"schema": '"a.B"', "references": [{"name": "a.B", "subject": "absent", "version": 1}]},
+        {"schema": '"a.B"', "references": [{"name": "a.B", "subject": "in-value", "version": 1}]},
+        {"schemaType": "PROTOBUF", "schema": 'syntax = "proto3";'},
+        {"schemaType": "XML", "schema": "<a/>"},
+    ],
+)
+def test_a_schema_that_cannot_be_read_gives_dead_letters_and_stalls_nothing(registry, schema):
+    number = registry.add("in-value", schema)
+    rig = rig_on(registry)
+    rig.send([(None, b"\0" + number.to_bytes(4) + b"\0abc")] * 2 + as_avro(registry, ticks(0, 5)))
+    assert [cause.split(":")[0] for cause in rig.causes] == ["schema 1 cannot be read"] * 2
+    assert rig.records == uninterrupted(ticks(0, 5))
+
+
+def test_a_schema_that_hangs_or_fails_holds_up_no_other(registry, monkeypatch):
+    monkeypatch.setattr(registry_module, "CONNECT_SECONDS", 0.2)
+    schema, released = record_of("Load", forecast="double"), threading.Event()
+    sent = [
+        framed(add(registry, "in-value", schema | {"doc": doc}), schema, {"forecast": 1}) for doc in "abc"
+    ]
+    registry.refuse = lambda path, _: {"1": lambda: 500, "2": released.wait}.get(path[-1], int)()
+    reader = Registry(registry.url, Security())
+
+    def read(value):
+        with suppress(RegistryUnavailableError):
+            return reader.json_of(value, "in-value")
+
+    try:
+        assert wait_until(lambda: [read(each) for each in sent][2], "the third") == b'{"forecast":1.0}'
+        assert (read(sent[0]), read(sent[1]), reader.is_awaited) == (None, None, True)
+    finally:
+        released.set()
+
+
+def test_an_id_is_read_in_the_context_of_its_subject(registry):
+    """Both the schema's id and its reference's subject mean something else in the default context."""
+    for context, subject, order in (
+        ("", "other-value", ("actual", "forecast")),
+        (":.grid:", "in-value", ("forecast", "actual")),
+    ):
+        pair = record_of("Pair", **dict.fromkeys(order, "double"))
+        add(registry, f"{context}Pair", pair)
+        assert add(registry, context + subject, record_of("Load", pair="Pair"), "Pair") == 2
+    sent = framed(2, record_of("Load", pair=pair), {"pair": {"forecast": 1, "actual": 2}})
+    reader = Registry(registry.url, Security())
+    assert orjson.loads(reader.json_of(sent, "other-value")) == {"pair": {"actual": 1, "forecast": 2}}
+    assert orjson.loads(reader.json_of(sent, "in-value")) == {"pair": {"forecast": 1, "actual": 2}}
+
+
+def test_schema_ids_in_headers(registry):
+    conf = BY_TOPIC | {"schema.id.serializer": header_schema_id_serializer}
+    key, value = (
+        AvroSerializer(client_of(registry), json.dumps(each), conf=conf) for each in ("string", READING)
+    )
+    stamp = ProtobufSerializer(timestamp_pb2.Timestamp, client_of(registry), conf)
+    rig = rig_on(registry)
+    for event in ticks(0, 5):
+        headers = []
+        key_context, value_context = (SerializationContext("in", part, headers) for part in ("key", "value"))
+        rig.send([(key(event["series"], key_context), value(event, value_context))], headers=headers)
+    assert rig.records == uninterrupted(ticks(0, 5))
+    context = SerializationContext("in", "key", headers := [])
+    rig.send([(stamp(timestamp_pb2.Timestamp(seconds=60), context), b'{"forecast": 1}')], headers=headers)
+    assert rig.records[-1]["series"] == "1970-01-01T00:01:00Z"
+
+
+def output_of(registry, security=None):
+    config = Config("broker:9092", "in", "out", "g", security=security or Security())
+    return writers(Registry(registry.url, config.security), config, Engine().settings)["out"]
+
+
+@pytest.mark.parametrize("status", [408, 429, 500])
+def test_a_busy_registry_is_waited_for_when_registering(registry, status):
+    registry.refuse = lambda path, _: path.endswith("/versions") and status
+    with pytest.raises(RegistryUnavailableError):
+        output_of(registry)
+
+
+@pytest.mark.parametrize("extra", [{}, {"doc": "Owned by the desk"}])
+def test_an_output_schema_may_be_registered_beforehand(registry, extra):
+    registry.refuse = lambda path, body: body and path.endswith("/versions") and 403
+    for security in (Security(), Security(auto_register="false")):
+        with pytest.raises(ServiceError, match="--print-schemas"):
+            output_of(registry, security)
+    flags = "--bootstrap-servers broker:9092 --input in --output out --group g --output-format avro"
+    printed = CliRunner().invoke(
+        app, ["kafka", *flags.split(), "--schema-registry", registry.url, "--print-schemas"]
+    )
+    add(registry, "other-value", "string")
+    for subject, schema in json.loads(printed.stdout).items():
+        registry.add(subject, Schema(orjson.dumps(schema | extra).decode(), "AVRO").to_dict())
+    ((_, value, _),) = output_of(registry).encode([(b"fr", b'{"forecast": 1}', None)])
+    assert without_nulls(AvroDeserializer(client_of(registry))(value)) == {"series": "fr", "forecast": 1}
+
+
+@pytest.mark.parametrize("source", ["OAUTHBEARER", "SASL_OAUTHBEARER_INHERIT", "STATIC_TOKEN"])
+def test_a_token_for_the_registry(registry, source, tmp_path):
+    with closing(TokenStandIn("me", "hush")) as endpoint:
+        lines = {
+            "OAUTHBEARER": "bearer.auth.issuer.endpoint.url=URL bearer.auth.client.id=me "
+            "bearer.auth.client.secret=hush bearer.auth.scope=kafka",
+            "SASL_OAUTHBEARER_INHERIT": "security.protocol=SASL_SSL sasl.mechanism=OAUTHBEARER "
+            "sasl.oauthbearer.token.endpoint.url=URL sasl.oauthbearer.client.id=me "
+            "sasl.oauthbearer.client.secret=hush sasl.oauthbearer.scope=kafka",
+            "STATIC_TOKEN": "bearer.auth.token=hush",
+        }[source] + f" bearer.auth.credentials.source={source} bearer.auth.logical.cluster=lsrc-1"
+        (path := tmp_path / "client.properties").write_text(
+            lines.replace("URL", endpoint.url).replace(" ", "\n")
+        )
+        security = Security.load(path, {})
+        registry.bearers = ["hush"] if source == "STATIC_TOKEN" else endpoint.tokens
+        with pytest.raises(ServiceError, match="401"):
+            output_of(registry)
+        output_of(registry, security)
+    assert (list(registry.subjects), registry.headers["target-sr-cluster"]) == (["out-value"], "lsrc-1")
+    assert "hush" not in repr(security) + security.mask("hush")
+
+
+def test_a_client_certificate_for_the_registry(tmp_path):
+    certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")
+    request = "openssl req -x509 -newkey ed25519 -subj /CN=test -passout pass:hush"
+    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+    tls.load_cert_chain(certificate, key, "hush")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    trusting = Security(https_ca_file=certificate)
+    keyed = replace(trusting, registry_certificate_file=certificate, registry_key_file=key)
+    with closing(RegistryStandIn(tls)) as registry:
+        with pytest.raises(RegistryUnavailableError):
+            output_of(registry, trusting)
+        with pytest.raises(ServiceError, match="PEM files"):
+            output_of(registry, keyed)
+        output_of(registry, replace(keyed, registry_key_password="hush"))
+        assert list(registry.subjects) == ["out-value"]
 
 
 def without_nulls(record):
