@@ -36,7 +36,9 @@ class _Sayer(logging.Handler):
 
 
 Servers = Annotated[str, _flag("Kafka", "Brokers, separated by commas.", "HOST:PORT")]
-Client = Annotated[str, _flag("Kafka", "kafka-python or confluent.", "NAME")]
+Client = Annotated[
+    str, _flag("Kafka", "kafka-python or confluent. Default: confluent, if it is installed.", "NAME")
+]
 ClientConfig = Annotated[Path | None, _flag("Kafka", "TLS, SASL and registry properties.", "FILE")]
 StateTopic = Annotated[str, _flag("Kafka", "Default: GROUP-state.", "TOPIC")]
 Verbose = Annotated[
@@ -51,8 +53,11 @@ def kafka(
     inputs: Annotated[str, _flag("Kafka", "Topics of forecasts and outcomes.", "TOPIC[,TOPIC]", "--input")],
     output: Annotated[str, _flag("Kafka", "The topic for intervals. It must exist.", "TOPIC")],
     group: Annotated[str, _flag("Kafka", "Workers with one group share the partitions.", "NAME")],
-    client: Client = "kafka-python",
+    client: Client = "",
     client_config: ClientConfig = None,
+    instance_id: Annotated[
+        str | None, _flag("Kafka", "This worker's lasting name. A restart then keeps its partitions.", "NAME")
+    ] = None,
     state_topic: StateTopic = "",
     dead_letter_topic: Annotated[str, _flag("Kafka", "Default: GROUP-dead-letters.", "TOPIC")] = "",
     monitor_topic: Annotated[
@@ -84,17 +89,27 @@ def kafka(
         str, _flag("Messages", "auto, or integer for Java's binary numbers.", "NAME")
     ] = "auto",
     output_format: Annotated[str, _flag("Messages", "json or avro.", "NAME")] = "json",
+    output_timestamp: Annotated[
+        str, _flag("Messages", "A record's timestamp: now, or that of its input.", "now|input")
+    ] = "now",
     print_schemas: Annotated[
         bool,
         typer.Option(
             "--print-schemas", help="Print the Avro output's schemas, and exit.", rich_help_panel="Messages"
         ),
     ] = False,
-    metrics_port: Annotated[int | None, _flag("Operation", "Serve /metrics and /health.", "PORT")] = None,
+    metrics_port: Annotated[
+        int | None, _flag("Operation", "Serve /metrics, /health and /live.", "PORT")
+    ] = None,
     metrics_host: Annotated[str, _flag("Operation", "The address to serve them on.", "HOST")] = "127.0.0.1",
     session_timeout: Annotated[
-        float, _flag("Operation", "A worker that is silent this long loses its partitions.", "SECONDS")
-    ] = 6,
+        float | None,
+        _flag(
+            "Operation",
+            "A worker that is silent this long loses its partitions. Default: 6, or 45 with --instance-id.",
+            "SECONDS",
+        ),
+    ] = None,
     transaction_timeout: Annotated[
         float, _flag("Operation", "The broker aborts a transaction after this long.", "SECONDS")
     ] = 10,
@@ -131,7 +146,7 @@ def kafka(
         security=_security_and_logging(client_config, verbose),
         metrics_port=metrics_port,
         metrics_host=metrics_host,
-        session_timeout=session_timeout,
+        session_timeout=session_timeout or 0,
         transaction_timeout=transaction_timeout,
         poll_interval=poll_interval,
         give_up_after=give_up_after,
@@ -144,6 +159,8 @@ def kafka(
         key_format=key_format,
         output_format=output_format,
         schema_registry=schema_registry,
+        instance_id=instance_id,
+        output_timestamp=output_timestamp,
     )
     service = Service(config, **flags.keywords(), **names.keywords())
     if print_schemas:
@@ -159,7 +176,7 @@ def export(
     bootstrap_servers: Servers,
     group: Annotated[str, _flag("Kafka", "The group whose state to save. It may be running.", "NAME")],
     state: Annotated[Path, typer.Option(help="The file to write.", metavar="FILE")],
-    client: Client = "kafka-python",
+    client: Client = "",
     client_config: ClientConfig = None,
     state_topic: StateTopic = "",
     model: Annotated[Path | None, typer.Option(help="Where rarecp's model is, if it has moved.")] = None,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from importlib import metadata
 from pathlib import Path
 
 from streamcp.errors import SettingsError
@@ -12,6 +13,9 @@ from streamcp_connectors.kafka.security import Security, check_url
 CLIENTS = ("kafka-python", "confluent")
 STARTS = ("earliest", "latest", "committed")
 MAX_PARTITIONS = 10_000
+# The least that a broker allows by default, and for a static member, time enough to restart.
+SESSION_SECONDS, STATIC_SESSION_SECONDS = 6.0, 45.0
+OLDEST_CONFLUENT = (2, 16)
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _SERVER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d{1,5})?")
 
@@ -24,7 +28,7 @@ class Config:
     inputs: Sequence[str]
     output: str
     group: str
-    client: str = "kafka-python"
+    client: str = ""
     state_topic: str = ""
     dead_letter_topic: str = ""
     monitor_topic: str | None = None
@@ -32,7 +36,7 @@ class Config:
     security: Security = field(default_factory=Security.load)
     metrics_port: int | None = None
     metrics_host: str = "127.0.0.1"
-    session_timeout: float = 6.0  # The least that a broker allows by default.
+    session_timeout: float = 0.0
     transaction_timeout: float = 10.0
     poll_interval: float = 60.0
     give_up_after: float = 120.0
@@ -45,6 +49,8 @@ class Config:
     key_format: str = "auto"
     output_format: str = "json"
     schema_registry: str | None = None
+    instance_id: str | None = None
+    output_timestamp: str = "now"
 
     def __post_init__(self) -> None:
         inputs = self.inputs.split(",") if isinstance(self.inputs, str) else self.inputs
@@ -55,6 +61,9 @@ class Config:
         object.__setattr__(self, "dead_letter_topic", self.dead_letter_topic or f"{self.group}-dead-letters")
         object.__setattr__(self, "repartition_topic", self.repartition_topic or f"{self.group}-repartition")
         object.__setattr__(self, "schema_registry", self.schema_registry or self.security.registry_url)
+        object.__setattr__(self, "client", self.client or _fastest_client())
+        usual = min(STATIC_SESSION_SECONDS, self.poll_interval) if self.instance_id else SESSION_SECONDS
+        object.__setattr__(self, "session_timeout", self.session_timeout or usual)
 
         if not all(map(_SERVER.fullmatch, servers)):
             raise SettingsError("give the bootstrap servers as HOST:PORT[,HOST:PORT], without a scheme")
@@ -62,6 +71,7 @@ class Config:
             ("client", CLIENTS),
             ("key_format", ("auto", "integer")),
             ("output_format", ("json", "avro")),
+            ("output_timestamp", ("now", "input")),
         ):
             if (given := getattr(self, name)) not in choices:
                 raise SettingsError(
@@ -88,6 +98,10 @@ class Config:
                 raise SettingsError(f"{topic!r} is not a topic name: use letters, digits, '.', '_' and '-'")
             if topics.count(topic) > 1:
                 raise SettingsError(f"topic {topic!r} is named twice: each role needs its own topic")
+        if self.instance_id is not None and not (
+            _TOPIC.fullmatch(self.instance_id) and self.instance_id.strip(".")
+        ):
+            raise SettingsError("--instance-id takes up to 249 letters, digits, '.', '_' and '-'")
         if self.metrics_port is not None and not 0 <= self.metrics_port <= 65535:
             raise SettingsError("the metrics port must be between 0 and 65535")
         if not (self.session_timeout >= 1 and self.transaction_timeout >= 1):
@@ -102,6 +116,11 @@ class Config:
     def sources(self) -> Sequence[str]:
         """The topics whose partitions the workers share."""
         return (self.repartition_topic,) if self.repartition else self.inputs
+
+    @property
+    def shared_topic(self) -> str:
+        """The one that the group's members subscribe to."""
+        return min(self.sources)
 
     @property
     def start_millis(self) -> int | None:
@@ -132,3 +151,11 @@ class Config:
     def delivery_timeout(self) -> float:
         """Shorter than the transaction, so that a lost message is reported as such."""
         return 0.8 * self.transaction_timeout
+
+
+def _fastest_client() -> str:
+    try:
+        release = tuple(map(int, re.findall(r"\d+", metadata.version("confluent-kafka"))[:2]))
+    except metadata.PackageNotFoundError:
+        return "kafka-python"
+    return "confluent" if release >= OLDEST_CONFLUENT else "kafka-python"

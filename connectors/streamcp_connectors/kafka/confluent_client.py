@@ -33,9 +33,9 @@ _INCURABLE = {
     KafkaError._INVALID_ARG,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
     KafkaError.INVALID_RECORD,
     KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INVALID_TIMESTAMP,
     KafkaError.INVALID_TRANSACTION_TIMEOUT,
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -189,22 +189,28 @@ class Admin:
             ]
             return {each.topic for each in answer.result().topic_partitions if each.offset >= 0}
 
+    def assigned_topics(self, group: str) -> set[str] | None:
+        with _translated(f"group {group!r}"):
+            answers = self._admin.describe_consumer_groups([group], request_timeout=port.REQUEST_SECONDS)
+            found = answers[group].result()
+        if found.state != ck.ConsumerGroupState.STABLE:
+            return None
+        return {each.topic for member in found.members for each in member.assignment.topic_partitions}
+
     def close(self) -> None:
         del self._admin
 
 
-class _Consumer:
-    def __init__(self, settings: dict[str, Any]) -> None:
+class Reader:
+    def __init__(self, config: Config) -> None:
         with _translated():
-            self._consumer = ck.Consumer(settings)
+            self._consumer = ck.Consumer(consumer_settings(config))
         self._next_offsets: dict[TopicPartition, int] = {}
 
     def start(self, source: TopicPartition, offset: int) -> None:
         self._next_offsets[source] = offset
         with _translated():
-            # An eager member cannot add one partition, so the others restart where they are.
-            self._consumer.assign(_positioned(self._next_offsets))
-            self._consumer.resume([ck.TopicPartition(*source)])  # A pause outlasts a rebalance.
+            self._consumer.incremental_assign([ck.TopicPartition(*source, offset)])
 
     def poll(self, timeout: float) -> port.Fetched:
         fetched: port.Fetched = defaultdict(list)
@@ -237,42 +243,46 @@ class _Consumer:
             self._consumer.resume([ck.TopicPartition(*source)])
 
     def close(self) -> None:
-        # Closing waits for the coordinator, which may be frozen.
-        wait([port.in_background(self._consumer.close)], 2 * port.CLOSE_SECONDS)
+        _close(self._consumer)
 
 
-class Reader(_Consumer):
-    def __init__(self, config: Config, offsets: Mapping[TopicPartition, int]) -> None:
-        super().__init__({"max.partition.fetch.bytes": 8 << 20} | consumer_settings(config))
-        self._next_offsets |= offsets
-        self._consumer.assign(_positioned(offsets))
-
-
-class Member(_Consumer):
+class Member:
     def __init__(self, config: Config) -> None:
         group = {
             "group.protocol": "classic",
-            "partition.assignment.strategy": "range",
+            "partition.assignment.strategy": "cooperative-sticky",
             "session.timeout.ms": int(1000 * config.session_timeout),
             "heartbeat.interval.ms": int(1000 * config.heartbeat),
             "max.poll.interval.ms": int(1000 * config.poll_interval),
-        }
-        super().__init__(consumer_settings(config) | group)
+        } | ({"group.instance.id": config.instance_id} if config.instance_id else {})
+        with _translated():
+            self._consumer = ck.Consumer(consumer_settings(config) | group)
         self.assignment: Assignment | None = None
-        self._consumer.subscribe(list(config.sources), on_assign=self._assigned, on_revoke=self._revoked)
+        self._numbers: frozenset[int] = frozenset()
+        self._consumer.subscribe([config.shared_topic], on_assign=self._assigned, on_revoke=self._revoked)
 
-    def _assigned(self, consumer: ck.Consumer, partitions: list[ck.TopicPartition]) -> None:
-        # Nothing is fetched until `start`. A stand-in offset would set off a lookup or a reset, and either
-        # can overtake a later seek.
-        consumer.assign([])
+    def _assigned(self, consumer: ck.Consumer, gained: list[ck.TopicPartition]) -> None:
+        """Every rebalance ends here, even one that brings nothing. No other begins until it is answered."""
+        self._numbers |= {each.partition for each in gained}
         membership = consumer.consumer_group_metadata()
-        if consumer.memberid():  # Eviction clears it.
-            sources = frozenset((each.topic, each.partition) for each in partitions)
-            self.assignment = Assignment(sources, membership)
+        # Eviction clears the member's id.
+        self.assignment = Assignment(self._numbers, membership) if consumer.memberid() else None
+        consumer.incremental_assign([])
 
-    def _revoked(self, consumer: ck.Consumer, partitions: list[ck.TopicPartition]) -> None:
+    def _revoked(self, consumer: ck.Consumer, lost: list[ck.TopicPartition]) -> None:
+        self._numbers -= {each.partition for each in lost}
         self.assignment = None
-        self._next_offsets.clear()
+        consumer.incremental_unassign([])
+
+    def poll(self, timeout: float) -> None:
+        with _translated():
+            # A callback does not end a poll, so a long one would only delay the news.
+            failure = self._consumer.poll(min(timeout, 0.05))
+        if failure is not None and (error := failure.error()):
+            raise _translate(error)
+
+    def close(self) -> None:
+        _close(self._consumer)
 
     def committed(self, sources: Collection[TopicPartition]) -> dict[TopicPartition, Commit] | None:
         with _translated(ignore=KafkaError._TIMED_OUT):
@@ -302,14 +312,16 @@ class Producer:
         with _translated():
             self._producer.begin_transaction()
 
-    def send(self, topic: str, messages: Sequence[port.Outgoing], partition: int | None = None) -> None:
+    def send(
+        self, topic: str, messages: Sequence[port.Outgoing], partition: int | None = None, timestamp: int = 0
+    ) -> None:
         produce = self._producer.produce
         number = -1 if partition is None else partition
         try:
             with _translated(f"writing to topic {topic!r}"):
                 for key, value, headers in messages:
-                    if headers:
-                        produce(topic, value, key, number, headers=[*headers])
+                    if headers or timestamp:
+                        produce(topic, value, key, number, timestamp=timestamp, headers=list(headers or ()))
                     else:
                         produce(topic, value, key, number)
         except ClientError:
@@ -331,12 +343,15 @@ class Producer:
     def send_offsets(self, commits: Mapping[TopicPartition, Commit], assignment: Assignment) -> None:
         offsets = [ck.TopicPartition(*source, *commit) for source, commit in commits.items()]
         with _translated():
-            _bounded(
-                self._producer.send_offsets_to_transaction,
-                offsets,
-                assignment.membership,
-                timeout=self._timeout,
-            )
+            try:
+                send = self._producer.send_offsets_to_transaction
+                _bounded(send, offsets, assignment.membership, timeout=self._timeout)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.ILLEGAL_GENERATION:
+                    raise
+                # A cooperative member rejoins in the background, so any rebalance may overtake a transaction.
+                _bounded(self._producer.abort_transaction, timeout=self._timeout)
+                raise port.RebalancedError(error.args[0].str()) from None
 
     def commit(self) -> None:
         with _translated():
@@ -361,12 +376,18 @@ def _metadata(committed: ck.TopicPartition) -> str:
         return ""
 
 
-def _positioned(offsets: Mapping[TopicPartition, int]) -> list[ck.TopicPartition]:
-    return [ck.TopicPartition(*source, offset) for source, offset in offsets.items()]
+def _close(consumer: ck.Consumer) -> None:
+    # Closing waits for the coordinator, which may be frozen.
+    wait([port.in_background(consumer.close)], 2 * port.CLOSE_SECONDS)
 
 
 def _translate(error: KafkaError, subject: str = "") -> Exception:
     text = f"{subject}: {error.str()}" if subject else error.str()
+    if error.code() == KafkaError.INCONSISTENT_GROUP_PROTOCOL:
+        return ClientError(port.OTHER_PROTOCOL)
+    # A consumer's fatal error keeps the broker's code only in its text.
+    if error.code() == KafkaError.FENCED_INSTANCE_ID or "same group.instance.id" in text:
+        return ServiceError(port.SAME_INSTANCE)
     if error.code() in _POLICY:
         return PolicyError(f"Kafka refused: {text}")
     return ServiceError(f"Kafka refused: {text}") if error.code() in _INCURABLE else ClientError(text)

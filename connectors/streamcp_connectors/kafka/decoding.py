@@ -25,7 +25,7 @@ GivenNames = Mapping[str, str | Sequence[str]]
 MAX_INPUT_BYTES = 256 * 1024
 SHOWN_FIELDS = 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_OWN_KEYS = frozenset((*FIELDS, "id"))
+_OWN_KEYS = frozenset((*FIELDS, "id", "action"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MILLIS = 253_402_300_799_999
 
@@ -40,6 +40,11 @@ class Decoded(NamedTuple):
     """The events, as an array."""
     causes: dict[int, str]
     """By index, why the other messages are none."""
+
+    def before(self, place: int) -> "Decoded":
+        causes = {index: cause for index, cause in self.causes.items() if index < place}
+        events = self.events[: place - len(causes)]
+        return Decoded(events, orjson.dumps(events), causes)
 
 
 class _Naming:

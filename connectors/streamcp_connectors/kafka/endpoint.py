@@ -1,4 +1,4 @@
-"""The HTTP port: /metrics for Prometheus and /health for a supervisor."""
+"""The HTTP port: /metrics for Prometheus, and /health and /live for a supervisor."""
 
 import logging
 import socket
@@ -53,10 +53,11 @@ def serve(host: str, port: int | None, registry: CollectorRegistry, health: Heal
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if environ["PATH_INFO"] == "/metrics":
             return metrics(environ, start_response)  # type: ignore[no-any-return]
-        code, text = "404 Not Found", "there are /health and /metrics"
-        if environ["PATH_INFO"] == "/health":
+        code, text = "404 Not Found", "there are /health, /live and /metrics"
+        if environ["PATH_INFO"] in ("/health", "/live"):
             text = health.status
-            code = "200 OK" if text in HEALTHY else "503 Service Unavailable"
+            is_well = text in HEALTHY if environ["PATH_INFO"] == "/health" else text != "stalled"
+            code = "200 OK" if is_well else "503 Service Unavailable"
         start_response(code, [("Content-Type", "text/plain")])
         return [f"{text}\n".encode()]
 
@@ -69,7 +70,7 @@ def serve(host: str, port: int | None, registry: CollectorRegistry, health: Heal
         raise ServiceError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
-        log.info("serving /metrics and /health on %s:%d", host, server.server_port)
+        log.info("serving /metrics, /health and /live on %s:%d", host, server.server_port)
         try:
             yield
         finally:

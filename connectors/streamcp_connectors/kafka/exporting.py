@@ -23,7 +23,7 @@ def export(
     bootstrap_servers: str,
     group: str,
     *,
-    client: str = "kafka-python",
+    client: str = "",
     state_topic: str = "",
     security: Security | None = None,
     model: str | Path | None = None,
@@ -37,12 +37,12 @@ def export(
     )
     library, merged = load_client(config), None
     try:
-        with closing(connect(library, config)) as admin:
+        with closing(connect(library, config)) as admin, closing(library.reader()) as reader:
             found = admin.describe([topic])
             for number in range(found[topic].partitions if found else 0):
                 stored = StoredLog(number)
-                for polls, _ in enumerate(read_logs(library, admin, topic, [stored]), 1):
-                    if polls % 100 == 0:
+                for polls, _ in enumerate(read_logs(reader, admin, topic, [stored]), 1):
+                    if polls % 500 == 0:
                         admin.brokers()  # A reader would wait for ever on a cluster that has gone.
                 with blaming(topic, number):
                     if engine := _engine_of(stored, model):

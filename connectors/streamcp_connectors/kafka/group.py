@@ -103,9 +103,10 @@ def _manifests(client: Client, admin: Admin, topic: str) -> Iterator[tuple[int, 
         return
     logs = [StoredLog(number) for number in range(described[topic].partitions)]
     deadline = time.monotonic() + 3 * REQUEST_SECONDS
-    for _ in read_logs(client, admin, topic, logs, lambda stored: stored.named(MANIFEST_KEY)):
-        if time.monotonic() > deadline:
-            raise ClientError(f"reading topic {topic!r} takes too long")
+    with closing(client.reader()) as reader:
+        for _ in read_logs(reader, admin, topic, logs, lambda stored: stored.named(MANIFEST_KEY)):
+            if time.monotonic() > deadline:
+                raise ClientError(f"reading topic {topic!r} takes too long")
     for stored in logs:
         if manifest := stored.named(MANIFEST_KEY):
             yield stored.number, manifest

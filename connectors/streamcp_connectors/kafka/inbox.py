@@ -30,6 +30,9 @@ class Inbox:
         for source, queue in self._queues.items():
             queue[:0] = [message for message in taken if message[1] == source]
 
+    def next_timestamp(self, source: TopicPartition) -> int | None:
+        return self._queues[source][0][0] if self._queues[source] else None
+
     def is_full(self, source: TopicPartition, share: float = 1.0) -> bool:
         queue, share = self._queues[source], share * min(1, FULL_SOURCES / len(self._queues))
         if len(queue) >= share * FULL_MESSAGES:

@@ -14,15 +14,17 @@ from typing import Any
 
 from streamcp import Engine
 from streamcp_connectors.kafka import state_format
+from streamcp_connectors.kafka.messages import series_of
 from streamcp_connectors.kafka.port import Outgoing, TopicPartition
 from streamcp_connectors.kafka.state_format import Entry
+from streamcp_connectors.kafka.work import Allowance
 
 RELEASE = version("streamcp")
 # Each byte of events pays for this many bytes of snapshot. More would shorten a restore, and cost traffic.
 SNAPSHOT_BYTES_PER_EVENT_BYTE = 1
 SNAPSHOT_BYTES = 256 * 1024
 SERIES_PER_SNAPSHOT = 256
-TRANSACTION_BYTES = 4 << 20
+LARGEST_SNAPSHOT = 4 << 20  # Unless it holds a single series.
 TOMBSTONES_PER_TRANSACTION = 2000
 
 
@@ -40,7 +42,6 @@ class Journal:
         self.end: int = head["end"]
         self.last_events = -1
         """The sequence number of the newest events. A series that is anchored later needs no replay."""
-        self.unsent_bytes = 0
         self._anchors: OrderedDict[str, int] = OrderedDict()
         self._first = first
         self._unsent: list[Outgoing] = []
@@ -66,34 +67,42 @@ class Journal:
         for name in names:
             self._anchors.pop(name, None)
 
+    def new_series(self, events: Sequence[dict[str, Any]], engine: Engine) -> list[str]:
+        """Those that the engine has just made for these events."""
+        names = dict.fromkeys(map(series_of, events))
+        return [name for name in names if name not in self._anchors and name in engine.names]
+
     def put(self, key: bytes, entry: Entry) -> None:
         (value,) = state_format.encode(entry)
         self._unsent.append((key, value, None))
 
-    def add_events(self, events: bytes, checksums: Sequence[int], created: Iterable[str]) -> None:
+    def add_events(
+        self, events: bytes, checksums: Sequence[int], created: Iterable[str], dropped: Sequence[str]
+    ) -> int:
+        """No event may follow its own series' drop. Like `add_snapshot`, this returns the bytes written."""
         self.anchor(created, self.end)
+        self.release(dropped)
         self.last_events = self.end
-        self._append({"kind": "decoded", "release": RELEASE}, state_format.pack_events(events, checksums))
-        self._credit = min(self._credit + SNAPSHOT_BYTES_PER_EVENT_BYTE * len(events), TRANSACTION_BYTES)
+        self._credit = min(self._credit + SNAPSHOT_BYTES_PER_EVENT_BYTE * len(events), LARGEST_SNAPSHOT)
+        header = {"kind": "decoded", "release": RELEASE} | ({"series": dropped} if dropped else {})
+        return self._append(header, state_format.pack_events(events, checksums))
 
     def add_retirement(self, names: Sequence[str]) -> None:
         self.release(names)
         self._append({"kind": "retired", "series": names, "retirement": self.retirement})
 
-    def add_snapshot(self, names: Sequence[str], snapshot: bytes) -> None:
+    def add_snapshot(self, names: Sequence[str], snapshot: bytes) -> int:
         self.anchor(names, self.end)
-        self._append({"kind": "snapshot", "series": names}, snapshot)
+        return self._append({"kind": "snapshot", "series": names}, snapshot)
 
     def snapshot_everything(self) -> None:
         """Make `lift_floor` go on, paid for or not, until no event so far needs replaying."""
         self._due = self.last_events
 
-    def lift_floor(self, engine: Engine) -> None:
+    def lift_floor(self, engine: Engine, allowance: Allowance) -> None:
         """Snapshot the series with the oldest anchors, as far as the input has paid for it."""
         start = self.end
-        while self._credit >= SNAPSHOT_BYTES or (
-            self.floor <= self._due and self.unsent_bytes < TRANSACTION_BYTES
-        ):
+        while (self._credit >= SNAPSHOT_BYTES or self.floor <= self._due) and not allowance.is_spent:
             oldest = islice(self._anchors.items(), self._series_per_snapshot)
             names = [name for name, sequence in oldest if sequence < start]
             if not names:
@@ -104,8 +113,8 @@ class Journal:
             self._series_per_snapshot = max(
                 1, min(fitting, 2 * self._series_per_snapshot, SERIES_PER_SNAPSHOT)
             )
-            if len(snapshot) <= TRANSACTION_BYTES or len(names) == 1:
-                self.add_snapshot(names, snapshot)
+            if len(snapshot) <= LARGEST_SNAPSHOT or len(names) == 1:
+                allowance.spend(self.add_snapshot(names, snapshot))
                 if self._credit >= SNAPSHOT_BYTES:
                     self._credit -= len(snapshot)
 
@@ -123,12 +132,12 @@ class Journal:
         self.put(state_format.HEAD_KEY, Entry(head))
         doomed = range(self._first, min(self.floor, self._first + TOMBSTONES_PER_TRANSACTION))
         self._first += len(doomed)
-        unsent, self._unsent, self.unsent_bytes = self._unsent, [], 0
+        unsent, self._unsent = self._unsent, []
         return unsent + [(state_format.key_of(sequence), None, None) for sequence in doomed]
 
-    def _append(self, header: dict[str, Any], body: bytes = b"") -> None:
+    def _append(self, header: dict[str, Any], body: bytes = b"") -> int:
         values = state_format.encode(Entry(header, body))
         for value in values:
             self._unsent.append((state_format.key_of(self.end), value, None))
             self.end += 1
-        self.unsent_bytes += sum(map(len, values))
+        return sum(map(len, values))

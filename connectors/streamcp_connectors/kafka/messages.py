@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import orjson
 
+from streamcp.events import is_action
 from streamcp.ledger import label_text
 from streamcp_connectors.jsonl import encode_each
 from streamcp_connectors.kafka.port import Headers, Message, Outgoing
@@ -38,6 +39,10 @@ def series_of(fields: dict[str, Any]) -> str:
     return name if type(name) is str else label_text("series", name)
 
 
+def is_drop(event: dict[str, Any]) -> bool:
+    return event.get("action") == "drop" and is_action(event)
+
+
 def keyed_by_series(records: list[dict[str, Any]]) -> list[tuple[bytes, bytes, Headers | None]]:
     try:
         keys = list(map(str.encode, map(itemgetter("series"), records)))
@@ -63,15 +68,22 @@ def carried(headers: Headers | None) -> Headers:
 
 def routed(message: Message, series: str, event: bytes) -> Outgoing:
     timestamp, (topic, partition), offset, _, _, headers = message
-    origin = f"{topic}:{partition}:{offset}:{timestamp}".encode()
-    return series.encode(), event, [*carried(headers), (ORIGIN_HEADER, origin)]
+    place = f"{topic}:{partition}:{offset}:{timestamp}".encode()
+    return series.encode(), event, [*carried(headers), (ORIGIN_HEADER, place)]
+
+
+def origin(message: Message, is_routed: bool) -> tuple[str, int, int, int]:
+    """The topic, partition, offset and timestamp that it had as input."""
+    timestamp, (topic, partition), offset, _, _, headers = message
+    if is_routed and (header := dict(headers or ()).get(ORIGIN_HEADER)):
+        topic, *numbers = header.decode().split(":")
+        partition, offset, timestamp = map(int, numbers)
+    return topic, partition, offset, timestamp
 
 
 def dead_letter(message: Message, cause: str, is_routed: bool = False) -> Outgoing:
-    timestamp, (topic, partition), offset, key, value, headers = message
-    if is_routed and (origin := dict(headers or ()).get(ORIGIN_HEADER)):
-        topic, *numbers = origin.decode().split(":")
-        partition, offset, timestamp = map(int, numbers)
+    topic, partition, offset, timestamp = origin(message, is_routed)
+    key, value, headers = message[3:]
     letter = {
         "cause": cause[:CAUSE_CHARACTERS].encode(errors="backslashreplace").decode(),
         "topic": topic,

@@ -1,6 +1,7 @@
 """A worker's Prometheus metrics. They count committed work only, and no label holds a user's event text."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
@@ -38,8 +39,15 @@ class Metrics:
         self._ledger = counter("ledger", "The ledger's counts; refused ones are dead letters", ["count"])
         self._hits = counter("hits", "Learned outcomes that fell inside their interval", ["level"])
         self._lag = gauge("lag", "Input offsets not yet processed", ["topic", "partition"])
-        self._series = gauge("series", "Series held in memory")
-        self._stale = gauge("stale_series", "Series whose outcomes are long overdue")
+        self._lag_seconds = gauge("lag_seconds", "Age of the next input message", ["topic", "partition"])
+        self._partitions = gauge("partitions", "Partitions assigned to this worker")
+        self._restoring = gauge("restoring_partitions", "Those of them that do not answer yet")
+        self._restored_bytes = counter("restored_bytes", "Bytes read back from the state topic")
+        self._series = gauge("series", "Series held")
+        self._statuses = {
+            "stale": gauge("stale_series", "Series whose outcomes are long overdue"),
+            "fallback": gauge("fallback_series", "Series that are being sent the plain interval"),
+        }
         self._commit_seconds = Histogram(
             "streamcp_transaction_seconds", "From a transaction's start to its commit", registry=self.registry
         )
@@ -83,7 +91,7 @@ class Metrics:
         total = {name: sum(change[name] for change in changes) for name in names}
         for name, count in total.items():
             (self._ledger if isinstance(name, str) else self._hits).labels(name).inc(max(0, count))
-        if total["learned"]:
+        if total["learned"] > 0:
             self._outcomes.append(total)
             surplus = sum(each["learned"] for each in self._outcomes) - RECENT
             while surplus >= self._outcomes[0]["learned"]:
@@ -95,18 +103,31 @@ class Metrics:
     def count_failure(self) -> None:
         self._failures.inc()
 
-    def show_lag(self, lags: Mapping[TopicPartition, int]) -> None:
+    def count_restored(self, size: int) -> None:
+        self._restored_bytes.inc(size)
+
+    def show_partitions(self, assigned: int, ready: int) -> None:
+        self._partitions.set(assigned)
+        self._restoring.set(assigned - ready)
+
+    def show_lag(self, lags: Mapping[TopicPartition, int], timestamps: Mapping[TopicPartition, int]) -> None:
         for source in self._lagging - lags.keys():
             self._lag.remove(*source)
+            self._lag_seconds.remove(*source)
         for source, lag in lags.items():
             self._lag.labels(*source).set(lag)
+            # Taken at each scrape, so that it goes on growing while the worker is stuck.
+            self._lag_seconds.labels(*source).set_function(
+                partial(_age, timestamps.get(source, 0) if lag else 0)
+            )
         self._lagging = set(lags)
 
     def show_series(self, count: int) -> None:
         self._series.set(count)
 
-    def show_stale(self, count: int) -> None:
-        self._stale.set(count)
+    def show_statuses(self, counts: Mapping[str, int]) -> None:
+        for status, gauge in self._statuses.items():
+            gauge.set(counts.get(status, 0))
 
     # These two run on the HTTP server's thread, so they work on copies.
     def _coverage(self, level: float) -> float:
@@ -129,3 +150,7 @@ class Metrics:
                 max(0.0, high - low) for low, high in zip(lows, highs, strict=True) if None not in (low, high)
             ]
         return sum(widths) / len(widths) if widths else math.nan
+
+
+def _age(millis: int) -> float:
+    return max(0.0, time.time() - millis / 1000) if millis > 0 else 0.0

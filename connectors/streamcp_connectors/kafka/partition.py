@@ -3,7 +3,9 @@
 import time
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
 
@@ -14,10 +16,9 @@ from streamcp.errors import EventError, FeedWarning, StateError
 from streamcp_connectors.kafka import group, messages, positions
 from streamcp_connectors.kafka.decoding import MAX_INPUT_BYTES, Decoded, Decoder
 from streamcp_connectors.kafka.inbox import Inbox
-from streamcp_connectors.kafka.journal import TRANSACTION_BYTES
-from streamcp_connectors.kafka.messages import MAX_OUTPUT_BYTES, series_of
+from streamcp_connectors.kafka.messages import MAX_OUTPUT_BYTES, is_drop, series_of
 from streamcp_connectors.kafka.port import Commit, Message, RegistryUnavailableError, TopicPartition
-from streamcp_connectors.kafka.replay import Replay, keywords_of, series_after, under
+from streamcp_connectors.kafka.replay import Replay, keywords_of, under
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
 from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
@@ -26,9 +27,10 @@ from streamcp_connectors.kafka.work import Work
 
 # A longer step brings more of a series' events together. Its bytes bound the objects that are made of them.
 STEP_MESSAGES, STEP_BYTES = 5000, 1 << 20
-# Any message may bring in a warm series, so small steps keep a transaction's snapshots near their cap.
+# A step waits until all its warm series are in the journal, so small steps answer sooner.
 WARM_STEP_MESSAGES = 200
 UNTIL_RETIREMENT = "events_until_check"
+_DROP = b'"action":"drop"'  # As decoded events spell it.
 
 Sources = Collection[TopicPartition]
 
@@ -54,6 +56,7 @@ class Partition:
         self.committed: Mapping[TopicPartition, Commit] | None = None
         """What the group held when it last agreed with this memory."""
         self._decoder, self._warm_start, self._is_routed = decoder, warm_start, bool(config.repartition)
+        self._stamps = config.output_timestamp == "input"
         self._counted: Counter[str | float] = Counter()
         self._gaps: list[tuple[str, int]] = []
         self._moved = False
@@ -118,13 +121,15 @@ class Partition:
         before, self._counted = self._counted, _flat(self.engine.counts)
         return {name: count - before[name] for name, count in self._counted.items()}
 
-    def stale_series(self) -> int:
-        return int((self.engine.status()["status"] == "stale").sum()) if self.engine.names else 0
+    def statuses(self) -> Counter[str]:
+        """How many series have each status. This visits every series."""
+        return Counter(self.engine.status()["status"] if self.engine.names else ())
 
     def route(self, work: Work, inbox: Inbox, drained: Sources, limit: int) -> None:
         """Pass up to `limit` input messages on to the repartition topic."""
         while limit > 0 and (step := self._take(work, inbox, drained, min(limit, STEP_MESSAGES))):
-            taken, (events, _, causes) = step
+            taken, (events, text, causes) = step
+            self._advance(work, inbox, taken)
             for place, event in zip(messages.without(range(len(taken)), causes), events, strict=True):
                 try:
                     series, value = series_of(event), orjson.dumps(event)
@@ -135,108 +140,126 @@ class Partition:
                     work.routed.append(messages.routed(taken[place], series, value))
                 except EventError as error:
                     causes[place] = error.cause
+            work.allowance.spend(len(text))
             self._refuse(work, taken, causes, is_routed=False)
             work.consumed += len(causes)
             limit -= len(taken)
 
     def process(self, work: Work, inbox: Inbox, drained: Sources, limit: int) -> None:
         """Feed up to `limit` waiting messages."""
-        while limit > 0 and self.journal.unsent_bytes < TRANSACTION_BYTES:
+        self.journal.lift_floor(self.engine, work.allowance)  # First, or a backlog would leave it no room.
+        while limit > 0:
             size = min(limit, WARM_STEP_MESSAGES if self._warm_start else STEP_MESSAGES)
             if clock := self.journal.retirement:
                 size = min(size, max(1, clock[UNTIL_RETIREMENT]))
             if not (step := self._take(work, inbox, drained, size)):
                 break
-            self._feed(*step, work)
+            taken, decoded = step
+            if end := _first_return(decoded):
+                inbox.put_back(taken[end:])
+                taken = taken[:end]
+                decoded = decoded.before(end)
+            if self._warm_start and not self._start_warm(self._warm_start, decoded.events, work):
+                inbox.put_back(taken)
+                break
+            self._advance(work, inbox, taken)
+            self._feed(taken, decoded, work)
             if clock and clock[UNTIL_RETIREMENT] <= 0:
                 self._retire(work)
-            limit -= len(step[0])
+            limit -= len(taken)
 
     def finish(self, work: Work) -> bool:
         """Add the state and the offsets, if there is anything to commit."""
         if not (work.taken or self.has_work):
             return False
-        self.journal.lift_floor(self.engine)
+        self.journal.lift_floor(self.engine, work.allowance)
         work.state = self.journal.take_unsent()
         work.gaps, self._gaps, self._moved = self._gaps, [], False
         # The count makes every transaction show in the group's offsets, even one that read nothing.
         count = str(self.journal.commits)
-        self.committed = work.commits = {
-            source: Commit(at, count) for source, at in self.journal.offsets.items()
-        }
+        work.commits = {source: Commit(at, count) for source, at in self.journal.offsets.items()}
+        work.follows, self.committed = self.committed, work.commits
         return True
 
     def _take(
         self, work: Work, inbox: Inbox, drained: Sources, limit: int
     ) -> tuple[list[Message], Decoded] | None:
-        if not (taken := inbox.take(min(limit, inbox.fitting(STEP_BYTES)), drained)):
+        if work.allowance.is_spent or not (
+            taken := inbox.take(min(limit, inbox.fitting(STEP_BYTES)), drained)
+        ):
             return None
         try:
-            decoded = self._decoder.decode(taken, self.engine.names)
+            return taken, self._decoder.decode(taken, self.engine.names)
         except RegistryUnavailableError:
             inbox.put_back(taken)
             return None
+
+    def _advance(self, work: Work, inbox: Inbox, taken: list[Message]) -> None:
         for source, offset in dict(map(itemgetter(1, 2), taken if inbox.sources[1:] else taken[-1:])).items():
             self.journal.offsets[source] = offset + 1
         work.taken += len(taken)
-        return taken, decoded
 
     def _feed(self, taken: list[Message], decoded: Decoded, work: Work) -> None:
         events, text, causes = decoded
         places = messages.without(range(len(taken)), causes)
-        if self._warm_start:
-            work.created += self._start_warm(self._warm_start, events)
-
         known = len(self.engine.names)
+        if _DROP in text and (doomed := self.engine.names & set(_names(filter(is_drop, events)))):
+            self._counted.subtract(_counts_in(self.engine.snapshot(doomed)))
         batch = self.engine.feed(events)
-        created = series_after(self.engine, known)
         outputs = messages.keyed_by_series(batch.records)
         refused = {index: error.cause for index, error in batch.refusals}
-        if len(refused) < len(events):
-            text = orjson.dumps(messages.without(events, refused)) if refused else text
+        if accepted := messages.without(events, refused):
+            text = orjson.dumps(accepted) if refused else text
             checksums = messages.without(messages.checksums(outputs, batch.sources, len(events)), refused)
-            self.journal.add_events(text, checksums, created)
+            has_grown = len(self.engine.names) + len(batch.dropped) > known
+            created = self.journal.new_series(accepted, self.engine) if has_grown else []
+            work.allowance.spend(self.journal.add_events(text, checksums, created, batch.dropped))
             work.input_bytes += len(text)
+            work.created += created
         if self.journal.retirement:
-            self.journal.retirement[UNTIL_RETIREMENT] -= len(events) - len(refused)
+            self.journal.retirement[UNTIL_RETIREMENT] -= len(accepted)
 
         causes |= {places[index]: cause for index, cause in refused.items()}
-        longest = max(map(len, map(itemgetter(1), outputs)), default=0)
-        if longest <= MAX_OUTPUT_BYTES and not any(map(itemgetter(5), taken)):
+        sizes = list(map(len, map(itemgetter(1), outputs)))
+        if max(sizes, default=0) <= MAX_OUTPUT_BYTES and not (self._stamps or any(map(itemgetter(5), taken))):
             work.outputs += outputs
         else:
             for (key, value, _), index in zip(outputs, batch.sources, strict=True):
+                message = taken[places[index]]
                 if len(value) > MAX_OUTPUT_BYTES:
                     causes[places[index]] = f"its record has {len(value)} bytes, too many to send"
-                else:
-                    headers = taken[places[index]][5]
-                    work.outputs.append((key, value, messages.carried(headers) if headers else None))
+                    continue
+                work.outputs.append((key, value, messages.carried(message[5]) if message[5] else None))
+                if self._stamps:
+                    work.timestamps.append(max(0, messages.origin(message, self._is_routed)[3]))
         self._refuse(work, taken, causes, self._is_routed)
+        settlements = messages.keyed_by_series(batch.settlements)
+        work.allowance.spend(sum(sizes) + sum(map(len, map(itemgetter(1), settlements))))
         work.consumed += len(taken)
-        work.settlements += messages.keyed_by_series(batch.settlements)
-        work.created += created
+        work.settlements += settlements
 
     def _refuse(self, work: Work, taken: list[Message], causes: Mapping[int, str], is_routed: bool) -> None:
         if causes and not work.dead_letters:
             work.refused_fields = self._decoder.fields(taken[min(causes)])
-        work.dead_letters += [messages.dead_letter(taken[at], causes[at], is_routed) for at in sorted(causes)]
+        letters = [messages.dead_letter(taken[at], causes[at], is_routed) for at in sorted(causes)]
+        work.allowance.spend(sum(len(letter[1] or b"") for letter in letters))
+        work.dead_letters += letters
 
-    def _start_warm(self, warm_start: WarmStart, events: list[dict[str, Any]]) -> list[str]:
-        started = []
-        for event in events:
+    def _start_warm(self, warm_start: WarmStart, events: list[dict[str, Any]], work: Work) -> bool:
+        """Whether the transaction had room for all the saved series that these events need."""
+        for name in _names(filterfalse(is_drop, events)):
+            if name in self.engine.names or not (snapshot := warm_start.snapshot(name)):
+                continue
+            if work.allowance.is_spent:
+                return False
             try:
-                name = series_of(event)
-            except EventError:
-                continue  # The engine is about to refuse it.
-            if name not in self.engine.names and (snapshot := warm_start.snapshot(name)):
-                try:
-                    self.engine.restore(snapshot)
-                except StateError:
-                    continue  # The engine holds all the series that it may, and will refuse the event.
-                self.journal.add_snapshot([name], snapshot)
-                self._counted.update(_flat(warm_start.counts(snapshot)))
-                started.append(name)
-        return started
+                self.engine.restore(snapshot)
+            except StateError:
+                continue  # The engine holds all the series that it may, and will refuse the event.
+            work.allowance.spend(self.journal.add_snapshot([name], snapshot))
+            self._counted.update(_flat(warm_start.counts(snapshot)))
+            work.created.append(name)
+        return True
 
     def _retire(self, work: Work) -> None:
         """Runs on the engine's own count of events, so that batches and restarts change nothing."""
@@ -244,6 +267,31 @@ class Partition:
         self.journal.retirement = self.engine.retirement
         self.journal.add_retirement(names)
         work.retired += len(names)
+
+
+def _names(events: Iterable[dict[str, Any]]) -> Iterator[str]:
+    for event in events:
+        with suppress(EventError):  # The engine is about to refuse it.
+            yield series_of(event)
+
+
+def _first_return(decoded: Decoded) -> int | None:
+    """The place of the first message for a series that an earlier one drops. A journal entry ends there."""
+    if _DROP not in decoded.json:
+        return None
+    dropped = set()
+    places = messages.without(range(len(decoded.events) + len(decoded.causes)), decoded.causes)
+    for place, event in zip(places, decoded.events, strict=True):
+        for name in _names([event]):
+            if name in dropped:
+                return place
+            if is_drop(event):
+                dropped.add(name)
+    return None
+
+
+def _counts_in(snapshot: bytes) -> Counter[str | float]:
+    return _flat(Engine.from_snapshot(snapshot).counts)
 
 
 def _flat(counts: Counts) -> Counter[str | float]:

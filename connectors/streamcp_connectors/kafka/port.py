@@ -27,6 +27,9 @@ REQUEST_SECONDS = 10.0
 LOOKUP_SECONDS = 5.0
 CLOSE_SECONDS = 2.0
 
+OTHER_PROTOCOL = "the group has members that are not of this release: stop all its workers before an upgrade"
+SAME_INSTANCE = "another worker has joined with this --instance-id: give each its own"
+
 
 class ServiceError(StreamcpError):
     """The service cannot go on until someone changes its settings or the cluster."""
@@ -38,6 +41,10 @@ class PolicyError(ServiceError):
 
 class ClientError(Exception):
     """A request failed, or its result is unknown. Reconnecting and restoring may cure it."""
+
+
+class RebalancedError(ClientError):
+    """The group has begun a new generation, so the transaction was aborted. The member is still sound."""
 
 
 class RegistryUnavailableError(Exception):
@@ -67,12 +74,8 @@ class Assignment:
     client that has since been evicted reports generation -1, which brokers accept unchecked.
     """
 
-    sources: frozenset[TopicPartition]
+    numbers: frozenset[int]
     membership: object
-
-    @property
-    def numbers(self) -> frozenset[int]:
-        return frozenset(number for _, number in self.sources)
 
 
 class Admin(Protocol):
@@ -96,13 +99,17 @@ class Admin(Protocol):
     def consumed_topics(self, group: str) -> set[str]:
         """The topics for which the group has offsets."""
 
+    def assigned_topics(self, group: str) -> set[str] | None:
+        """The topics whose partitions its members hold, or None during a rebalance."""
+
     def close(self) -> None: ...
 
 
 class Consumer(Protocol):
     """Reads committed messages only. A position outside the log is an error, and is never moved quietly."""
 
-    def start(self, source: TopicPartition, offset: int) -> None: ...
+    def start(self, source: TopicPartition, offset: int) -> None:
+        """Add a source, which it has not read before."""
 
     def poll(self, timeout: float) -> Fetched: ...
 
@@ -116,13 +123,21 @@ class Consumer(Protocol):
     def close(self) -> None: ...
 
 
-class Member(Consumer, Protocol):
-    """A consumer in the group. Every rebalance replaces `assignment` and stops fetching until `start`."""
+class Member(Protocol):
+    """A place in the group. It fetches nothing. Every rebalance replaces `assignment`, during a poll.
+
+    No client has a sticky assignor that keeps partition n of several topics together. So the members share
+    the partitions of one topic, `Config.shared_topic`, and whoever holds its n reads the others' n too.
+    """
 
     assignment: Assignment | None
 
+    def poll(self, timeout: float) -> None: ...
+
     def committed(self, sources: Collection[TopicPartition]) -> dict[TopicPartition, Commit] | None:
         """The offsets that the group has, or None while an open transaction may still change them."""
+
+    def close(self) -> None: ...
 
 
 class Producer(Protocol):
@@ -130,8 +145,10 @@ class Producer(Protocol):
 
     def begin(self) -> None: ...
 
-    def send(self, topic: str, messages: Sequence[Outgoing], partition: int | None = None) -> None:
-        """Without `partition`, keys are placed by murmur2, as Java's client places them."""
+    def send(
+        self, topic: str, messages: Sequence[Outgoing], partition: int | None = None, timestamp: int = 0
+    ) -> None:
+        """Without `partition`, keys are placed by murmur2, as Java's client places them. Time 0 is now."""
 
     def flush(self) -> None:
         """Raises unless every message was delivered."""
@@ -145,11 +162,11 @@ class Producer(Protocol):
 
 @dataclass(frozen=True)
 class Client:
-    """One client library, bound to a configuration. A reader has no group, and starts at given offsets."""
+    """One client library, bound to a configuration. A reader has no group."""
 
     admin: Callable[[], Admin]
     member: Callable[[], Member]
-    reader: Callable[[Mapping[TopicPartition, int]], Consumer]
+    reader: Callable[[], Consumer]
     producer: Callable[[str], Producer]
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import kafka
 from kafka import errors
 from kafka.admin import ConfigResource
-from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.coordinator.assignors.abstract import RebalanceProtocol
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 
 from streamcp_connectors.kafka import port
 from streamcp_connectors.kafka.config import Config
@@ -120,18 +121,27 @@ class Admin:
         found = bounded(self._admin.list_group_offsets, group, subject=f"group {group!r}")[group]
         return {source.topic for source, commit in found.items() if commit.offset >= 0}
 
+    def assigned_topics(self, group: str) -> set[str] | None:
+        found = bounded(self._admin.describe_groups, [group], subject=f"group {group!r}")[group]
+        if found["error"]:
+            raise ClientError(f"group {group!r}: {found['error']}")
+        if found["group_state"] != "Stable":
+            return None
+        held = filter(None, (member["member_assignment"] for member in found["members"]))
+        return {each["topic"] for one in held for each in one["assigned_partitions"] if each["partitions"]}
+
     def close(self) -> None:
         _close_admin(self._admin)
 
 
-class _Consumer:
-    def __init__(self, connector: Connector, **settings: Any) -> None:
-        settings = consumer_settings() | settings | connector.tuning("consumer")
+class Reader:
+    def __init__(self, connector: Connector) -> None:
+        settings = consumer_settings() | connector.tuning("consumer")
         self._consumer = connector.connect(kafka.KafkaConsumer, _close_consumer, **settings)
 
     def start(self, source: TopicPartition, offset: int) -> None:
+        self._consumer.assign([*self._consumer.assignment(), *_named([source])])
         self._consumer.seek(kafka.TopicPartition(*source), offset)
-        self.resume(source)
 
     def poll(self, timeout: float) -> port.Fetched:
         with translated():
@@ -163,28 +173,51 @@ class _Consumer:
         _close_consumer(self._consumer)
 
 
-class Reader(_Consumer):
-    def __init__(self, connector: Connector, offsets: Mapping[TopicPartition, int]) -> None:
-        super().__init__(connector, max_partition_fetch_bytes=8 << 20)
-        self._consumer.assign(_named(offsets))
-        for source, offset in offsets.items():
-            self.start(source, offset)
+class _StickyAssignor(CooperativeStickyAssignor):  # type: ignore[misc]
+    """Speaks the cooperative protocol, as confluent-kafka's does, but stops all work during a rebalance.
+
+    The library's cooperative mode tells of neither a rebalance's start nor its end, and it discards a join
+    that completes between polls.
+    """
+
+    consumer: Any
+
+    def supported_protocols(self) -> list[Any]:
+        return [RebalanceProtocol.EAGER]
+
+    def metadata(self, topics: Collection[str]) -> Any:
+        if self.consumer.group_metadata().generation_id < 0:
+            self.member_assignment = None  # It was evicted, and others hold these now.
+        return super().metadata(topics)
+
+    def on_assignment(self, assignment: Any, generation: int) -> None:
+        if set(self.member_assignment or ()) - set(assignment.partitions()):
+            self.consumer._coordinator.request_rejoin()  # Their new owners get them in a second round.
+        super().on_assignment(assignment, generation)
 
 
-class Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, connector: Connector) -> None:
-        config = connector.config
-        super().__init__(
-            connector,
+        config, assignor = connector.config, _StickyAssignor()
+        self._consumer = assignor.consumer = connector.connect(
+            kafka.KafkaConsumer,
+            _close_consumer,
+            **consumer_settings(),
             group_id=config.group,
-            # The other assignors can give partition n of two topics to different members.
-            partition_assignment_strategy=[RangePartitionAssignor],
+            group_instance_id=config.instance_id,
+            partition_assignment_strategy=[assignor],
             session_timeout_ms=int(1000 * config.session_timeout),
             heartbeat_interval_ms=int(1000 * config.heartbeat),
             max_poll_interval_ms=int(1000 * config.poll_interval),
         )
         self.assignment: Assignment | None = None
-        self._consumer.subscribe(list(config.sources), listener=self)
+        self._consumer.subscribe([config.shared_topic], listener=self)
+        try:
+            # A leader without this would take every member's partitions away.
+            bounded(self._consumer.partitions_for_topic, config.shared_topic)
+        except BaseException:
+            self.close()
+            raise
 
     # The client calls these two on its I/O thread, during a poll. They must not block.
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
@@ -193,10 +226,20 @@ class Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.seek(source, 0)  # Even a paused partition without a position fails the poll.
         membership = self._consumer.group_metadata()
         if membership.generation_id >= 0:
-            self.assignment = Assignment(frozenset(assigned), membership)
+            self.assignment = Assignment(frozenset(each.partition for each in assigned), membership)
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
         self.assignment = None
+
+    def poll(self, timeout: float) -> None:
+        with translated():
+            self._consumer.poll(timeout_ms=max(1, 1000 * timeout))  # With none, a rebalance might not begin.
+        if self.assignment and not self._consumer._coordinator._heartbeat_enabled:
+            # A static member that was replaced only stops its heartbeats. Joining again brings the reason.
+            self._consumer._coordinator.request_rejoin()
+
+    def close(self) -> None:
+        _close_consumer(self._consumer)
 
     def committed(self, sources: Collection[TopicPartition]) -> dict[TopicPartition, Commit] | None:
         with translated(), suppress(errors.KafkaTimeoutError):
@@ -226,10 +269,15 @@ class Producer:
         with translated():
             self._producer.begin_transaction()
 
-    def send(self, topic: str, messages: Sequence[port.Outgoing], partition: int | None = None) -> None:
+    def send(
+        self, topic: str, messages: Sequence[port.Outgoing], partition: int | None = None, timestamp: int = 0
+    ) -> None:
         send = self._producer.send
         with translated(f"writing to topic {topic!r}"):
-            sent = [send(topic, value, key, headers, partition) for key, value, headers in messages]
+            sent = [
+                send(topic, value, key, headers, partition, timestamp or None)
+                for key, value, headers in messages
+            ]
         self._deliveries.append((topic, sent))
 
     def flush(self) -> None:

@@ -22,9 +22,9 @@ HEAD_START_SECONDS = 0.5
 
 _INCURABLE = (
     errors.AuthorizationError,
-    errors.InconsistentGroupProtocolError,
     errors.InvalidRecordError,
     errors.InvalidSessionTimeoutError,
+    errors.InvalidTimestampError,
     errors.InvalidTransactionTimeoutError,
     errors.MessageSizeTooLargeError,
     errors.SaslAuthenticationFailedError,
@@ -134,6 +134,10 @@ class _Tokens(TokenSource, AbstractTokenProvider):  # type: ignore[misc]
 
 def translate(error: BaseException, subject: str = "") -> Exception:
     text = f"{subject}: {error}" if subject else str(error)
+    if isinstance(error, errors.InconsistentGroupProtocolError):
+        return ClientError(port.OTHER_PROTOCOL)
+    if isinstance(error, errors.FencedInstanceIdError):
+        return ServiceError(port.SAME_INSTANCE)
     if isinstance(error, _POLICY):
         return PolicyError(f"Kafka refused: {text}")
     return ServiceError(f"Kafka refused: {text}") if isinstance(error, _INCURABLE) else ClientError(text)

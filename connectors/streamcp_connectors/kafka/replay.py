@@ -1,9 +1,8 @@
 """Rebuilds a partition's engine from its stored log, and checks it against the records that were sent."""
 
 import logging
-from collections.abc import Iterator, Mapping, Reversible, Sequence
-from itertools import islice
-from typing import Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from streamcp import Engine, Settings
 from streamcp.errors import StateError
@@ -38,10 +37,6 @@ def _changes(settings: Settings, keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in theirs.items() if value != ours.get(name)}
 
 
-def series_after(engine: Engine, known: int) -> list[str]:
-    return list(islice(reversed(cast(Reversible[str], engine.names)), len(engine.names) - known))
-
-
 class Replay:
     """Iterate over `steps`. `engine` is then as it was last committed, under the settings of that time."""
 
@@ -60,7 +55,7 @@ class Replay:
         self.engine.retire_only_on_request()
 
     def steps(self) -> Iterator[None]:
-        # About half of the kept events are for series that a later entry replaces or retires.
+        # About half of the kept events are for series that a later entry replaces, drops or retires.
         replaced_at: dict[str, int] = {}
         for sequence, entry in self._stored.entries(self._floor, self.journal.end):
             replaced_at |= dict.fromkeys(entry.header.get("series", ()), sequence)
@@ -81,6 +76,8 @@ class Replay:
                 needed = _needed(events, sequence, replaced_at)
                 if self._feed([events[at] for at in needed], sequence) != [checksums[at] for at in needed]:
                     self._differs(entry.header["release"])
+                self.engine.drop(dropped := entry.header.get("series", ()))
+                self.journal.release(dropped)
             case "events":
                 events = version_1.events_of(entry.body)
                 self._feed([events[at] for at in _needed(events, sequence, replaced_at)], sequence)
@@ -100,7 +97,8 @@ class Replay:
         batch = self.engine.feed(events)
         for _, error in batch.refusals[:1]:
             log.warning("%d stored events are now refused: %s", len(batch.refusals), error.cause)
-        self.journal.anchor(series_after(self.engine, known), sequence)
+        if len(self.engine.names) != known:
+            self.journal.anchor(self.journal.new_series(events, self.engine), sequence)
         self.journal.last_events = sequence
         return messages.checksums(messages.keyed_by_series(batch.records), batch.sources, len(events))
 

@@ -1,58 +1,65 @@
 """Bringing an assignment's partitions back from the state topic, in slices short enough to keep polling."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Generator, Iterator, Mapping
+from contextlib import closing
 
 from streamcp_connectors.kafka.partition import Partition
-from streamcp_connectors.kafka.port import Admin, Client, Member
+from streamcp_connectors.kafka.port import Admin, Client, Commit, Member, TopicPartition
 from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_logs
 from streamcp_connectors.kafka.topics import Layout
+from streamcp_connectors.kafka.worker import Worker
 
 SLICE_SECONDS = 0.2
 
+Commits = Mapping[TopicPartition, Commit]
+
+
+def group_commits(
+    member: Member, layout: Layout, numbers: Collection[int]
+) -> Generator[None, None, dict[int, Commits]]:
+    """By partition. This waits for the last owner's open transaction."""
+    sources = [source for number in numbers for source in layout.sources(number)]
+    while (committed := member.committed(sources) if sources else {}) is None:
+        yield None
+    return {n: {each: committed[each] for each in layout.sources(n) if each in committed} for n in numbers}
+
 
 def restore(
-    client: Client,
-    admin: Admin,
-    member: Member,
-    layout: Layout,
-    numbers: Collection[int],
-    partitions: dict[int, Partition],
-    new_partition: Callable[[StoredLog, Layout], Partition],
+    worker: Worker, client: Client, admin: Admin, layout: Layout, commits: Mapping[int, Commits]
 ) -> Iterator[Partition | None]:
-    """Fills `partitions`, and keeps those in it that no other worker has moved on.
+    """Fills `worker.partitions`, and keeps those in it that no other worker has moved on.
 
-    Yields after every slice of work: a partition if that one is now ready for input, else None.
+    `commits` must have been taken first. After every slice of work, this yields a partition if that one is
+    now ready for input, or else None. Only one partition's log is in memory at a time.
     """
-    topic = layout.config.state_topic
-    sources = [source for number in numbers for source in layout.sources(number)]
-    # This waits for the last owner's open transaction, so it must come before the state topic's end.
-    while (committed := member.committed(sources)) is None:
-        yield None
-    theirs = {n: {each: committed[each] for each in layout.sources(n) if each in committed} for n in numbers}
+    topic, partitions = layout.config.state_topic, worker.partitions
 
     def resume(partition: Partition) -> Iterator[Partition | None]:
         own = layout.sources(partition.number)
-        partition.committed = theirs[partition.number]
+        partition.committed = commits[partition.number]
         while not partition.restored:
             with blaming(topic, partition.number):
                 partition.replay(time.monotonic() + SLICE_SECONDS)
             yield None
         first, high = admin.offsets(own, "first"), admin.offsets(own, "high")
         partition.settle(
-            layout, {each: range(first[each], high[each]) for each in own}, theirs[partition.number]
+            layout, {each: range(first[each], high[each]) for each in own}, commits[partition.number]
         )
         yield partition
 
-    for number in [number for number, kept in partitions.items() if kept.committed != theirs[number]]:
-        del partitions[number]
+    worker.release([number for number, kept in partitions.items() if kept.committed != commits.get(number)])
     for partition in sorted(partitions.values(), key=lambda kept: not kept.restored):
         yield from resume(partition)
 
-    if logs := [StoredLog(number) for number in sorted(set(numbers) - partitions.keys())]:
-        yield from read_logs(client, admin, topic, logs)
-    while logs:
-        number = logs[0].number
-        with blaming(topic, number):
-            partitions[number] = new_partition(logs.pop(0), layout)
-        yield from resume(partitions[number])
+    if not (missing := sorted(commits.keys() - partitions.keys())):
+        return
+    with closing(client.reader()) as reader:
+        for number in missing:
+            stored = StoredLog(number)
+            for size in read_logs(reader, admin, topic, [stored]):
+                worker.metrics.count_restored(size)
+                yield None
+            with blaming(topic, number):
+                partitions[number] = worker.new_partition(stored, layout)
+            yield from resume(partitions[number])

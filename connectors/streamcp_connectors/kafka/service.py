@@ -25,10 +25,11 @@ from streamcp_connectors.kafka.port import (
     RegistryUnavailableError,
     ServiceError,
 )
-from streamcp_connectors.kafka.session import Session, Worker
+from streamcp_connectors.kafka.session import Session
 from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
+from streamcp_connectors.kafka.worker import Worker
 
 if TYPE_CHECKING:
     from streamcp_connectors.kafka.avro_output import AvroWriter
@@ -182,10 +183,12 @@ class Service:
 def connect(client: Client, config: Config) -> Admin:
     """A first connection. A wrong address is likelier than an outage, so it is not tried again."""
     try:
-        return client.admin()
+        admin = client.admin()
     except ClientError as error:
         where = f"{config.bootstrap_servers} ({config.security.protocol})"
         raise ServiceError(f"cannot connect to Kafka at {where}: {error}") from None
+    log.info("connected with the %s client", config.client)
+    return admin
 
 
 def _load_registry(config: Config) -> "Registry | None":

@@ -1,17 +1,15 @@
 """One membership of the group, from joining to the first failure: poll, process, commit."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
-from itertools import chain
+from itertools import groupby
+from operator import itemgetter
 
-from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.intake import Intake
-from streamcp_connectors.kafka.metrics import Metrics
-from streamcp_connectors.kafka.notices import Notices
 from streamcp_connectors.kafka.partition import Partition, Sources
 from streamcp_connectors.kafka.port import (
     CONNECT_SECONDS,
@@ -21,13 +19,14 @@ from streamcp_connectors.kafka.port import (
     Assignment,
     Client,
     ClientError,
-    Outgoing,
     Producer,
+    RebalancedError,
 )
-from streamcp_connectors.kafka.restore import restore
-from streamcp_connectors.kafka.stored_log import StoredLog
+from streamcp_connectors.kafka.reporting import Reporter
+from streamcp_connectors.kafka.restore import SLICE_SECONDS, group_commits, restore
 from streamcp_connectors.kafka.topics import Layout
-from streamcp_connectors.kafka.work import Work
+from streamcp_connectors.kafka.work import Allowance, Work
+from streamcp_connectors.kafka.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -40,39 +39,32 @@ MOST_MESSAGES = 8 * POLL_MESSAGES
 THREADS = 2
 JOIN_POLL_SECONDS = 0.5
 CHECK_SECONDS = 2.0
-# Counting stale series visits them all, so it is done no more often than keeps it to this share of the time.
-STALE_COUNT_SHARE = 0.01
 
-
-@dataclass
-class Worker:
-    """What outlives a session. `partitions` only ever holds state that has been committed."""
-
-    config: Config
-    new_partition: Callable[[StoredLog, Layout], Partition]
-    encode: Callable[[str, Sequence[Outgoing]], Sequence[Outgoing]]
-    """Brings JSON records to the format of the topic that they are for."""
-    metrics: Metrics
-    notices: Notices
-    partitions: dict[int, Partition] = field(default_factory=dict)
+# A partition whose memory is ahead of Kafka, and the work that would bring Kafka up to it.
+Ahead = tuple[Partition, Work]
 
 
 class Session:
     def __init__(self, worker: Worker, client: Client, admin: Admin, layout: Layout) -> None:
         self._worker, self._client, self._admin, self._layout = worker, client, admin, layout
         self._config, self._partitions, self._metrics = worker.config, worker.partitions, worker.metrics
+        self._reporter = Reporter(worker, admin, layout)
         self._brokers = admin.brokers()
         self._member = client.member()
         self._assignment: Assignment | None = None
+        self._outdated: Assignment | None = None
         self._connections = ExitStack()
         self._producer: Producer | None = None
         self._restoring: Iterator[Partition | None] | None = None
-        self._intake = Intake(self._member, admin)
+        self._ready: list[int] = []
+        self._vetted: frozenset[int] = frozenset()
+        self._overtaken: list[Ahead] = []
+        """A transaction that a rebalance aborted."""
+        self._intake: Intake | None = None
         self._routing: Intake | None = None
-        self._backlog = False
+        self._backlog = self._is_stopping = False
         self._quota = POLL_MESSAGES
-        self._polled_at = self._checked_at = self._count_stale_at = 0.0
-        self._stale: dict[int, int] = {}
+        self._polled_at = self._checked_at = 0.0
         self._unassigned_at = time.monotonic()
         self._threads = ThreadPoolExecutor(THREADS, "streamcp-partition")
         self.commits = 0
@@ -87,89 +79,103 @@ class Session:
         return "joining" if self._assignment is None else "restoring" if self._restoring else "running"
 
     def step(self) -> None:
-        self._poll()
+        self._fetch()
         while self._backlog and 0 < self._waiting() < self._quota:
-            self._poll()
-        # kafka-python discards a join that completes between polls, so a joining member does little else.
-        if self._assignment is not None:
-            self._restore_slice()
-            self._process(self._assignment)
+            self._fetch()
+        # As late as can be, so that a rebalance seldom overtakes the transaction.
+        self._poll_group()
+        self._process()
+        self._restore_slice()
         if time.monotonic() - self._checked_at >= CHECK_SECONDS:
             self._check_cluster()
         else:
-            self._count_stale()
+            self._reporter.count_statuses()
 
     def snapshot_everything(self, deadline: float) -> bool:
         """Leave nothing to replay, so that whichever release comes next starts from the intervals as sent.
 
-        Once it has begun it does not poll, so a rebalance that another stopping worker sets off waits for it.
+        It then takes no more input or partitions, and heeds the group only when a rebalance makes it.
         """
         while (
-            (self._partitions or self._restoring) and self.status != "running" and time.monotonic() < deadline
+            (self._partitions or self._restoring or self._overtaken)
+            and self.status != "running"
+            and time.monotonic() < deadline
         ):
             self.step()
         if self._assignment is None:
-            return not self._partitions
-        ready = [self._partitions[number] for number in self._intake.inboxes]
-        for partition in ready:
+            return not (self._partitions or self._overtaken)
+        was_whole, due = not self._restoring, [self._partitions[number] for number in self._ready]
+        self._is_stopping, self._intake, self._routing, self._restoring = True, None, None, None
+        for partition in due:
             partition.journal.snapshot_everything()
-        for partition in ready:
-            while partition.has_work and time.monotonic() < deadline:
-                partition.finish(work := Work(partition.number))
-                self._layout.check(self._admin, self._assignment.numbers)
-                self._commit([work], self._assignment)
-        return not (self._restoring or any(partition.has_work for partition in ready))
 
-    def _poll(self) -> None:
+        def is_done(partition: Partition) -> bool:
+            return self._partitions.get(partition.number) is partition and not partition.has_work
+
+        while not all(map(is_done, due)) and time.monotonic() < deadline:
+            if self.status != "running":
+                self._poll_group()
+                self._restore_slice()
+            elif not self._process():
+                break  # The rest have gone to other workers.
+        return was_whole and all(map(is_done, due))
+
+    def _fetch(self) -> None:
         if self._assignment is None:
-            timeout = JOIN_POLL_SECONDS
-        elif self._backlog or self._restoring:
+            return  # kafka-python discards a join that completes between polls, so it does little else.
+        if self._backlog or self._restoring:
             timeout = 0.001
         else:
             timeout = GATHER_SECONDS / 2  # A poll that finds less than it may take lasts this long.
             time.sleep(max(0.0, self._polled_at + GATHER_SECONDS - timeout - time.monotonic()))
-        fetched = self._member.poll(timeout)
+        counts = [intake.poll(timeout) for intake in self._intakes()]
         self._polled_at = time.monotonic()
-        self._backlog = sum(map(len, fetched.values())) >= POLL_MESSAGES
-        if self._member.assignment is not self._assignment:
-            # What was fetched is dropped: each partition is sought to its offset when it starts again.
-            self._follow(self._member.assignment)
-            return
-        self._intake.add(fetched)
-        if self._routing:
-            self._routing.add(fetched := self._routing.consumer.poll(timeout))
-            self._backlog |= sum(map(len, fetched.values())) >= POLL_MESSAGES
+        self._backlog = max(counts, default=0) >= POLL_MESSAGES
+
+    def _poll_group(self) -> None:
+        self._member.poll(JOIN_POLL_SECONDS if self._assignment is None else 0)
+        latest = self._member.assignment
+        if (latest := None if latest is self._outdated else latest) is not self._assignment:
+            self._follow(latest)
 
     def _follow(self, assignment: Assignment | None) -> None:
-        self._report_ledgers()
-        self._assignment, self._unassigned_at = assignment, time.monotonic()
-        self._restoring = self._routing = self._producer = None
-        self._intake = Intake(self._member, self._admin)
+        """What was fetched is dropped: each partition starts again at its offset."""
+        self._reporter.count_ledgers()
+        self._assignment, self._unassigned_at, self._ready = assignment, time.monotonic(), []
+        self._restoring = self._intake = self._routing = self._producer = None
         self._connections.close()
         if assignment is None:
             return
         log.info("assigned partitions %s", sorted(assignment.numbers))
-        for number in self._partitions.keys() - assignment.numbers:
-            del self._partitions[number]
+        self._worker.release(self._partitions.keys() - assignment.numbers)
+        self._overtaken = [each for each in self._overtaken if each[0].number in assignment.numbers]
         self._layout.check(self._admin, assignment.numbers)
-        if assignment.sources != {
-            source for number in assignment.numbers for source in self._layout.own(number)
-        }:
-            # Two workers would then write one partition's journal.
-            raise ClientError(
-                "the group split a partition number: give all its workers the same input topics"
-            )
+        self._metrics.show_partitions(len(assignment.numbers), 0)
+        self._vetted &= assignment.numbers
         if assignment.numbers:
-            self._producer = self._connections.enter_context(closing(self._take_over(assignment.numbers)))
-            self._restoring = restore(
-                self._client,
-                self._admin,
-                self._member,
-                self._layout,
-                assignment.numbers,
-                self._partitions,
-                self._worker.new_partition,
-            )
+            self._restoring = self._resume(assignment.numbers)
+
+    def _resume(self, numbers: frozenset[int]) -> Iterator[Partition | None]:
+        while numbers - self._vetted:
+            if (topics := self._admin.assigned_topics(self._config.group)) is None:
+                time.sleep(GATHER_SECONDS)
+                yield None
+            elif topics - {self._config.shared_topic}:
+                # Two workers would then write one partition's journal.
+                raise ClientError("the group reads other topics: give all its workers the same input topics")
+            else:
+                self._vetted = numbers
+        self._producer = self._connections.enter_context(closing(self._take_over(numbers)))
+        if self._overtaken:
+            held = [work.number for _, work in self._overtaken]
+            commits = yield from group_commits(self._member, self._layout, held)
+            again = [each for each in self._overtaken if each[1].follows == commits[each[1].number]]
+            self._overtaken = []
+            if again and not self._commit(again):
+                return
+        wanted = self._partitions.keys() if self._is_stopping else numbers
+        commits = yield from group_commits(self._member, self._layout, list(wanted))
+        yield from restore(self._worker, self._client, self._admin, self._layout, commits)
 
     def _take_over(self, numbers: frozenset[int]) -> Producer:
         """A worker's transactional id names its lowest partition: unique and stable, with nothing to set.
@@ -181,7 +187,8 @@ class Session:
         def claim(number: int) -> Producer:
             return self._client.producer(f"{self._config.group}-streamcp-{number}")
 
-        if (gained := numbers - {min(numbers), *self._partitions}) and self._has_open_transaction():
+        kept = {min(numbers), *self._partitions, *(work.number for _, work in self._overtaken)}
+        if (gained := numbers - kept) and self._has_open_transaction():
             with ThreadPoolExecutor(8) as pool:
                 list(pool.map(lambda number: claim(number).close(), gained))
         return claim(min(numbers))
@@ -194,58 +201,72 @@ class Session:
         return self._admin.offsets(state, "stable") != self._admin.offsets(state, "high")
 
     def _restore_slice(self) -> None:
-        if self._restoring is None:
-            return
-        try:
-            partition = next(self._restoring)
-        except StopIteration:
-            self._restoring = None
-            return
-        if partition is None:
-            return
+        deadline = time.monotonic() + SLICE_SECONDS
+        while self._restoring and time.monotonic() < deadline:
+            try:
+                if partition := next(self._restoring):
+                    self._start(partition)
+            except StopIteration:
+                self._restoring = None
+
+    def _start(self, partition: Partition) -> None:
         number, offsets = partition.number, partition.journal.offsets
-        self._report_splits(number, partition.engine.names, {})
-        self._intake.expect(number, {source: offsets[source] for source in self._layout.own(number)})
-        for source in self._layout.own(number):
-            self._member.start(source, offsets[source])
+        self._reporter.find_splits({number: partition.engine.names}, self._ready)
+        self._ready.append(number)
+        if self._is_stopping:
+            return
+        self._intake = self._intake or self._new_intake()
+        self._intake.start(number, {source: offsets[source] for source in self._layout.own(number)})
         if routed := {source: offsets[source] for source in self._layout.routed(number)}:
-            self._routing = Intake(
-                self._connections.enter_context(closing(self._client.reader(routed))), self._admin
-            )
-            self._routing.expect(number, routed)
+            self._routing = self._new_intake()
+            self._routing.start(number, routed)
+        self._metrics.show_partitions(len(self._vetted), len(self._ready))
         log.info("partition %d is ready, with %d series", number, len(partition.engine.names))
 
-    def _process(self, assignment: Assignment) -> None:
+    def _new_intake(self) -> Intake:
+        return Intake(self._connections.enter_context(closing(self._client.reader())), self._admin)
+
+    def _process(self) -> bool:
+        """One transaction, if there is anything to commit."""
         started, total = time.monotonic(), self._waiting()
-        # Until the commit succeeds, these partitions are ahead of Kafka. Any failure leaves them dropped.
-        ahead = {
-            number: self._partitions[number]
-            for intake in self._intakes()
-            for number, inbox in intake.inboxes.items()
-            if inbox or self._partitions[number].has_work
-        }
+        busy = [
+            number
+            for number in self._ready
+            if self._partitions[number].has_work or any(each.inboxes.get(number) for each in self._intakes())
+        ]
         drained = {source for intake in self._intakes() for source in intake.drained()}
-        for number in ahead:
-            del self._partitions[number]
-        jobs = [self._threads.submit(self._advance, each, drained, total) for each in ahead.values()]
+        allowance = Allowance(self._worker.transaction_bytes)
+        # Until the commit succeeds, these partitions are ahead of Kafka. Any failure leaves them dropped.
+        partitions = [self._partitions.pop(number) for number in busy]
+        jobs = [self._threads.submit(self._advance, each, allowance, drained, total) for each in partitions]
         if jobs:
             # What was read may be from a topic just made again, or from a series that growth has moved.
-            self._layout.check(self._admin, assignment.numbers)
-        if finished := [work for job in jobs if (work := job.result())]:
-            self._commit(finished, assignment)
-            rate = sum(work.taken for work in finished) / (time.monotonic() - started)
+            self._layout.check(self._admin, self._vetted)
+        ahead = []
+        for partition, work in zip(partitions, [job.result() for job in jobs], strict=True):
+            if work:
+                ahead.append((partition, work))
+            else:
+                self._partitions[partition.number] = partition
+        # Those that the allowance did not reach go first in the next transaction.
+        self._ready.sort(key={work.number for _, work in ahead}.__contains__)
+        if ahead and self._commit(ahead):
+            rate = sum(work.taken for _, work in ahead) / (time.monotonic() - started)
             polls = int(rate * BACKLOG_TRANSACTION_SECONDS) // POLL_MESSAGES
             self._quota = min(max(1, polls) * POLL_MESSAGES, MOST_MESSAGES)
-        self._partitions.update(ahead)
-        unreported = {work.number: set(work.created) for work in finished}
-        for work in finished:
-            self._report_splits(work.number, unreported.pop(work.number), unreported)
+            self._backlog |= allowance.is_spent
+            self._reporter.find_splits({work.number: work.created for _, work in ahead}, self._ready)
         for intake in self._intakes():
             intake.limit_fetching()
+        return bool(ahead)
 
-    def _advance(self, partition: Partition, drained: Sources, total: int) -> Work | None:
+    def _advance(
+        self, partition: Partition, allowance: Allowance, drained: Sources, total: int
+    ) -> Work | None:
         """Take the partition's share of the `total` that waits. Runs beside others, so it calls no client."""
-        work = Work(partition.number)
+        if allowance.is_spent:
+            return None
+        work = Work(partition.number, allowance)
         for intake in self._intakes():
             if inbox := intake.inboxes.get(partition.number):
                 before = len(inbox)
@@ -257,26 +278,49 @@ class Session:
                     self._backlog = True
         return work if partition.finish(work) else None
 
-    def _commit(self, works: list[Work], assignment: Assignment) -> None:
-        config, producer, encode = self._config, self._producer, self._worker.encode
+    def _commit(self, ahead: list[Ahead]) -> bool:
+        """False if a rebalance overtook it. It is sent again for the partitions that stay as they were."""
+        producer, assignment, works = self._producer, self._assignment, [work for _, work in ahead]
         assert producer is not None
+        assert assignment is not None
         started = time.monotonic()
-        producer.begin()
-        for work in works:
-            producer.send(config.state_topic, work.state, work.number)
-            producer.send(config.repartition_topic, work.routed)
-            producer.send(config.output, encode(config.output, work.outputs))
-            if config.monitor_topic:
-                producer.send(config.monitor_topic, encode(config.monitor_topic, work.settlements))
-            producer.send(config.dead_letter_topic, work.dead_letters)
-        producer.flush()
-        producer.send_offsets(
-            {source: each for work in works for source, each in work.commits.items()}, assignment
-        )
-        producer.commit()
+        try:
+            producer.begin()
+            for work in works:
+                self._send(producer, work)
+            producer.flush()
+            producer.send_offsets(
+                {source: each for work in works for source, each in work.commits.items()}, assignment
+            )
+            producer.commit()
+        except RebalancedError:
+            self._overtaken, self._outdated = ahead, assignment
+            self._follow(None)
+            return False
+        except ClientError:
+            self._worker.pace(math.inf)
+            raise
+        self._partitions.update((partition.number, partition) for partition, _ in ahead)
         self.commits += 1
-        self._metrics.count_transaction(works, time.monotonic() - started)
+        self._worker.pace(seconds := time.monotonic() - started)
+        self._metrics.count_transaction(works, seconds)
         self._worker.notices.committed(works)
+        return True
+
+    def _send(self, producer: Producer, work: Work) -> None:
+        config, encode = self._config, self._worker.encode
+        producer.send(config.state_topic, work.state, work.number)
+        producer.send(config.repartition_topic, work.routed)
+        if work.timestamps:
+            for timestamp, run in groupby(zip(work.timestamps, work.outputs, strict=True), itemgetter(0)):
+                producer.send(
+                    config.output, encode(config.output, [each for _, each in run]), None, timestamp
+                )
+        else:
+            producer.send(config.output, encode(config.output, work.outputs))
+        if config.monitor_topic:
+            producer.send(config.monitor_topic, encode(config.monitor_topic, work.settlements))
+        producer.send(config.dead_letter_topic, work.dead_letters)
 
     def _check_cluster(self) -> None:
         """Also how an idle worker learns that the brokers are gone."""
@@ -289,59 +333,14 @@ class Session:
             raise ClientError(f"broker {min(lost)} left the cluster while this worker was joining")
         elif waited > self._config.poll_interval + REQUEST_SECONDS:
             raise ClientError(f"could not join group {self._config.group!r} in {waited:.0f} s")
-        self._report_lag()
-        self._report_ledgers()
+        # Without partitions to read, the last figures stand: a worker that is cut off has not caught up.
+        if self._ready or self.status == "running":
+            self._reporter.show_lag(self._intakes())
+        self._reporter.count_ledgers()
         self._checked_at = time.monotonic()
 
-    def _count_stale(self) -> None:
-        """A partition at a time, the one counted longest ago, so that no event waits for them all."""
-        if (started := time.monotonic()) < self._count_stale_at:
-            return
-        restored = [number for number, partition in self._partitions.items() if partition.restored]
-        self._stale = {number: count for number, count in self._stale.items() if number in restored}
-        if restored:
-            number = next(chain((each for each in restored if each not in self._stale), self._stale))
-            self._stale.pop(number, None)
-            self._stale[number] = self._partitions[number].stale_series()
-        self._metrics.show_stale(sum(self._stale.values()))
-        pause = CHECK_SECONDS / max(1, len(restored))
-        self._count_stale_at = started + max(pause, (time.monotonic() - started) / STALE_COUNT_SHARE)
-
-    def _report_lag(self) -> None:
-        """Without an assignment, the last figures stand: a worker that is cut off has not caught up."""
-        if self.status == "joining" or (self._restoring and not self._partitions):
-            return
-        done = {
-            each: at
-            for partition in self._partitions.values()
-            for each, at in partition.journal.offsets.items()
-        }
-        done = {
-            each: done[each]
-            for number in self._partitions
-            for each in self._layout.sources(number)
-            if each in done
-        }
-        for intake in self._intakes():
-            done |= {source: intake.position(source) for source in done if intake.is_idle(source)}
-        ends = self._admin.offsets(done, "stable") if done else {}
-        self._metrics.show_lag({source: max(0, end - done[source]) for source, end in ends.items()})
-
-    def _report_ledgers(self) -> None:
-        restored = [partition for partition in self._partitions.values() if partition.restored]
-        self._metrics.count_ledgers([partition.take_counts() for partition in restored])
-        self._metrics.show_series(sum(len(partition.engine.names) for partition in restored))
-
-    def _report_splits(self, number: int, names: Collection[str], later: Mapping[int, set[str]]) -> None:
-        """`later` holds new series that are yet to be checked themselves, so that none is reported twice."""
-        for other in self._intake.inboxes.keys() - {number}:
-            held = self._partitions[other].engine.names
-            for name in [name for name in names if name in held and name not in later.get(other, ())]:
-                self._metrics.count_split()
-                self._worker.notices.split_series(name, number, other)
-
     def _intakes(self) -> list[Intake]:
-        return [self._intake, self._routing] if self._routing else [self._intake]
+        return [intake for intake in (self._intake, self._routing) if intake]
 
     def _waiting(self) -> int:
         return sum(len(inbox) for intake in self._intakes() for inbox in intake.inboxes.values())

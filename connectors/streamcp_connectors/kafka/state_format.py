@@ -9,7 +9,7 @@ import zstandard
 
 from streamcp.errors import StateError
 
-VERSION = 2
+VERSION = 3
 MANIFEST_KEY, HEAD_KEY, SETTINGS_KEY = b"manifest", b"head", b"settings"
 PART_BYTES = 512 * 1024
 _PREFIX = struct.Struct("<BB")  # The version, and whether another part follows.

@@ -1,15 +1,16 @@
 """What one partition of the state topic holds, gathered for a restore."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import state_format, version_1
-from streamcp_connectors.kafka.port import Admin, Client, Message
+from streamcp_connectors.kafka.port import Admin, Consumer, Message, TopicPartition
 from streamcp_connectors.kafka.state_format import HEAD_KEY, MANIFEST_KEY, SETTINGS_KEY, Entry
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.01
+MOST_EXTENSIONS = 20
 
 
 class StoredLog:
@@ -35,6 +36,14 @@ class StoredLog:
 
     def first(self, default: int) -> int:
         return min(self._values, default=default)
+
+    @property
+    def is_whole(self) -> bool:
+        try:
+            self.head()
+        except StateError:
+            return False
+        return True
 
     def head(self) -> dict[str, Any] | None:
         """Where the partition stands, once it is certain that nothing needed has been deleted."""
@@ -70,33 +79,43 @@ class StoredLog:
 
 
 def read_logs(
-    client: Client,
+    reader: Consumer,
     admin: Admin,
     topic: str,
     logs: Collection[StoredLog],
     is_enough: Callable[[StoredLog], object] = lambda log: False,
-) -> Iterator[None]:
-    """Fills `logs` to the topic's end, and yields after every poll."""
+) -> Iterator[int]:
+    """Fills `logs` to the topic's end. After every poll it yields the bytes that came."""
     by_source = {(topic, log.number): log for log in logs}
     first = admin.offsets(by_source, "first")
     # Not the last stable offset: an open transaction can hold that below committed state.
     high = admin.offsets(by_source, "high")
-    waiting = {source for source in by_source if first[source] < high[source]}
-    if not waiting:
-        return
-    with closing(client.reader({source: first[source] for source in waiting})) as reader:
-        while waiting:
-            for source, fetched in reader.poll(POLL_SECONDS).items():
-                if source in waiting:
-                    with blaming(*source):
-                        by_source[source].add(fetched)
-            # Transaction markers take up offsets, so the last message's offset would fall short.
-            for source in [
-                each for each in waiting if reader.position(each) >= high[each] or is_enough(by_source[each])
-            ]:
-                waiting.remove(source)
-                reader.pause(source)
-            yield
+    extensions = dict.fromkeys((source for source in by_source if first[source] < high[source]), 0)
+    for source in extensions:
+        reader.start(source, first[source])
+
+    def is_done(source: TopicPartition) -> bool:
+        if is_enough(by_source[source]):
+            return True
+        # Transaction markers take up offsets, so the last message's offset would fall short.
+        if reader.position(source) < high[source]:
+            return False
+        if extensions[source] == MOST_EXTENSIONS or by_source[source].is_whole:
+            return True
+        # While a worker writes, a read can end inside a transaction, or lack what a later one replaced.
+        extensions[source] += 1
+        before, high[source] = high[source], admin.offsets([source], "high")[source]
+        return high[source] == before
+
+    while extensions:
+        polled = {source: each for source, each in reader.poll(POLL_SECONDS).items() if source in extensions}
+        for source, fetched in polled.items():
+            with blaming(*source):
+                by_source[source].add(fetched)
+        for source in list(filter(is_done, extensions)):
+            del extensions[source]
+            reader.pause(source)
+        yield sum(len(message[4] or b"") for fetched in polled.values() for message in fetched)
 
 
 @contextmanager

@@ -14,13 +14,15 @@ from streamcp_connectors.kafka.registry import Registry
 from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
-from streamcp_connectors.kafka.work import Work
+from streamcp_connectors.kafka.work import TRANSACTION_BYTES, Allowance, Work
 from tests.connectors.kafka.streams import SETTINGS
 
 SOURCE = ("in", 0)
 
 
 class Rig:
+    allowance = TRANSACTION_BYTES
+
     def __init__(self, warm_start=None, options=None, **settings):
         self.keywords, self.options = SETTINGS | settings, options or {}
         self.warm_start = warm_start and WarmStart(warm_start, **self.keywords)
@@ -70,7 +72,7 @@ class Rig:
 
     def run(self):
         while True:
-            self.partition.process(work := Work(0), self.inbox, (), 5000)
+            self.partition.process(work := Work(0, Allowance(self.allowance)), self.inbox, (), 5000)
             if not self.partition.finish(work):
                 return
             self.works.append(work)

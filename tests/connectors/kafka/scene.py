@@ -9,12 +9,14 @@ import urllib.error
 import urllib.request
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import confluent_kafka as ck
 import orjson
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from kafka import KafkaAdminClient
+from kafka.protocol.admin import AlterClientQuotasRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamcp_connectors.kafka import Config, Security, Service
@@ -149,6 +151,19 @@ class Scene:
 
     def new_producer(self, partitioner="murmur2"):
         return ck.Producer(self.connection | {"enable.idempotence": True, "partitioner": partitioner})
+
+    def limit_produce_rate(self, client_id, bytes_per_second):
+        """Neither client has a call for this."""
+        entry = AlterClientQuotasRequest.EntryData
+        entity = entry.EntityData(entity_type="client-id", entity_name=client_id)
+        limit = entry.OpData(key="producer_byte_rate", value=float(bytes_per_second), remove=False)
+        request = AlterClientQuotasRequest(entries=[entry(entity=[entity], ops=[limit])], validate_only=False)
+        with closing(KafkaAdminClient(bootstrap_servers=self.broker.address)) as admin:
+
+            async def send():
+                return await admin._manager.send(request)
+
+            assert admin._manager.run(send).entries[0].error_code == 0
 
     def config_of(self, topic):
         resource = ConfigResource("topic", topic)

@@ -51,7 +51,7 @@ def test_either_client_reads_the_other_s_commit(scene, port):
     commits = {(scene.input, number): Commit(7, "9" * 12 * (number + 1)) for number in range(3)}
     with closing(port.member()) as member, closing(port.producer(scene.group)) as producer:
         assignment = join(member)
-        while not assignment.sources:  # kafka-python may first assign nothing, for want of metadata.
+        while not assignment.numbers:  # kafka-python may first assign nothing, for want of metadata.
             assignment = join(member)
         producer.begin()
         producer.send_offsets(commits, assignment)
@@ -61,20 +61,19 @@ def test_either_client_reads_the_other_s_commit(scene, port):
             assert wait_until(lambda: member.committed(commits), "stable offsets") == commits
 
 
-def test_each_partition_starts_at_its_offset_and_stays_in_order(scene):
+def test_each_partition_starts_at_its_offset_and_stays_in_order(scene, port):
     topic, count, fetched = scene.create(f"{scene.group}-wide", partitions=30), 30, defaultdict(list)
     for number in range(count):
         scene.send_raw([(b"k", b"v")] * 20, topic, partition=number)
 
     def poll():
-        for source, messages in member.poll(0.02).items():
+        for source, messages in reader.poll(0.02).items():
             fetched[source] += [message[2] for message in messages]
         return sum(map(len, fetched.values())) >= 10 * count
 
-    with closing(load_client(Config(**scene.options(inputs=[topic]))).member()) as member:
-        wait_until(lambda: join(member).sources, "partitions")
+    with closing(port.reader()) as reader:
         for number in range(count):
-            member.start((topic, number), 10)
+            reader.start((topic, number), 10)
             poll()
         wait_until(poll, "the messages")
         for _ in range(50):  # Long enough for a client's pending offset lookup to land.
@@ -132,7 +131,8 @@ def test_reader_skips_aborted_messages_and_passes_markers(scene, port, codec):
         upstream.flush(30)
         end(30)
     values = []
-    with closing(port.reader({source: 0})) as reader:
+    with closing(port.reader()) as reader:
+        reader.start(source, 0)
 
         def at_end():
             values.extend(message[4] for message in reader.poll(0.05).get(source, []))

@@ -22,6 +22,7 @@ def test_health(status, patience, answer):
     health.report(status)
     with serve("127.0.0.1", port, CollectorRegistry(), health):
         assert get(port, "health") == answer
+        assert get(port, "live") == (503 if answer[1] == "stalled" else 200, answer[1])
 
 
 def test_a_wrong_path_is_not_found():

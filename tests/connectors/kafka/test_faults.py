@@ -159,13 +159,15 @@ def test_failure_with_an_unknown_result_is_settled_by_the_restore(scene, point):
 def test_a_client_that_loses_its_position_repeats_nothing(scene, monkeypatch, caplog):
     end = lay_down_state(scene, waves=1)
     scene.send(ticks(end, end + 30))
-    member = scene.service().client.member.func
-    real_start, wrong_offsets = member.start, [0]
+    reader = scene.service().client.reader.func
+    real_start, wrong_offsets = reader.start, [0]
 
     def start(self, source, offset):
-        real_start(self, source, wrong_offsets.pop() if wrong_offsets else offset)
+        real_start(
+            self, source, wrong_offsets.pop() if wrong_offsets and source[0] == scene.input else offset
+        )
 
-    monkeypatch.setattr(member, "start", start)
+    monkeypatch.setattr(reader, "start", start)
     with scene.serving():
         scene.assert_identical()
     assert "went back from offset" in caplog.text

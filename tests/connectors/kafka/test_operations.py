@@ -1,5 +1,6 @@
 """What happens to a group over time: lost input, changed flags, other topics, and moving its state."""
 
+import random
 import re
 import struct
 import subprocess
@@ -265,6 +266,39 @@ def test_levels_change_in_place_and_the_state_is_exported(scene):
     assert by_series(Engine.load(path).feed(later).records) == by_series(engine.feed(later).records)
     with pytest.raises(ServiceError, match="has no state"):
         export(scene.broker.address, "absent", client=scene.client, security=Security())
+
+
+@slow
+def test_a_busy_group_is_exported_without_false_damage(scene):
+    def learned():
+        return export(
+            scene.broker.address, scene.group, client=scene.client, security=Security()
+        ).counts.learned
+
+    with scene.serving():
+        scene.send(ticks(-5, 0))
+        scene.catch_up()
+        with load(scene):
+            counts = [learned() for _ in range(15)]
+    assert counts == sorted(counts)
+    assert counts[0] < counts[-1]
+
+
+@slow
+def test_a_large_warm_start_commits_under_a_produce_quota(scene, caplog):
+    """In one transaction, its series would take several times the transaction's timeout."""
+    past, path, draw = Engine(**SETTINGS), scene.folder / "large.state", random.Random(0)
+    for name in (f"meter-{number}" for number in range(12)):
+        times = [-draw.random() for _ in range(9000)]
+        past.feed([{"series": name, "time": at, "issued": at - 1, "forecast": draw.random()} for at in times])
+    past.save(path)
+    rate = sum(len(past.snapshot([name])) for name in past.series) // 24
+    scene.limit_produce_rate(scene.group, rate)
+    scene.send(ticks(0, 5))
+    security = Security(tuning={"client.id": scene.group})
+    with scene.serving(warm_start=path, security=security, transaction_timeout=4) as service:
+        scene.assert_identical(expected=as_json(past.feed(scene.events).records))
+    assert metric(service, "transaction_seconds_count") > 2
 
 
 def test_stale_series_are_counted(scene):

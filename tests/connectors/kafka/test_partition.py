@@ -1,6 +1,7 @@
 import math
 import random
 from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 import orjson
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from streamcp import Engine
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import journal, state_format
+from streamcp_connectors.kafka.stored_log import StoredLog, read_logs
 from tests.connectors.kafka.rig import Rig
 from tests.connectors.kafka.streams import SETTINGS, ticks, uninterrupted
 
@@ -195,6 +197,74 @@ def test_warm_start_is_used_once_and_its_counts_are_not_reported(tmp_path):
         Rig(warm_start=path, window=41)
 
 
+def test_a_transaction_takes_no_more_warm_series_than_it_has_room_for(tmp_path):
+    past, path = Engine(**SETTINGS), tmp_path / "backtest.state"
+    past.feed(ticks(0, 100))
+    past.save(path)
+    size = len(past.snapshot(["meter-0"]))
+    rig = Rig(warm_start=path)
+    rig.allowance = 2 * size
+    rig.feed(ticks(100, 110))
+    assert max(sum(len(value or b"") for _, value, _ in work.state) for work in rig.works) < 4 * size
+    assert rig.records == past.feed(ticks(100, 110)).records
+
+
+def with_actions(draw):
+    events = []
+    for time in range(300):
+        events += ticks(time, time + 1, series=6)
+        for _ in range(draw.choice([0, 0, 0, 0, 1, 3])):
+            action = draw.choice([{"action": "drop"}, {"action": "retract", "time": [time - 4, time - 3]}])
+            events.insert(-draw.randrange(1, 9), action | {"series": f"meter-{draw.randrange(8)}"})
+    return [*events, {"action": "drop", "series": "meter-0"}, {"action": "retract", "series": "meter-1"}]
+
+
+@pytest.mark.usefixtures("small_messages")
+@pytest.mark.parametrize("settings", [{}, {"retire_after": 10}, {"method": "auto", "step": None}], ids=str)
+def test_drops_and_retractions_survive_a_restore_at_any_commit(settings, caplog):
+    draw = random.Random(0)
+    events, rig = with_actions(draw), Rig(**settings)
+    while rig.offset < len(events):
+        rig.feed(events[rig.offset : rig.offset + draw.choice([1, 20, 200])])
+        rig.compact()
+        live = rig.state()
+        rig.restart()
+        assert rig.state() == live
+    assert rig.records == uninterrupted(events, **settings)
+    assert rig.records != uninterrupted([each for each in events if "action" not in each], **settings)
+    assert (len(rig.causes), caplog.text) == (1, "")
+    assert "meter-0" not in rig.partition.engine.names
+
+
+@pytest.mark.parametrize("step", [1, 1000])
+def test_a_dropped_series_returns_from_the_warm_start_however_messages_are_batched(tmp_path, step):
+    past, path = Engine(**SETTINGS), tmp_path / "mended.state"
+    past.feed(ticks(0, 50, series=1))
+    past.save(path)
+    rig, later = Rig(warm_start=path), ticks(50, 60, series=1)
+    sent = [(b"meter-0", orjson.dumps(each)) for each in (*later, [], {"action": "drop"}, *later)]
+    for start in range(0, len(sent), step):
+        rig.send(sent[start : start + step])
+    assert rig.records == 2 * past.feed(later).records
+    assert len(rig.causes) == 1
+
+
+@pytest.mark.parametrize("ends_inside", [True, False])
+def test_a_read_that_ends_inside_a_transaction_goes_on(ends_inside):
+    rig = Rig()
+    for time in range(3):
+        rig.feed(ticks(time, time + 1))
+    topic, source = [(0, None, 0, *each, None) for each in rig.topic[: None if ends_inside else -1]], ("s", 0)
+    unread, ends = topic.copy(), [len(rig.topic) - 1]
+
+    def offsets(sources, at):
+        return {source: 0 if at == "first" else ends.pop() if ends else len(topic)}
+
+    reader = Mock(position=lambda _: len(topic) - len(unread), poll=lambda _: {source: [unread.pop(0)]})
+    list(read_logs(reader, Mock(offsets=offsets), "s", [stored := StoredLog(0)]))
+    assert (stored.is_whole, unread) == (ends_inside, [])
+
+
 def flipped(value):
     return value[:-6] + bytes([value[-6] ^ 1]) + value[-5:]
 
@@ -209,7 +279,7 @@ def flipped(value):
         (lambda topic: topic[:1], "deleted"),
         (lambda topic: [*topic, (b"1", flipped(dict(topic)[b"1"]))], "damaged"),
         (lambda topic: [*topic, (b"1", dict(topic)[b"1"][:-9])], "cut short"),
-        (lambda topic: [*topic, (b"1", b"\x03" + dict(topic)[b"1"][1:])], "format version 3"),
+        (lambda topic: [*topic, (b"1", b"\x04" + dict(topic)[b"1"][1:])], "format version 4"),
         (lambda topic: [*topic, (b"3", dict(topic)[b"1"])], "beyond its head"),
         (lambda topic: [*topic, (b"hello", b"world")], "did not write"),
     ],

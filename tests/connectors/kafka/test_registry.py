@@ -37,7 +37,7 @@ from streamcp_connectors.kafka.port import RegistryUnavailableError
 from streamcp_connectors.kafka.registry import Registry
 from tests.broker import free_ports
 from tests.connectors.kafka.rig import Rig
-from tests.connectors.kafka.scene import get, wait_until
+from tests.connectors.kafka.scene import get, scrape, wait_until
 from tests.connectors.kafka.stand_ins import RegistryStandIn, TokenStandIn
 from tests.connectors.kafka.streams import as_json, by_series, ticks, uninterrupted
 
@@ -421,6 +421,7 @@ def test_the_command_reads_and_writes_avro_and_waits_for_the_registry(scene, reg
     wait_until(lambda: get(port, "health") == (503, "waiting for the schema registry"), "the health")
     time.sleep(0.5)
     assert scene.lag() == len(sent)
+    wait_until(lambda: scrape(port)["streamcp_lag_seconds", "0", scene.input] > 0.5, "the lag in seconds")
     registry.is_down = False
     scene.catch_up()
     expected, read = uninterrupted(ticks(0, 40)), AvroDeserializer(client_of(registry))

@@ -53,7 +53,9 @@ def test_command_serves_over_tls_and_scram_with_metrics_and_monitoring(scene):
     assert metrics["streamcp_input_messages_total",] == len(scene.events)
     assert metrics["streamcp_output_records_total",] == len(batch.records)
     assert metrics["streamcp_series",] == 12
-    assert metrics["streamcp_lag", "0", scene.input] == 0
+    assert metrics["streamcp_lag", "0", scene.input] == metrics["streamcp_lag_seconds", "0", scene.input] == 0
+    assert (metrics["streamcp_partitions",], metrics["streamcp_restoring_partitions",]) == (3, 0)
+    assert f"connected with the {scene.client} client" in worker.log
     assert metrics["streamcp_recent_coverage", "90"] == counts.hits[90] / counts.learned
     assert 0 < metrics["streamcp_recent_width", "80"] < metrics["streamcp_recent_width", "90"]
     assert get(port, "health") == (200, "running")
@@ -208,6 +210,18 @@ def test_retirement_survives_a_restart(scene):
     assert expected != uninterrupted(scene.events)
     with scene.serving(settings):
         scene.assert_identical(expected=expected)
+
+
+@pytest.mark.parametrize("repartition", [None, pytest.param(2, marks=slow)])
+def test_records_can_carry_their_input_s_timestamp(scene, repartition):
+    for tick in range(4):
+        scene.send(ticks(tick, tick + 1), timestamp=scene.origin + tick)
+    with scene.serving(output_timestamp="input", repartition=repartition):
+        scene.assert_identical()
+    assert all(
+        each.timestamp()[1] == scene.origin + orjson.loads(each.value())["time"]
+        for each in scene.read(scene.output)
+    )
 
 
 def test_series_in_two_partitions_is_reported(scene, caplog):

@@ -1,3 +1,6 @@
+from importlib import metadata
+from unittest.mock import Mock
+
 import pytest
 
 from streamcp.errors import SettingsError
@@ -106,6 +109,7 @@ def test_secrets_are_hidden():
         ({"group": "my group"}, "not a topic name"),
         ({"bootstrap_servers": "sasl://me:secret@broker"}, "HOST:PORT"),
         ({"bootstrap_servers": ""}, "HOST:PORT"),
+        ({"instance_id": "a b"}, "--instance-id takes"),
         ({"client": "java"}, "kafka-python or confluent"),
         ({"session_timeout": 100}, "poll interval"),
         ({"start": "2024-03-01T00:00"}, "a time with its zone"),
@@ -123,3 +127,12 @@ def test_bad_configuration_is_refused(change, cause):
 def test_monitoring_needs_its_topic():
     with pytest.raises(SettingsError, match="monitor topic"):
         Service(Config("broker:9092", "in", "out", "g"), monitor=True)
+
+
+@pytest.mark.parametrize(
+    ("release", "client"), [("2.16.0", "confluent"), ("2.3.0", "kafka-python"), (None, "kafka-python")]
+)
+def test_confluent_is_the_default_where_it_is_installed(monkeypatch, release, client):
+    installed = Mock(return_value=release, side_effect=None if release else metadata.PackageNotFoundError)
+    monkeypatch.setattr(metadata, "version", installed)
+    assert Config("broker:9092", "in", "out", "g", security=Security()).client == client

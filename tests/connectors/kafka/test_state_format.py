@@ -39,7 +39,7 @@ def test_what_is_written_today_follows_the_manual():
     rig = Rig()
     rig.feed([{"forecast": 1}, {"y": 2}], key=b"fr")
     assert [key for key, _ in rig.topic] == [b"manifest", b"settings", b"0", b"head"]
-    (manifest, state), (settings, _), (header, body), (head, _) = entries(rig.topic, 2)
+    (manifest, state), (settings, _), (header, body), (head, _) = entries(rig.topic, 3)
     assert manifest == {"kind": "manifest", "group": "g", "partitions": 1, "repartitioned": False}
     assert state.startswith(b"STREAMCP")
     assert [(start, keywords["levels"]) for start, keywords in settings["periods"]] == [(0, [80, 90])]

@@ -1,7 +1,8 @@
 """The real service in a process of its own, with one fault planted between it and its client.
 
 The argument is JSON: `config`, `settings` and `fault`. A fault has `at` (a point below), `do` (an action
-below) and `skip` (how many times the point is passed unharmed first).
+below) and `skip` (how many times the point is passed unharmed first). With `stopping`, only passes after
+SIGTERM count.
 """
 
 import dataclasses
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 
 from streamcp_connectors.kafka import Config, Security, Service, state_format
-from streamcp_connectors.kafka.port import ClientError
+from streamcp_connectors.kafka.port import ClientError, RebalancedError
 from streamcp_connectors.kafka.replay import Replay
 from streamcp_connectors.kafka.service import load_client
 
@@ -24,6 +25,8 @@ passes = 0
 
 def due(point):
     global passes
+    if fault.get("stopping") and service.health.status != "stopping":
+        return False
     passes += point == fault.get("at")
     if point == fault.get("at") and passes == fault.get("skip", 0) + 1:
         log.info("fault at %s", point)
@@ -64,10 +67,10 @@ class Producer(Proxy):
         self.inner.begin()
         self.has_output = False
 
-    def send(self, topic, messages, partition=None):
+    def send(self, topic, messages, partition=None, timestamp=0):
         self.has_output |= topic in (config.output, config.repartition_topic) and bool(messages)
         if topic != config.state_topic or not due("state"):
-            self.inner.send(topic, messages, partition)
+            self.inner.send(topic, messages, partition, timestamp)
             return
         # All else is delivered. Then the broker sleeps until the state's delivery has timed out.
         self.inner.send(topic, [(state_format.key_of(10**12), None, None)], partition)
@@ -86,7 +89,11 @@ class Producer(Proxy):
 
     def send_offsets(self, offsets, assignment):
         log.info("sending offsets")
-        self.inner.send_offsets(offsets, assignment)
+        try:
+            self.inner.send_offsets(offsets, assignment)
+        except RebalancedError:
+            log.info("overtaken")
+            raise
         if self.has_output:
             reach("offsets")
 
