@@ -1,5 +1,6 @@
 """`streamcp kafka` and `streamcp export`."""
 
+import csv
 import gc
 import json
 import logging
@@ -74,6 +75,10 @@ def kafka(
     warm_start: Annotated[
         Path | None, _flag("Kafka", "Saved state for new series. Its settings are the defaults.", "FILE")
     ] = None,
+    state_dir: Annotated[
+        Path | None, _flag("Kafka", "A folder to cache state in, for quick restarts and large fleets.", "DIR")
+    ] = None,
+    budget: Annotated[float, _flag("Kafka", "The memory for series under --state-dir.", "MB")] = 256,
     topic_field: Annotated[
         list[str] | None,
         _flag(
@@ -160,6 +165,8 @@ def kafka(
         output_format=output_format,
         schema_registry=schema_registry,
         instance_id=instance_id,
+        state_dir=state_dir,
+        budget=budget,
         output_timestamp=output_timestamp,
     )
     service = Service(config, **flags.keywords(), **names.keywords())
@@ -179,6 +186,10 @@ def export(
     client: Client = "",
     client_config: ClientConfig = None,
     state_topic: StateTopic = "",
+    series: Annotated[
+        list[str] | None,
+        typer.Option(help="Save only these. Put a name with a comma in double quotes.", metavar="A,B"),
+    ] = None,
     model: Annotated[Path | None, typer.Option(help="Where rarecp's model is, if it has moved.")] = None,
     verbose: Verbose = False,
 ) -> None:
@@ -189,12 +200,19 @@ def export(
     security = _security_and_logging(client_config, verbose)
     if state.is_file() and state.stat().st_size and not is_state_file(state):
         raise SettingsError(f"{state} is not a state file, so it is not replaced")
+    names = [name for row in csv.reader(series, skipinitialspace=True) for name in row] if series else None
     with lock_state(state):
-        engine = connector.export(
-            bootstrap_servers, group, client=client, state_topic=state_topic, security=security, model=model
+        count = connector.export_to(
+            state,
+            bootstrap_servers,
+            group,
+            client=client,
+            state_topic=state_topic,
+            security=security,
+            model=model,
+            series=names,
         )
-        engine.save(state)
-    say(f"saved {len(engine.names):,} series to {state}")
+    say(f"saved {count:,} series to {state}")
 
 
 def _security_and_logging(client_config: Path | None, verbose: bool) -> "Security":

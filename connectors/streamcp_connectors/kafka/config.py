@@ -51,6 +51,8 @@ class Config:
     schema_registry: str | None = None
     instance_id: str | None = None
     output_timestamp: str = "now"
+    state_dir: str | Path | None = None
+    budget: float = 256  # Megabytes.
 
     def __post_init__(self) -> None:
         inputs = self.inputs.split(",") if isinstance(self.inputs, str) else self.inputs
@@ -86,6 +88,8 @@ class Config:
             raise SettingsError(f"--repartition takes a partition count from 1 to {MAX_PARTITIONS:,}")
         for topic in self.topic_names.keys() - set(self.inputs):
             raise SettingsError(f"fields are named for topic {topic!r}, which is not an input")
+        if not 0 <= self.budget < 2**40:
+            raise SettingsError("--budget takes a number of megabytes")
         if not self.stop_timeout >= 0:
             raise SettingsError("the stop timeout must not be negative")
         _ = self.start_millis

@@ -3,7 +3,6 @@
 import logging
 import random
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
 
@@ -21,7 +20,7 @@ from streamcp_connectors.kafka.port import (
 )
 from streamcp_connectors.kafka.replay import keywords_of
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
-from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_logs
+from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_log
 from streamcp_connectors.kafka.topics import MOVING, Layout, partition_count_changed
 
 log = logging.getLogger(__name__)
@@ -60,11 +59,10 @@ def check_manifest(manifest: Entry, config: Config, settings: Settings, partitio
 
 def check(client: Client, admin: Admin, config: Config, settings: Settings, partitions: int) -> bool:
     """Whether the group has state. If it has, these settings must fit it."""
-    manifests = dict(_manifests(client, admin, config.state_topic))
-    for number in {manifest.body: number for number, manifest in manifests.items()}.values():
-        with blaming(config.state_topic, number):
-            check_manifest(manifests[number], config, settings, partitions)
-    return bool(manifests)
+    if found := _first_manifest(client, admin, config.state_topic):
+        with blaming(config.state_topic, found[0]):
+            check_manifest(found[1], config, settings, partitions)
+    return bool(found)
 
 
 def found(client: Client, admin: Admin, layout: Layout, settings: Settings) -> None:
@@ -84,7 +82,7 @@ def _write_manifests(client: Client, admin: Admin, layout: Layout, settings: Set
     config = layout.config
     # Claiming this id fences any other founder, so of two that find nothing, only one can commit.
     with closing(client.producer(f"{config.group}-streamcp-setup")) as producer:
-        if dict(_manifests(client, admin, config.state_topic)):
+        if _first_manifest(client, admin, config.state_topic):
             return
         offsets = _starting_offsets(admin, layout)
         producer.begin()
@@ -97,19 +95,19 @@ def _write_manifests(client: Client, admin: Admin, layout: Layout, settings: Set
         producer.commit()
 
 
-def _manifests(client: Client, admin: Admin, topic: str) -> Iterator[tuple[int, Entry]]:
-    """Each is its partition's first message, so little is read."""
+def _first_manifest(client: Client, admin: Admin, topic: str) -> tuple[int, Entry] | None:
+    """It is its partition's first message, so little is read. The others are checked as they are restored."""
     if not (described := admin.describe([topic])):
-        return
-    logs = [StoredLog(number) for number in range(described[topic].partitions)]
-    deadline = time.monotonic() + 3 * REQUEST_SECONDS
+        return None
     with closing(client.reader()) as reader:
-        for _ in read_logs(reader, admin, topic, logs, lambda stored: stored.named(MANIFEST_KEY)):
-            if time.monotonic() > deadline:
-                raise ClientError(f"reading topic {topic!r} takes too long")
-    for stored in logs:
-        if manifest := stored.named(MANIFEST_KEY):
-            yield stored.number, manifest
+        for stored in map(StoredLog, range(described[topic].partitions)):
+            deadline = time.monotonic() + 3 * REQUEST_SECONDS
+            for _ in read_log(reader, admin, topic, stored):
+                if manifest := stored.named(MANIFEST_KEY):
+                    return stored.number, manifest
+                if time.monotonic() > deadline:
+                    raise ClientError(f"reading topic {topic!r} takes too long")
+    return None
 
 
 def _starting_offsets(admin: Admin, layout: Layout) -> dict[TopicPartition, int]:

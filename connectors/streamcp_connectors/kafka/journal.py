@@ -6,6 +6,8 @@ anchored at its newest snapshot, or else at the entry that created it, and every
 series was given before its snapshot is replaced by it. Snapshotting the oldest anchors lifts the floor.
 """
 
+import secrets
+import zlib
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
@@ -16,7 +18,7 @@ from streamcp import Engine
 from streamcp_connectors.kafka import state_format
 from streamcp_connectors.kafka.messages import series_of
 from streamcp_connectors.kafka.port import Outgoing, TopicPartition
-from streamcp_connectors.kafka.state_format import Entry
+from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Checkpoint, Entry
 from streamcp_connectors.kafka.work import Allowance
 
 RELEASE = version("streamcp")
@@ -40,6 +42,9 @@ class Journal:
         self.retirement: dict[str, Any] | None = head.get("retirement")
         self.commits: int = head["commits"]
         self.end: int = head["end"]
+        self.digest: int = head.get("digest", secrets.randbits(32))
+        """Runs over every entry from a random start, so it tells this journal's past from any other's."""
+        self.named: dict[bytes, bytes | None] = {}
         self.last_events = -1
         """The sequence number of the newest events. A series that is anchored later needs no replay."""
         self._anchors: OrderedDict[str, int] = OrderedDict()
@@ -58,6 +63,17 @@ class Journal:
         """Whether a transaction is called for, even without input."""
         return bool(self._unsent) or self.floor <= self._due
 
+    def checkpoint(self, high: int) -> Checkpoint | None:
+        """`high` is the topic's end, just after the head and a commit marker. None while more is unsent."""
+        manifest, settings = self.named.get(MANIFEST_KEY), self.named.get(SETTINGS_KEY)
+        if self._unsent or not (manifest and settings):
+            return None
+        position = self._first, self.end, self.digest, self.last_events
+        return Checkpoint(high - 2, *position, list(self._anchors.items()), manifest.hex(), settings.hex())
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        self._anchors, self.last_events = OrderedDict(checkpoint.anchors), checkpoint.last_events
+
     def anchor(self, names: Iterable[str], sequence: int) -> None:
         for name in names:
             self._anchors[name] = sequence
@@ -74,6 +90,7 @@ class Journal:
 
     def put(self, key: bytes, entry: Entry) -> None:
         (value,) = state_format.encode(entry)
+        self.named[key] = value
         self._unsent.append((key, value, None))
 
     def add_events(
@@ -119,25 +136,27 @@ class Journal:
                     self._credit -= len(snapshot)
 
     def take_unsent(self) -> list[Outgoing]:
-        """The messages for the next transaction: its entries, the head, and tombstones below the floor."""
+        """The messages for the next transaction: its entries, tombstones below the floor, and the head."""
         self.commits += 1
         head = {
             "floor": self.floor,
             "end": self.end,
             "commits": self.commits,
+            "digest": self.digest,
             "offsets": [[*source, offset] for source, offset in self.offsets.items()],
             "topic_ids": self.topic_ids,
             "retirement": self.retirement,
         }
-        self.put(state_format.HEAD_KEY, Entry(head))
         doomed = range(self._first, min(self.floor, self._first + TOMBSTONES_PER_TRANSACTION))
         self._first += len(doomed)
+        self._unsent += [(state_format.key_of(sequence), None, None) for sequence in doomed]
+        self.put(state_format.HEAD_KEY, Entry(head))
         unsent, self._unsent = self._unsent, []
-        return unsent + [(state_format.key_of(sequence), None, None) for sequence in doomed]
+        return unsent
 
     def _append(self, header: dict[str, Any], body: bytes = b"") -> int:
         values = state_format.encode(Entry(header, body))
         for value in values:
             self._unsent.append((state_format.key_of(self.end), value, None))
-            self.end += 1
+            self.end, self.digest = self.end + 1, zlib.crc32(value, self.digest)
         return sum(map(len, values))

@@ -1,5 +1,6 @@
 """One partition number's engine, kept in step with its journal. Nothing here talks to a broker."""
 
+import math
 import time
 import warnings
 from collections import Counter
@@ -14,11 +15,12 @@ import orjson
 from streamcp import Counts, Engine, Settings
 from streamcp.errors import EventError, FeedWarning, StateError
 from streamcp_connectors.kafka import group, messages, positions
+from streamcp_connectors.kafka.cache import FileHome, Home
 from streamcp_connectors.kafka.decoding import MAX_INPUT_BYTES, Decoded, Decoder
 from streamcp_connectors.kafka.inbox import Inbox
 from streamcp_connectors.kafka.messages import MAX_OUTPUT_BYTES, is_drop, series_of
 from streamcp_connectors.kafka.port import Commit, Message, RegistryUnavailableError, TopicPartition
-from streamcp_connectors.kafka.replay import Replay, keywords_of, under
+from streamcp_connectors.kafka.replay import Replay, chosen_keywords, keywords_of, under
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
 from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
@@ -27,8 +29,8 @@ from streamcp_connectors.kafka.work import Work
 
 # A longer step brings more of a series' events together. Its bytes bound the objects that are made of them.
 STEP_MESSAGES, STEP_BYTES = 5000, 1 << 20
-# A step waits until all its warm series are in the journal, so small steps answer sooner.
-WARM_STEP_MESSAGES = 200
+# Where any message may have to load its series from a file.
+SHORT_STEP_MESSAGES = 400
 UNTIL_RETIREMENT = "events_until_check"
 _DROP = b'"action":"drop"'  # As decoded events spell it.
 
@@ -47,11 +49,11 @@ class Partition:
         layout: Layout,
         settings: Settings,
         decoder: Decoder,
-        warm_start: WarmStart | None = None,
+        warm_start: WarmStart | None,
+        home: Home,
     ) -> None:
         config = layout.config
-        self.number = stored.number
-        self.engine = under(Engine.from_settings(settings), {})
+        self.number, self.home = stored.number, home
         self.restored = False
         self.committed: Mapping[TopicPartition, Commit] | None = None
         """What the group held when it last agreed with this memory."""
@@ -60,15 +62,19 @@ class Partition:
         self._counted: Counter[str | float] = Counter()
         self._gaps: list[tuple[str, int]] = []
         self._moved = False
+        # A checkpoint points at the topic's last message, which must be a head that this release wrote.
+        self._needs_head = isinstance(home, FileHome) and not stored.checkpoint
+        self._saved_commits, self._saved_at = -1, -math.inf
         self._restoring: Iterator[None] = iter(())
 
         head, manifest = stored.head(), stored.named(MANIFEST_KEY)
         if head is None or manifest is None:
             self.journal = group.new_journal(config, settings, layout.count)
+            self.engine = under(home.new(chosen_keywords(settings)), {}, home)
             return
         group.check_manifest(manifest, config, settings, layout.count)
-        replay = Replay(stored, head, settings, config.recompute)
-        self.journal = replay.journal
+        replay = Replay(stored, head, settings, config.recompute, home)
+        self.journal, self.engine = replay.journal, replay.engine
         topics = {topic for topic, _ in self.journal.offsets}
         if topics and topics.isdisjoint(config.sources):
             raise StateError(
@@ -78,7 +84,7 @@ class Partition:
 
     def _restore(self, replay: Replay, settings: Settings, has_periods: bool) -> Iterator[None]:
         yield from replay.steps()
-        self.engine = under(replay.engine, settings.keywords())
+        self.engine = under(replay.engine, settings.keywords(), self.home)
         if self.engine is not replay.engine or not has_periods:
             periods = [*replay.periods, (self.journal.end, keywords_of(settings))]
             self.journal.put(SETTINGS_KEY, Entry({"periods": periods}))
@@ -114,7 +120,18 @@ class Partition:
     @property
     def has_work(self) -> bool:
         """Whether it needs a transaction, even without input."""
-        return self._moved or self.journal.has_work
+        return self._moved or self._needs_head or self.journal.has_work
+
+    def needs_saving(self, every: float) -> bool:
+        """Whether its file is behind, and was last saved at least that many seconds ago."""
+        is_behind = self.home.engine and self._saved_commits != self.journal.commits and not self._needs_head
+        return bool(is_behind) and time.monotonic() - self._saved_at >= every
+
+    def save(self, high: int) -> None:
+        """Only for committed state. `high` is the end of its partition of the state topic."""
+        if isinstance(self.home, FileHome) and (checkpoint := self.journal.checkpoint(high)):
+            self.home.save(checkpoint)
+            self._saved_commits, self._saved_at = self.journal.commits, time.monotonic()
 
     def take_counts(self) -> dict[str | float, int]:
         """The ledger's counts, and the hits by level, since the last call. This visits every series."""
@@ -149,7 +166,7 @@ class Partition:
         """Feed up to `limit` waiting messages."""
         self.journal.lift_floor(self.engine, work.allowance)  # First, or a backlog would leave it no room.
         while limit > 0:
-            size = min(limit, WARM_STEP_MESSAGES if self._warm_start else STEP_MESSAGES)
+            size = min(limit, SHORT_STEP_MESSAGES if self._warm_start or self.home.engine else STEP_MESSAGES)
             if clock := self.journal.retirement:
                 size = min(size, max(1, clock[UNTIL_RETIREMENT]))
             if not (step := self._take(work, inbox, drained, size)):
@@ -175,6 +192,7 @@ class Partition:
         self.journal.lift_floor(self.engine, work.allowance)
         work.state = self.journal.take_unsent()
         work.gaps, self._gaps, self._moved = self._gaps, [], False
+        self._needs_head = False
         # The count makes every transaction show in the group's offsets, even one that read nothing.
         count = str(self.journal.commits)
         work.commits = {source: Commit(at, count) for source, at in self.journal.offsets.items()}

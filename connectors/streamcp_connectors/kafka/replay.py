@@ -1,13 +1,14 @@
 """Rebuilds a partition's engine from its stored log, and checks it against the records that were sent."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from streamcp import Engine, Settings
 from streamcp.errors import StateError
 from streamcp.state import within_ranges
 from streamcp_connectors.kafka import journal, messages, state_format, version_1
+from streamcp_connectors.kafka.cache import Home
 from streamcp_connectors.kafka.journal import Journal
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
 from streamcp_connectors.kafka.stored_log import StoredLog
@@ -23,10 +24,14 @@ def keywords_of(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in settings.keywords().items() if name != "model"}
 
 
-def under(engine: Engine, keywords: Mapping[str, Any]) -> Engine:
+def chosen_keywords(settings: Settings) -> dict[str, Any]:
+    return {name: value for name, value in settings.keywords().items() if name in settings.chosen}
+
+
+def under(engine: Engine, keywords: Mapping[str, Any], home: Home) -> Engine:
     """The same series under other settings, if their calibration allows it."""
     if changes := _changes(engine.settings, keywords):
-        engine = Engine.from_snapshot(engine.snapshot(), **changes)
+        engine = home.changed(engine, changes)
     engine.retire_only_on_request()
     return engine
 
@@ -38,52 +43,68 @@ def _changes(settings: Settings, keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Replay:
-    """Iterate over `steps`. `engine` is then as it was last committed, under the settings of that time."""
+    """Iterate over `steps`. `engine` is then as it was last committed, under the settings of that time.
+
+    With `only`, it may lack the other series, or hold them wrong.
+    """
 
     def __init__(
-        self, stored: StoredLog, head: Mapping[str, Any], settings: Settings, recompute: bool
+        self,
+        stored: StoredLog,
+        head: Mapping[str, Any],
+        settings: Settings,
+        recompute: bool,
+        home: Home,
+        only: Set[str] | None = None,
     ) -> None:
         self.journal = Journal(head, stored.first(head["end"]))
+        self.journal.named |= stored.named_values
+        self._home, self._only = home, only
         self.recomputed = False
         """Whether the engine may hold other intervals than were sent."""
-        self._stored, self._floor, self._recompute = stored, head["floor"], recompute
+        self._stored, self._start, self._recompute = stored, head["floor"], recompute
         self.periods = _periods(stored, settings)
-        while self.periods[1:] and self.periods[1][0] <= self._floor:
+        while self.periods[1:] and self.periods[1][0] <= self._start:
             del self.periods[0]
-        chosen = {name: value for name, value in settings.keywords().items() if name in settings.chosen}
-        self.engine = Engine(**chosen | _changes(settings, self.periods[0][1]))
-        self.engine.retire_only_on_request()
+        if stored.checkpoint and home.engine:
+            self._start = stored.checkpoint.end
+            self.journal.resume(stored.checkpoint)
+            self.engine = under(home.engine, self.periods[-1][1], home)
+        else:
+            self.engine = home.new(chosen_keywords(settings) | _changes(settings, self.periods[0][1]))
+            self.engine.retire_only_on_request()
 
     def steps(self) -> Iterator[None]:
         # About half of the kept events are for series that a later entry replaces, drops or retires.
         replaced_at: dict[str, int] = {}
-        for sequence, entry in self._stored.entries(self._floor, self.journal.end):
+        for sequence, entry in self._stored.entries(self._start, self.journal.end):
             replaced_at |= dict.fromkeys(entry.header.get("series", ()), sequence)
             yield
-        later = self.periods[1:]
-        for sequence, entry in self._stored.entries(self._floor, self.journal.end, drain=True):
+        later = [] if self._stored.checkpoint else self.periods[1:]
+        for sequence, entry in self._stored.entries(self._start, self.journal.end, drain=True):
             while later and later[0][0] <= sequence:
-                self.engine = under(self.engine, later.pop(0)[1])
+                self.engine = under(self.engine, later.pop(0)[1], self._home)
             self._apply(sequence, entry, replaced_at)
             yield
         for _, keywords in later:
-            self.engine = under(self.engine, keywords)
+            self.engine = under(self.engine, keywords, self._home)
 
     def _apply(self, sequence: int, entry: Entry, replaced_at: Mapping[str, int]) -> None:
         match entry.header["kind"]:
             case "decoded":
                 events, checksums = state_format.unpack_events(entry.body)
-                needed = _needed(events, sequence, replaced_at)
+                needed = self._needed(events, sequence, replaced_at)
                 if self._feed([events[at] for at in needed], sequence) != [checksums[at] for at in needed]:
                     self._differs(entry.header["release"])
                 self.engine.drop(dropped := entry.header.get("series", ()))
                 self.journal.release(dropped)
             case "events":
                 events = version_1.events_of(entry.body)
-                self._feed([events[at] for at in _needed(events, sequence, replaced_at)], sequence)
+                self._feed([events[at] for at in self._needed(events, sequence, replaced_at)], sequence)
                 self.recomputed = True
             case "snapshot":
-                self.engine.restore(entry.body)
+                if self._only is None or not self._only.isdisjoint(entry.header["series"]):
+                    self.engine.restore(entry.body)
                 self.journal.anchor(entry.header["series"], sequence)
             case "retired":
                 self.engine.retirement = entry.header["retirement"]
@@ -91,6 +112,15 @@ class Replay:
                 self.journal.release(entry.header["series"])
             case kind:
                 raise StateError(f"it has an entry of the unknown kind {kind!r}: upgrade streamcp")
+
+    def _needed(
+        self, events: Sequence[dict[str, Any]], sequence: int, replaced_at: Mapping[str, int]
+    ) -> list[int]:
+        return [
+            at
+            for at, name in enumerate(map(messages.series_of, events))
+            if replaced_at.get(name, -1) < sequence and (self._only is None or name in self._only)
+        ]
 
     def _feed(self, events: list[dict[str, Any]], sequence: int) -> list[int]:
         known = len(self.engine.names)
@@ -116,12 +146,6 @@ class Replay:
                 "partition %d: its latest events now give other intervals than were sent", self._stored.number
             )
         self.recomputed = True
-
-
-def _needed(events: Sequence[dict[str, Any]], sequence: int, replaced_at: Mapping[str, int]) -> list[int]:
-    return [
-        at for at, event in enumerate(events) if replaced_at.get(messages.series_of(event), -1) < sequence
-    ]
 
 
 def _periods(stored: StoredLog, settings: Settings) -> list[Period]:

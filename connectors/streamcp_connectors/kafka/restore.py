@@ -1,14 +1,17 @@
 """Bringing an assignment's partitions back from the state topic, in slices short enough to keep polling."""
 
+import logging
 import time
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing
 
 from streamcp_connectors.kafka.partition import Partition
-from streamcp_connectors.kafka.port import Admin, Client, Commit, Member, TopicPartition
-from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_logs
+from streamcp_connectors.kafka.port import Admin, Client, Commit, Consumer, Member, TopicPartition
+from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_log
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.worker import Worker
+
+log = logging.getLogger(__name__)
 
 SLICE_SECONDS = 0.2
 
@@ -48,7 +51,14 @@ def restore(
         )
         yield partition
 
-    worker.release([number for number, kept in partitions.items() if kept.committed != commits.get(number)])
+    def read(stored: StoredLog, reader: Consumer) -> Iterator[None]:
+        for size in read_log(reader, admin, topic, stored):
+            worker.metrics.count_restored(size)
+            yield None
+
+    for number in [number for number, kept in partitions.items() if kept.committed != commits.get(number)]:
+        del partitions[number]
+        worker.cache.close([number])
     for partition in sorted(partitions.values(), key=lambda kept: not kept.restored):
         yield from resume(partition)
 
@@ -56,10 +66,12 @@ def restore(
         return
     with closing(client.reader()) as reader:
         for number in missing:
-            stored = StoredLog(number)
-            for size in read_logs(reader, admin, topic, [stored]):
-                worker.metrics.count_restored(size)
-                yield None
+            home = worker.cache.home(number)
+            yield from read(stored := StoredLog(number, home.checkpoint), reader)
+            if home.checkpoint and not stored.is_whole:
+                log.info("partition %d has left its cache behind, and is read whole", number)
+                with closing(client.reader()) as again:
+                    yield from read(stored := StoredLog(number), again)
             with blaming(topic, number):
-                partitions[number] = worker.new_partition(stored, layout)
+                partitions[number] = worker.new_partition(stored, layout, home)
             yield from resume(partitions[number])

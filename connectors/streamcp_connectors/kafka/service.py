@@ -9,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from streamcp import Engine, Settings
-from streamcp.errors import SettingsError
+from streamcp.errors import SettingsError, StateError
 from streamcp_connectors.kafka import group, topics
+from streamcp_connectors.kafka.cache import Cache, Home
 from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.decoding import Decoder
 from streamcp_connectors.kafka.endpoint import Health, serve
@@ -63,7 +64,9 @@ class Service:
         self._decoder = Decoder(config, self.settings.names, self._registry)
         self._writers: dict[str, AvroWriter] = {}
         notices = Notices(config.dead_letter_topic)
-        self._worker = Worker(config, self._new_partition, self._encode, self.metrics, notices)
+        model = {name: value for name, value in self.settings.options.items() if name == "model"}
+        cache = Cache(config.state_dir, config.state_topic, int(config.budget * 10**6), model)
+        self._worker = Worker(config, self._new_partition, self._encode, self.metrics, notices, cache)
         self._checked: tuple[str, str | None] | None = None  # The state topic, and its id at the time.
         self._failing_since: float | None = None
         # Not an Event, whose lock a signal handler could find held by the thread that it interrupted.
@@ -93,11 +96,19 @@ class Service:
                             self._serve(admin)
                     except ClientError as error:
                         self._back_off(error)
+                    except StateError as error:
+                        if (number := self._worker.cache.blame(error)) is None:
+                            raise
+                        self._worker.partitions.pop(number, None)
+                        self._failing_since = None  # This failure has been cured.
+                        self._back_off(ClientError(f"the cache of partition {number} has failed: {error}"))
                     admin = None
         except ServiceError as error:
             raise ServiceError(self._one_line(error)) from None
         finally:
-            self._worker.partitions.clear()
+            self._worker.close()
+            if self._warm_start:
+                self._warm_start.close()
             self.health.report("stopped")
 
     def _serve(self, admin: Admin) -> None:
@@ -118,13 +129,14 @@ class Service:
                 log.warning(
                     "stopping before every series has a fresh snapshot: raise --stop-timeout for an upgrade"
                 )
+            session.save_cache()
 
     def _prepare(self, admin: Admin) -> Layout:
         """All that may refuse this worker, or take long, happens before it joins and disturbs the group."""
         config = self.config
         layout = Layout.read(admin, config) if self._checked else None
         if layout is None or self._checked != (config.state_topic, layout.ids[config.state_topic]):
-            self._worker.partitions.clear()
+            self._worker.close()
             count = topics.partition_count(admin, config)
             _compile(self.settings)
             # First, so that a worker which is refused leaves no topic behind.
@@ -170,8 +182,8 @@ class Service:
         """Events reach the engine, and its journal, under the engine's own names."""
         return replace(self.settings, names=self._decoder.own_names)
 
-    def _new_partition(self, stored: StoredLog, layout: Layout) -> Partition:
-        return Partition(stored, layout, self._engine_settings, self._decoder, self._warm_start)
+    def _new_partition(self, stored: StoredLog, layout: Layout, home: Home) -> Partition:
+        return Partition(stored, layout, self._engine_settings, self._decoder, self._warm_start, home)
 
     def _encode(self, topic: str, records: Sequence[Outgoing]) -> Sequence[Outgoing]:
         return self._writers[topic].encode(records) if self._writers else records

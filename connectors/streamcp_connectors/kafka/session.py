@@ -39,6 +39,10 @@ MOST_MESSAGES = 8 * POLL_MESSAGES
 THREADS = 2
 JOIN_POLL_SECONDS = 0.5
 CHECK_SECONDS = 2.0
+# Where series must be loaded from disk, a transaction's work stops after this long.
+WORK_SECONDS = 2.0
+# After a crash, a cached partition replays the events of about this long.
+SAVE_SECONDS = 60.0
 
 # A partition whose memory is ahead of Kafka, and the work that would bring Kafka up to it.
 Ahead = tuple[Partition, Work]
@@ -88,6 +92,7 @@ class Session:
         self._restore_slice()
         if time.monotonic() - self._checked_at >= CHECK_SECONDS:
             self._check_cluster()
+            self.save_cache(SAVE_SECONDS, time.monotonic() + WORK_SECONDS / 4)
         else:
             self._reporter.count_statuses()
 
@@ -120,6 +125,14 @@ class Session:
                 break  # The rest have gone to other workers.
         return was_whole and all(map(is_done, due))
 
+    def save_cache(self, every: float = 0.0, deadline: float = math.inf) -> None:
+        topic = self._config.state_topic
+        due = [(topic, each) for each in self._ready if self._partitions[each].needs_saving(every)]
+        for (_, number), high in self._admin.offsets(due, "high").items() if due else ():
+            self._partitions[number].save(high)
+            if time.monotonic() >= deadline:
+                return
+
     def _fetch(self) -> None:
         if self._assignment is None:
             return  # kafka-python discards a join that completes between polls, so it does little else.
@@ -140,14 +153,14 @@ class Session:
 
     def _follow(self, assignment: Assignment | None) -> None:
         """What was fetched is dropped: each partition starts again at its offset."""
-        self._reporter.count_ledgers()
         self._assignment, self._unassigned_at, self._ready = assignment, time.monotonic(), []
         self._restoring = self._intake = self._routing = self._producer = None
         self._connections.close()
+        self._reporter.count_ledgers()
         if assignment is None:
             return
         log.info("assigned partitions %s", sorted(assignment.numbers))
-        self._worker.release(self._partitions.keys() - assignment.numbers)
+        self._worker.keep_only(assignment.numbers)
         self._overtaken = [each for each in self._overtaken if each[0].number in assignment.numbers]
         self._layout.check(self._admin, assignment.numbers)
         self._metrics.show_partitions(len(assignment.numbers), 0)
@@ -213,6 +226,7 @@ class Session:
         number, offsets = partition.number, partition.journal.offsets
         self._reporter.find_splits({number: partition.engine.names}, self._ready)
         self._ready.append(number)
+        self._worker.cache.limit(number, len(self._vetted))
         if self._is_stopping:
             return
         self._intake = self._intake or self._new_intake()
@@ -235,7 +249,7 @@ class Session:
             if self._partitions[number].has_work or any(each.inboxes.get(number) for each in self._intakes())
         ]
         drained = {source for intake in self._intakes() for source in intake.drained()}
-        allowance = Allowance(self._worker.transaction_bytes)
+        allowance = Allowance(self._worker.transaction_bytes, WORK_SECONDS)
         # Until the commit succeeds, these partitions are ahead of Kafka. Any failure leaves them dropped.
         partitions = [self._partitions.pop(number) for number in busy]
         jobs = [self._threads.submit(self._advance, each, allowance, drained, total) for each in partitions]

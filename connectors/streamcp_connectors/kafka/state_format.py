@@ -21,6 +21,21 @@ class Entry(NamedTuple):
     body: bytes = b""
 
 
+class Checkpoint(NamedTuple):
+    """Where in its journal a cached engine stands. It is saved with the engine, and never in the topic."""
+
+    offset: int
+    """In the state topic, at or before the head that it had reached."""
+    first: int
+    end: int
+    digest: int
+    last_events: int
+    anchors: list[tuple[str, int]]
+    manifest: str
+    settings: str
+    """This and `manifest` are those messages' values, in hexadecimal."""
+
+
 def key_of(sequence: int) -> bytes:
     return b"%d" % sequence
 

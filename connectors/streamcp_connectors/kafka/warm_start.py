@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from streamcp import Engine
+from streamcp.engine import read_state
 from streamcp.events import Counts
 
 
 class WarmStart:
-    """Holds each series compressed. No partitioner is assumed: the partition that meets one takes it."""
+    """Reads a series on demand. No partitioner is assumed: the partition that meets one takes it."""
 
     def __init__(self, path: str | Path, **settings: Any) -> None:
-        saved = Engine.load(path, **settings)
-        self.settings = saved.settings
-        self._scratch, self._lock = Engine.from_settings(saved.settings), threading.Lock()
-        self._snapshots = {name: saved.snapshot([name]) for name in saved.series}
+        self._saved = read_state(path, settings)
+        self.settings = self._saved.settings
+        self._scratch, self._lock = Engine.from_settings(self.settings), threading.Lock()
 
     def snapshot(self, name: str) -> bytes | None:
-        return self._snapshots.get(name)
+        return self._saved.snapshot([name]) if name in self._saved.names else None
 
     def counts(self, snapshot: bytes) -> Counts:
         """What a series had counted before it was saved."""
@@ -27,3 +27,6 @@ class WarmStart:
             counts = self._scratch.counts
             self._scratch.drop(self._scratch.series)
         return counts
+
+    def close(self) -> None:
+        self._saved.close()

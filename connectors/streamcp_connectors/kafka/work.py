@@ -1,6 +1,8 @@
 """What one partition adds to a transaction."""
 
+import math
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -10,18 +12,20 @@ TRANSACTION_BYTES = 16 << 20
 
 
 class Allowance:
-    """The bytes that a transaction may still take. Each of its threads may overdraw it by one step."""
+    """The bytes and time that a transaction may still take. Each thread may overdraw it by one step."""
 
-    def __init__(self, size: int = TRANSACTION_BYTES) -> None:
+    def __init__(self, size: int = TRANSACTION_BYTES, seconds: float = math.inf) -> None:
         self._left, self._lock = size, threading.Lock()
+        self._seconds, self._deadline = seconds, math.inf
 
     @property
     def is_spent(self) -> bool:
-        return self._left <= 0
+        return self._left <= 0 or time.monotonic() >= self._deadline
 
     def spend(self, size: int) -> None:
         with self._lock:
             self._left -= size
+            self._deadline = min(self._deadline, time.monotonic() + self._seconds)
 
 
 @dataclass

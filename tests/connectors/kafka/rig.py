@@ -6,6 +6,7 @@ import orjson
 
 from streamcp import Engine
 from streamcp_connectors.kafka import Config, Security
+from streamcp_connectors.kafka.cache import Cache
 from streamcp_connectors.kafka.decoding import Decoder
 from streamcp_connectors.kafka.inbox import Inbox
 from streamcp_connectors.kafka.partition import Partition
@@ -23,15 +24,16 @@ SOURCE = ("in", 0)
 class Rig:
     allowance = TRANSACTION_BYTES
 
-    def __init__(self, warm_start=None, options=None, **settings):
+    def __init__(self, warm_start=None, options=None, cache=None, **settings):
+        self.cache = cache or Cache(None, "state", 0, {})
         self.keywords, self.options = SETTINGS | settings, options or {}
         self.warm_start = warm_start and WarmStart(warm_start, **self.keywords)
         self.topic, self.records, self.works, self.offset = [], [], [], 0
         self.restart()
 
-    def stored(self):
-        stored = StoredLog(0)
-        stored.add([(0, ("state", 0), 0, key, value, None) for key, value in self.topic])
+    def stored(self, checkpoint=None):
+        stored, start = StoredLog(0, checkpoint), checkpoint.offset if checkpoint else 0
+        stored.add([(0, ("state", 0), 0, key, value, None) for key, value in self.topic[start:]])
         return stored
 
     def entries(self):
@@ -45,8 +47,12 @@ class Rig:
         layout = Layout(config, dict.fromkeys(["in", config.state_topic], Topic(1, 1, None)))
         registry = config.schema_registry and Registry(config.schema_registry, config.security)
         decoder = Decoder(config, settings.names, registry)
+        home = self.cache.home(0)
+        if not (stored := self.stored(home.checkpoint)).is_whole:
+            stored = self.stored()
+        self.used_cache = stored.checkpoint is not None
         self.partition = Partition(
-            self.stored(), layout, replace(settings, names=decoder.own_names), decoder, self.warm_start
+            stored, layout, replace(settings, names=decoder.own_names), decoder, self.warm_start, home
         )
         while not self.partition.restored:
             self.partition.replay(0)
@@ -55,6 +61,9 @@ class Rig:
     def stop(self):
         self.partition.journal.snapshot_everything()
         self.run()
+
+    def save(self):
+        self.partition.save(len(self.topic) + 1)  # Kafka's would end with a marker.
 
     def compact(self):
         self.topic = [(key, value) for key, value in dict(self.topic).items() if value is not None]

@@ -9,7 +9,7 @@ import pytest
 from streamcp import Engine
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import journal, state_format
-from streamcp_connectors.kafka.stored_log import StoredLog, read_logs
+from streamcp_connectors.kafka.stored_log import StoredLog, read_log
 from tests.connectors.kafka.rig import Rig
 from tests.connectors.kafka.streams import SETTINGS, ticks, uninterrupted
 
@@ -261,7 +261,7 @@ def test_a_read_that_ends_inside_a_transaction_goes_on(ends_inside):
         return {source: 0 if at == "first" else ends.pop() if ends else len(topic)}
 
     reader = Mock(position=lambda _: len(topic) - len(unread), poll=lambda _: {source: [unread.pop(0)]})
-    list(read_logs(reader, Mock(offsets=offsets), "s", [stored := StoredLog(0)]))
+    list(read_log(reader, Mock(offsets=offsets), "s", stored := StoredLog(0)))
     assert (stored.is_whole, unread) == (ends_inside, [])
 
 

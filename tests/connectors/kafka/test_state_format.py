@@ -47,6 +47,7 @@ def test_what_is_written_today_follows_the_manual():
     checksums = struct.pack("<3I", 2, zlib.crc32(rig.works[0].outputs[0][1]), 0)
     assert body == checksums + b'[{"forecast":1,"series":"fr"},{"actual":2,"series":"fr"}]'
     assert head == {
+        "digest": rig.partition.journal.digest,
         "floor": 0,
         "end": 1,
         "commits": 1,

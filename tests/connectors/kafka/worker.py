@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from streamcp_connectors.kafka import Config, Security, Service, state_format
+from streamcp_connectors.kafka import Config, Security, Service, session, state_format
 from streamcp_connectors.kafka.port import ClientError, RebalancedError
 from streamcp_connectors.kafka.replay import Replay
 from streamcp_connectors.kafka.service import load_client
@@ -115,6 +115,8 @@ if __name__ == "__main__":
     config = Config(**plan["config"], security=Security())
     real = load_client(config)
     Replay._apply = apply
+    if "save_seconds" in fault:
+        session.SAVE_SECONDS, session.CHECK_SECONDS = fault["save_seconds"], 0.3
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
     logging.getLogger("kafka").setLevel(logging.WARNING)
     client = dataclasses.replace(real, producer=Producer)
