@@ -85,30 +85,30 @@ def keyed(events):
     return ((event["series"].encode(), orjson.dumps(event)) for event in events)
 
 
-def wait_until(condition, patience=900):
+def wait_until(condition, patience=3600, pause=0.02):
     deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:
             sys.exit("The benchmark timed out.")
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 class Pipeline:
     """An input topic, an output topic and the group between them."""
 
-    def __init__(self, address, name, events):
-        self.address, self.name = address, name
+    def __init__(self, address, name, events, partitions=PARTITIONS):
+        self.address, self.name, self.partitions = address, name, partitions
         self.input, self.output = f"{name}-in", f"{name}-out"
         self.connection = {"bootstrap.servers": address, "log_level": 0}
         self.events = events
         self.admin = AdminClient(self.connection)
-        topics = [NewTopic(topic, PARTITIONS) for topic in (self.input, self.output)]
+        topics = [NewTopic(topic, partitions) for topic in (self.input, self.output)]
         for creation in self.admin.create_topics(topics).values():
             creation.result()
         self.watcher = ck.Consumer(
             self.connection | {"group.id": name, "isolation.level": "read_uncommitted"}
         )
-        self.sources = [ck.TopicPartition(self.input, number) for number in range(PARTITIONS)]
+        self.sources = [ck.TopicPartition(self.input, number) for number in range(self.partitions)]
         by_key = self.connection | {"partitioner": "murmur2", "queue.buffering.max.messages": 0}
         self.producer = ck.Producer(by_key | {"enable.idempotence": True, "socket.nagle.disable": True})
         self.burster = ck.Producer(
@@ -133,7 +133,7 @@ class Pipeline:
     def delays(self, seconds, after_a_second=lambda: None):
         """Seconds from sending each event, at a steady pace, to reading its committed output."""
         reader = ck.Consumer(self.connection | {"group.id": "reader", "fetch.wait.max.ms": 100})
-        outputs = [ck.TopicPartition(self.output, number) for number in range(PARTITIONS)]
+        outputs = [ck.TopicPartition(self.output, number) for number in range(self.partitions)]
         for output in outputs:
             output.offset = reader.get_watermark_offsets(output)[1]
         reader.assign(outputs)
@@ -169,9 +169,11 @@ class Pipeline:
     def kept_state_bytes(self):
         """What compaction leaves of the state topic."""
         reader = ck.Consumer(self.connection | {"group.id": "reader", "enable.partition.eof": True})
-        reader.assign([ck.TopicPartition(f"{self.name}-state", number, 0) for number in range(PARTITIONS)])
+        reader.assign(
+            [ck.TopicPartition(f"{self.name}-state", number, 0) for number in range(self.partitions)]
+        )
         sizes, ended = {}, set()
-        while len(ended) < PARTITIONS:
+        while len(ended) < self.partitions:
             for message in reader.consume(1000, 0.1):
                 if message.error():
                     ended.add(message.partition())

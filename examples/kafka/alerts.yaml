@@ -17,6 +17,13 @@ groups:
         for: 15m
         annotations:
           summary: Partitions are still being restored, and give no intervals.
+      - alert: StreamcpPartitionsUnowned
+        expr: >
+          sum by (job) (streamcp_partitions)
+          < quantile_over_time(0.5, sum by (job) (streamcp_partitions)[1d:10m])
+        for: 15m
+        annotations:
+          summary: The workers hold fewer partitions than they did.
       - alert: StreamcpFailing
         expr: increase(streamcp_failures_total[15m]) > 5
         annotations:
