@@ -21,6 +21,7 @@ from streamcp_connectors.kafka.port import (
     ClientError,
     Producer,
     RebalancedError,
+    ServiceError,
 )
 from streamcp_connectors.kafka.reporting import Reporter
 from streamcp_connectors.kafka.restore import SLICE_SECONDS, group_commits, restore
@@ -174,8 +175,9 @@ class Session:
                 time.sleep(GATHER_SECONDS)
                 yield None
             elif topics - {self._config.shared_topic}:
-                # Two workers would then write one partition's journal.
-                raise ClientError("the group reads other topics: give all its workers the same input topics")
+                # Two workers would then write one partition's journal. It is the newcomer that must go.
+                kind = ClientError if self._partitions else ServiceError
+                raise kind("the group reads other topics: give all its workers the same input topics")
             else:
                 self._vetted = numbers
         self._producer = self._connections.enter_context(closing(self._take_over(numbers)))

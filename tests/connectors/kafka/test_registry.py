@@ -421,7 +421,9 @@ def test_the_command_reads_and_writes_avro_and_waits_for_the_registry(scene, reg
     wait_until(lambda: get(port, "health") == (503, "waiting for the schema registry"), "the health")
     time.sleep(0.5)
     assert scene.lag() == len(sent)
-    wait_until(lambda: scrape(port)["streamcp_lag_seconds", "0", scene.input] > 0.5, "the lag in seconds")
+    wait_until(
+        lambda: scrape(port).get(("streamcp_lag_seconds", "0", scene.input), 0) > 0.5, "the lag in seconds"
+    )
     registry.is_down = False
     scene.catch_up()
     expected, read = uninterrupted(ticks(0, 40)), AvroDeserializer(client_of(registry))

@@ -254,11 +254,11 @@ def test_a_worker_with_other_inputs_does_not_share_a_journal(scene):
     with scene.serving():
         scene.catch_up()
         with pytest.raises(ServiceError, match="the same input topics"):
-            scene.service(inputs=[scene.input, extra], give_up_after=0).run()
-        with pytest.raises(StateError, match="other input topics"):
-            scene.service(inputs=[extra]).run()
+            scene.service(inputs=[scene.input, extra]).run()
         scene.send(ticks(30, 60))
         scene.assert_identical()
+    with pytest.raises(StateError, match="other input topics"):
+        scene.service(inputs=[extra]).run()
 
 
 @slow
