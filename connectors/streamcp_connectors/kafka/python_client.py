@@ -1,6 +1,7 @@
 """The port on kafka-python."""
 
 import logging
+import time
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +18,9 @@ from streamcp_connectors.kafka import port
 from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.port import Assignment, ClientError, Commit, Topic, TopicPartition
 from streamcp_connectors.kafka.python_connection import Connector, bounded, translate, translated
+
+# Longer than two heartbeats, in which the other members hear of a rebalance and join.
+REBALANCE_SECONDS = 2.5
 
 
 def client(config: Config) -> port.Client:
@@ -221,9 +225,6 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 
     # The client calls these two on its I/O thread, during a poll. They must not block.
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
-        self._consumer.pause(*assigned)
-        for source in assigned:
-            self._consumer.seek(source, 0)  # Even a paused partition without a position fails the poll.
         membership = self._consumer.group_metadata()
         if membership.generation_id >= 0:
             self.assignment = Assignment(frozenset(each.partition for each in assigned), membership)
@@ -232,11 +233,14 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         self.assignment = None
 
     def poll(self, timeout: float) -> None:
-        with translated():
-            self._consumer.poll(timeout_ms=max(1, 1000 * timeout))  # With none, a rebalance might not begin.
-        if self.assignment and not self._consumer._coordinator._heartbeat_enabled:
+        coordinator = self._consumer._coordinator
+        if self.assignment and not coordinator._heartbeat_enabled:
             # A static member that was replaced only stops its heartbeats. Joining again brings the reason.
-            self._consumer._coordinator.request_rejoin()
+            coordinator.request_rejoin()
+        with translated():
+            # This waits only for a rebalance. A join that completed between two polls would be discarded.
+            if coordinator.poll(timeout_ms=1000 * REBALANCE_SECONDS) and self.assignment is None:
+                time.sleep(timeout)
 
     def close(self) -> None:
         _close_consumer(self._consumer)
