@@ -5,6 +5,7 @@ from dataclasses import replace
 import orjson
 
 from streamcp import Engine
+from streamcp.engine import held_actuals
 from streamcp_connectors.kafka import Config, Security
 from streamcp_connectors.kafka.cache import Cache
 from streamcp_connectors.kafka.decoding import Decoder
@@ -93,5 +94,7 @@ class Rig:
         return [orjson.loads(letter)["cause"] for work in self.works for _, letter, _ in work.dead_letters]
 
     def state(self):
-        engine = self.partition.engine
-        return {name: engine.snapshot([name]) for name in engine.series}, self.partition.journal.retirement
+        """What each series knows. Not its bytes, since when its history is sealed depends on the batches."""
+        copy = Engine.from_snapshot(self.partition.engine.snapshot(self.partition.engine.series))
+        actuals = {name: repr(held_actuals(copy, name)) for name in copy.series}
+        return actuals, copy.counts, copy.status().sort("series").rows(), self.partition.journal.retirement
