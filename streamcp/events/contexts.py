@@ -31,14 +31,19 @@ def add_labels(encoder: Encoder, batch: Columns, horizon: Coded | None, group: C
 
 
 def add_calendar(encoder: Encoder, batch: Columns, dated: Mask | bool) -> None:
-    """What the times say: leads, and offsets from UTC."""
+    """What the times say: leads, offsets from UTC, and holidays."""
     fields = batch.fields
     if encoder.by_lead and "issued" in fields:
         lead = fields["time"] - fields["issued"]
         fields["lead"] = np.where(np.isnan(lead), -math.inf, lead)
-    if encoder.is_local and (dated := dated & ~np.isnan(fields["time"])).any():
-        fields["utc_offset"] = np.zeros(batch.count)
-        fields["utc_offset"][dated] = encoder.clock.utc_offsets(fields["time"][dated])
+    if (encoder.is_local or encoder.calendar) and (dated := dated & ~np.isnan(fields["time"])).any():
+        times = fields["time"][dated]
+        offsets = fields["utc_offset"] = np.zeros(batch.count)
+        if encoder.is_local:
+            offsets[dated] = encoder.clock.utc_offsets(times)
+        if encoder.calendar:
+            fields["holiday"] = np.zeros(batch.count)
+            fields["holiday"][dated] = encoder.calendar.are_holidays(times + offsets[dated])
 
 
 def add_series_keys(encoder: Encoder, batch: Columns) -> None:

@@ -34,7 +34,7 @@ from streamcp.events.fields import (
     read_number,
     sum_objection,
 )
-from streamcp.events.times import Clock
+from streamcp.events.times import Calendar, Clock
 from streamcp.ledger.binding import Methods
 from streamcp.ledger.labels import class_key, label_text
 from streamcp.ledger.layout import (
@@ -90,8 +90,11 @@ class Encoder:
         self.plan = plan = methods.plan
         self.bind_ensembles = methods.bind_ensembles
         self.is_local = bool(settings.timezone) and "utc_offset" in plan.reads
+        self.calendar = Calendar(settings.holidays) if settings.holidays and "holiday" in plan.reads else None
         self.by_lead = bool(settings.by)
-        self.always_context = bool(plan.needs or settings.by or self.is_local or "series_key" in plan.reads)
+        self.always_context = bool(
+            plan.needs or settings.by or self.is_local or self.calendar or "series_key" in plan.reads
+        )
         self.context_numbers = [
             (place, name, allowed)
             for place, (name, allowed) in enumerate(CONTEXT_NUMBERS.items())
@@ -236,10 +239,11 @@ class Encoder:
             label_text("horizon", more.get("horizon"))  # Unused, but the record repeats it.
         keys = self.store.labels.keys(None if by_lead else more.get("horizon"), more.get("group"))
         offset = self.clock.utc_offset(time) if self.is_local and flags & DATED else 0.0
+        holiday = self.calendar.is_holiday(time + offset) if self.calendar and flags & DATED else 0
         head = keys.labels, lead if by_lead else -math.inf, keys.group, keys.horizon, offset
         series_key = text_key(label_text("series", series)) if "series_key" in plan.reads else _NAN
         return struct.pack(
-            f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, 0, len(items) // 2, *items
+            f"{CONTEXT_WORDS + len(items)}d", *head, series_key, *numbers, holiday, len(items) // 2, *items
         )
 
     def plain_context(self, x: object) -> bytes | None:

@@ -182,4 +182,6 @@ def clock_objection(settings: Settings) -> dict[bool, str]:
             objections[False] = f"{name} {span} is a duration, but times are plain numbers; set the time unit"
         elif span:
             objections[True] = f"{name} {span:g} has no unit, but times are dates; write it like {span:g}h"
+    if settings.holidays and False not in objections:
+        objections[False] = "holidays need dates, but times are plain numbers; set the time unit"
     return objections

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from streamcp.errors import EventError
 from streamcp.events.columns import Floats, Ints, compact
 from streamcp.ledger.layout import DATED, NAIVE_TIME, OFFSET_TIME
+from streamcp.settings.calendars import Holidays, calendar_of
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -50,6 +51,21 @@ def parse_text(name: str, text: str) -> datetime:
 def micros_of(moment: datetime) -> float:
     """A zoned time's instant, or a naive one's reading as if it were UTC."""
     return (moment - (_NAIVE_EPOCH if moment.tzinfo is None else _EPOCH)) / _MICROSECOND
+
+
+class Calendar:
+    """Tells holidays from times on the local clock."""
+
+    def __init__(self, holidays: Holidays) -> None:
+        dates = calendar_of(holidays)
+        self._on_day = lru_cache(maxsize=4096)(lambda day: _NAIVE_EPOCH.date() + timedelta(days=day) in dates)
+
+    def is_holiday(self, local: float) -> bool:
+        return self._on_day(int(local // _DAY))
+
+    def are_holidays(self, local: Floats) -> Floats:
+        codes, days = compact((local // _DAY).astype(np.int64))
+        return np.array(list(map(self._on_day, days)), np.float64)[codes]
 
 
 class Clock:

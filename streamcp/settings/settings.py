@@ -15,6 +15,7 @@ import numpy as np
 from streamcp.errors import SettingsError
 from streamcp.methods.base.interface import Plan, Request
 from streamcp.methods.registry import DEFAULT_METHOD, find_method, label_set_method
+from streamcp.settings.calendars import Holidays, tidy_holidays
 from streamcp.settings.spans import MICROS_PER_UNIT, tidy_span
 
 MAX_LEVELS = 50
@@ -28,6 +29,7 @@ SET_OPTIONS = ("score", "per_class", "randomized", "never_empty")
 FREE_SETTINGS = {
     "limits",
     "max_open",
+    "holidays",
     "memory",
     "missing",
     "max_series",
@@ -66,6 +68,7 @@ class Settings:
     drift_threshold: float = 100.0
     quantiles: tuple[float, ...] = ()
     utc: bool = False
+    holidays: Holidays | None = None
     missing: tuple[float, ...] = ()
     sum_limits: Mapping[str, tuple[float | None, float | None]] | None = None
     """By name, the limits of the sums of series for which `limits` do not hold. `sums` fills them in."""
@@ -100,6 +103,7 @@ class Settings:
         own["sum_limits"] = {
             name: _limits(pair) for name, pair in dict(own["sum_limits"] or {}).items()
         } or None
+        own["holidays"] = tidy_holidays(own["holidays"])
         _check_timezone(own["timezone"])
         return cls(**own, options=_options(own["method"], given), chosen=chosen)
 

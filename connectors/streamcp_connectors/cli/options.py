@@ -60,6 +60,10 @@ class EngineFlags:
     lowest: Annotated[float | None, _flag("--min", help="No bound goes below this.")] = None
     highest: Annotated[float | None, _flag("--max", help="No bound goes above this.")] = None
     missing: Missing = None
+    holidays: Annotated[
+        str | None,
+        _flag(help="Learn public holidays apart: a region, a file of dates, or none.", metavar="GB-ENG"),
+    ] = None
     delay: Delay = None
     timezone: Timezone = None
     utc: Utc = False

@@ -94,6 +94,8 @@ def _flag(name: str, value: Any) -> list[str]:
             f"--{name}",
             f"{value[0]}..{value[-1]}" if is_run and name == "quantiles" else ",".join(map(str, value)),
         ]
+    if name == "holidays":
+        return ["--holidays", value if isinstance(value, str) else ",".join(value)]
     if name == "missing":
         return ["--missing", ",".join(map(_text, value))]
     if name == "names":
