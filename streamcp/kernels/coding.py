@@ -26,7 +26,7 @@ _FORM_TAGS = 65 + MAX_DIGITS
 
 
 class Coder(Struct):
-    """Followed by its `_Column`s, which start as zeros. So must the stream, for writing."""
+    """Followed by its `_Column`s, which start as zeros. For writing, so must the stream's first word."""
 
     stream: Pointer
     position: int  # In bits.
@@ -109,14 +109,27 @@ def _read(coder: Coder, column: _Column) -> int:
 
 
 @inlined
+def _passes_exact(coder: Coder, column: _Column, is_exact: bool) -> bool:
+    """The short way for the commonest case: an exact prediction, in a column that expects one."""
+    at, offset = ints(coder.stream) + (coder.position >> 6), coder.position & 63
+    if coder.end:
+        is_exact = coder.position < coder.end and not at[0] >> offset & 1
+    if column.shift or not is_exact:
+        return False
+    if offset == 63 and not coder.end:
+        at[1] = 0
+    coder.position += 1
+    return True
+
+
+@inlined
 def code_whole(coder: Coder, column: int, value: int, predicted: int) -> int:
     state = _column(coder, column)
+    if _passes_exact(coder, state, value == predicted):
+        return predicted
     if coder.end:
         return predicted + _read(coder, state)
-    if value == predicted and not state.shift:
-        coder.position += 1
-    else:
-        _write(coder, state, value - predicted)
+    _write(coder, state, value - predicted)
     return value
 
 
@@ -150,20 +163,33 @@ def _change_form(coder: Coder, column: _Column, value: float, form: int) -> None
 
 
 @kernel
+def _code_inexact(coder: Coder, column: _Column, value: float, predicted: float) -> float:
+    """A difference of 0 stands for the prediction itself, so a form that may round that counts on from 1."""
+    if coder.end:
+        difference = _read(coder, column)
+        whole = _to_whole(predicted, column.form) + difference - (difference > 0 and column.form != _DOUBLE)
+        return _from_whole(whole, column.form) if difference else predicted
+    difference = 0
+    if bits_of(value) != bits_of(predicted):
+        if column.form > MAX_DIGITS and math.isfinite(value) and not math.isfinite(predicted):
+            _change_form(coder, column, value, 0)  # Only a gap had made it give up decimals.
+        whole = _to_whole(value, column.form)
+        if bits_of(_from_whole(whole, column.form)) != bits_of(value):
+            _change_form(coder, column, value, column.form)
+            whole = _to_whole(value, column.form)
+        difference = whole - _to_whole(predicted, column.form)
+        difference += difference >= 0 and column.form != _DOUBLE
+    _write(coder, column, difference)
+    return value
+
+
+@inlined
 def code_number(coder: Coder, column: int, value: float, predicted: float) -> float:
     """The prediction must come out the same on every processor, so it may not be a NaN that was computed."""
     state = _column(coder, column)
-    if coder.end:
-        difference = _read(coder, state)
-        return _from_whole(_to_whole(predicted, state.form) + difference, state.form)
-    if state.form > MAX_DIGITS and math.isfinite(value) and not math.isfinite(predicted):
-        _change_form(coder, state, value, 0)  # Only a gap had made it give up decimals.
-    whole = _to_whole(value, state.form)
-    if bits_of(_from_whole(whole, state.form)) != bits_of(value):
-        _change_form(coder, state, value, state.form)
-        whole = _to_whole(value, state.form)
-    code_whole(coder, column, whole, _to_whole(predicted, state.form))
-    return value
+    if _passes_exact(coder, state, bits_of(value) == bits_of(predicted)):
+        return predicted
+    return _code_inexact(coder, state, value, predicted)
 
 
 @inlined

@@ -77,7 +77,7 @@ def _count(run: Run, node: Pointer, index: int, actual: float, change: int) -> i
     return missed
 
 
-@kernel
+@inlined
 def settle(run: Run, node: Pointer, slot: Slot, index: int) -> None:
     """Judge a forecast against its slot's outcome, and queue it for learning."""
     missed = _count(run, node, index, slot.actual, 1)

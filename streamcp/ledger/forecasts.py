@@ -199,6 +199,7 @@ def take_forecast(run: Run, node: Pointer, event: Event, context: Context, time:
         may_go_back = kept and dated_issue and cutoff < min(series.frontier, time)
         may_go_back &= binding_of(run, node).relearns != 0
         replay_until = max(replay_until, _replay_if_due(run, node, time, cutoff, may_go_back))
+        place = locate(node, time)
     own_learned = is_restated or (found & _HAS_LEARNED != 0 and time <= replay_until)
     learn_until(run, node, cutoff, replay_until, math.nan if own_learned else time)
     own_learned |= found & _HAS_LEARNED != 0 and time <= series.frontier
@@ -238,7 +239,7 @@ def take_forecast(run: Run, node: Pointer, event: Event, context: Context, time:
         History(node + HISTORY).resent = time
         free_entry(run, node, index)
     else:
-        _open(run, node, claim_slot(node, locate(node, time), time), index)
+        _open(run, node, claim_slot(node, place, time), index)
     return REPLACES if is_replacement else FRESH
 
 

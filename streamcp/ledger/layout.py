@@ -125,6 +125,7 @@ class Series(Struct):
     """The start of a series' node. The structs below follow, then two counts for each level."""
 
     kind: Annotated[int, Within(INTERVALS, SETS)]  # Fixed by the first forecast.
+    entry_words: int  # Its binding's, which every step to an entry needs.
     key: float  # `Context.series_key`.
     dated_events: Count
     tick_events: Count

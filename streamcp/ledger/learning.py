@@ -18,6 +18,7 @@ from streamcp.ledger.layout import (
     IDLE,
     LEARNED,
     NONE,
+    READINGS,
     READY,
     READY_TIMES,
     REPLAY,
@@ -27,6 +28,7 @@ from streamcp.ledger.layout import (
     UNISSUED,
     UNLEARNED,
     Cadence,
+    Readings,
     Replay,
     Run,
     Series,
@@ -117,7 +119,9 @@ def learn_slot(run: Run, node: Pointer, place: int, is_queued: bool) -> None:
         return
     if slot.time != cadence.last_time:
         note_gap(node, slot.time)
-    call, actual, is_new = Call(run.call), estimate(node, slot), is_queued
+    call, actual, reading, is_new = Call(run.call), slot.actual, slot.actual, is_queued
+    if Readings(node + READINGS).is_revised:
+        actual, reading = estimate(node, slot), first_estimate(node, slot)
     call.time_step = cadence.step if slot.time > TIMELESS_END else cadence.step / TIMELESS_STEP
     call.is_regular = cadence.is_regular
     index = first_entry(run, node, slot)
@@ -128,7 +132,7 @@ def learn_slot(run: Run, node: Pointer, place: int, is_queued: bool) -> None:
             if entry.flags & UNISSUED or _lacks_note(run, node, index):
                 _reissue(run, node, slot.time, index)
             series.pending -= entry.stage == READY
-            learn(run, node, slot.time, index, actual, first_estimate(node, slot))
+            learn(run, node, slot.time, index, actual, reading)
         index = next_entry(run, node, slot, index)
     series.times += is_new
     if slot.time > series.frontier:

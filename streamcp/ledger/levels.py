@@ -36,6 +36,7 @@ def change_levels(run_address: int, index: int, old_count: int, places_address: 
         hits[level] = 0 if place == NONE else old_hits[place]
         hits[count + level] = Series(node).learned if place == NONE else old_hits[old_count + place]
     free_tree(old)
+    Series(node).entry_words = binding_of(run, node).entry_words
 
     old = detach(node, ENTRIES)
     if not exists(old):

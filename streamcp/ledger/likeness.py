@@ -77,7 +77,7 @@ def _copy_calibration(run: Run, old: Pointer, node: Pointer) -> None:
         other.cell_count,
         other.unit_per_capacity,
     )
-    series.borrowed_until = other.frontier
+    series.entry_words, series.borrowed_until = other.entry_words, other.frontier
     copy_tree(child(old, SHARED), node, SHARED)
     copy_tree(child(old, CELLS), node, CELLS)
     for index in range(series.cell_count):

@@ -89,7 +89,7 @@ def _corrected(revisions: Revisions, reading: float) -> float:
     return reading * (1 + revisions.bias) if is_notable else reading
 
 
-@inlined
+@kernel
 def estimate(node: Pointer, slot: Slot) -> float:
     """The value to learn for a time: its reading, with the revisions that it usually has yet to get."""
     value = slot.actual
@@ -100,7 +100,7 @@ def estimate(node: Pointer, slot: Slot) -> float:
     return value
 
 
-@inlined
+@kernel
 def first_estimate(node: Pointer, slot: Slot) -> float:
     """The same as it was at first, from which a replay learns how far to trust the newest readings."""
     if not (slot.marks & REVISED and _is_routine(revisions_of(node, 0))) or hold_of(node):

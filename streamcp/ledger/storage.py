@@ -138,7 +138,7 @@ def slot_at(node: Pointer, place: int) -> Slot:
 
 @inlined
 def entry_at(run: Run, node: Pointer, index: int) -> Entry:
-    return Entry(child(node, ENTRIES) + index * binding_of(run, node).entry_words)
+    return Entry(child(node, ENTRIES) + index * Series(node).entry_words)
 
 
 @inlined
@@ -431,4 +431,4 @@ def add_cell(run: Run, node: Pointer, context: Context) -> None:
     cell.labels, cell.lead, cell.backlog = context.labels, context.lead, 1.0
     ensure(child(node, CELLS), 2 * index, binding.cell_words, binding.cell_links)
     ensure(node, SHARED, binding.shared_words, binding.shared_links)
-    Series(node).cell_count += 1
+    Series(node).cell_count, Series(node).entry_words = index + 1, binding.entry_words

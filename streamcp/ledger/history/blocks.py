@@ -7,7 +7,7 @@ import math
 
 from streamcp.jit.checks import require
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import allocate, ensure, free_tree, release, size
+from streamcp.jit.nodes import allocate, ensure, free_tree, release, size, workspace
 from streamcp.jit.pointers import Pointer, move, words
 from streamcp.kernels.coding import (
     CODER_WORDS,
@@ -195,12 +195,13 @@ def write_block(run: Run, node: Pointer, slots: Pointer, count: int) -> Pointer:
         while index != NONE:
             values, index = values + size(items_of(node, index)), next_entry(run, node, slot, index)
     values += entry_count * (_ITEMS + binding_of(run, node).entry_words)
-    stream = allocate(WORDS_PER_VALUE * values + 2, 0)
+    stream = workspace(WORDS_PER_VALUE * values + 2)
+    stream[0] = 0.0
     word_count = _code_block(run, node, stream, 0, slots, count)
     block = Block(allocate(_BLOCK_WORDS + word_count, 0))
     block.first, block.last = Slot(slots).time, Slot(slots + (count - 1) * SLOT_WORDS).time
     block.slot_count, block.entry_count = count, entry_count
-    move(words(block) + _BLOCK_WORDS, stream, word_count)
+    move(words(block) + _BLOCK_WORDS, stream, word_count - 1)
     free_tree(stream)
     return words(block)
 

@@ -95,7 +95,7 @@ def history_length(run: Run, node: Pointer) -> float:
     return min(length, USUAL_HISTORY) if is_dated(node) else length
 
 
-@kernel
+@inlined
 def _is_old(run: Run, node: Pointer, time: float, age: int) -> bool:
     """For a time past the usual memory, `age` times before the frontier."""
     frontier, reach = Series(node).frontier, History(node + HISTORY).reach

@@ -139,7 +139,7 @@ def _check_cells(run: Run, checks: Checks, node: Pointer) -> None:
         for link in (CELLS, SHARED, BASE, NEXT_BASE):
             require(not exists(child(node, link)), "the number of cells")
         return
-    require(binding.issue, "the kind of series")
+    require(binding.issue and series.entry_words == binding.entry_words, "the kind of series")
     require(has_room(cells, series.cell_count * CELL_WORDS, 2 * (size(cells) // CELL_WORDS)), "the cells")
     call.parameters = binding.parameters
     _check_shared(binding, checks, call, child(node, SHARED))

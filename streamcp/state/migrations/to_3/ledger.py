@@ -52,6 +52,7 @@ def _head(series: SavedSeries) -> Words:
             forecasts=len(series.entries),
             times=times,
             moved_back_at=times - _MOVED_BACK,
+            entry_words=new.width("Entry") + series.bounds.shape[1] + series.memos.shape[1],
             unit=1,
             borrowed_until=-np.inf,
         ),
