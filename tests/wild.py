@@ -39,6 +39,8 @@ def _forecast(draw, kind, wildness):
     if draw.random() < wildness:
         event[draw.choice(["horizon", "group"])] = draw.choice([0, 1, 70, 1e12, -3, "peak"])
     if draw.random() < wildness:
+        event["capacity"] = draw.choice([0, 60, 1e-99, 1e99])
+    if draw.random() < wildness:
         event |= {"scale": draw.choice([1e-99, 1e99]), "weight": draw.choice([1e-30, 1e30])}
     if kind == "auto" and draw.random() < 0.3:
         event |= {"rivals": {draw.choice("pqr"): value + 1}, "quantiles": {"10": value - 3, "90": value + 2}}
@@ -75,6 +77,8 @@ def wild_events(seed, kind, length=300):
         for late, value in enumerate(values if draw.random() < 0.15 else values[1:] * (draw.random() < 0.95)):
             label = draw.choice("abcz") if kind == "sets" and value is not None else value
             timed.append((place + lag + late * draw.randint(0, 80), {"time": time, "actual": label}))
+        if time is not None and draw.random() < wildness / 5:
+            timed.append((place + draw.randint(0, 150), {"action": "retract", "series": "", "time": time}))
     return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
 
 

@@ -35,6 +35,24 @@ _PLAIN_TYPES = (types.Number, types.Boolean, types.CPointer, types.Record)
 _CLOSURE_PASSES = {untyped_passes.InlineClosureLikes, untyped_passes.MakeFunctionToJitFunction}
 
 
+def _drop_result_zeroing(function: Any) -> None:
+    """Numba zeroes the places for each call's result and error on entry, though most calls are never made."""
+    calls = [each for block in function.blocks for each in block.instructions if each.opname == "call"]
+    places = {id(place) for call in calls if _is_numba_call(call) for place in call.args[:2]}
+    for block in function.blocks[:1]:
+        block.instructions[:] = [
+            each
+            for each in block.instructions
+            if each.opname != "store" or id(each.operands[1]) not in places
+        ]
+
+
+def _is_numba_call(call: Any) -> bool:
+    """Its first two arguments are the caller's own places for the result and the error."""
+    error = call.args[1] if len(call.args) > 1 else None
+    return getattr(error, "opname", "") == "alloca" and getattr(error, "name", "").startswith("excinfo")
+
+
 class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
     """A kernel's code, which is only ever linked into entry points.
 
@@ -44,6 +62,8 @@ class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
     codegen = SimpleNamespace(set_env=lambda _name, _environment: None)
 
     def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            _drop_result_zeroing(function)
         self._final_module.link_in(llvm.parse_assembly(normalize_ir_text(str(module))))
 
     def finalize(self) -> None:
@@ -101,6 +121,12 @@ class _CompactLibrary(_EntryLibrary):
         for function in self._final_module.functions:
             if not function.is_declaration:
                 function.add_function_attribute("optsize")
+                # What is not inlined is seldom called, so its calls are moved out of the usual way.
+                if function.linkage == llvm.Linkage.private and b"alwaysinline" not in b"".join(
+                    function.attributes
+                ):
+                    function.add_function_attribute("cold")
+                    function.add_function_attribute("noinline")
 
 
 def _direct(name: str, result: Any, emit: Any) -> Any:

@@ -65,7 +65,7 @@ def learn_until(run: Run, node: Pointer, cutoff: float, replay_until: float, wit
             continue
         if replay.resume_at < time:
             _resume(run, node, just_before(time))
-        learn_slot(run, node, locate(node, time), True)
+        _learn_slot(run, node, locate(node, time), True)
     if is_withheld:
         queue_slot(node, slot_at(node, locate(node, withheld)))
     if replay.resume_at < math.inf and replay.resume_at <= max(replay_until, series.frontier):
@@ -113,6 +113,11 @@ def _is_waiting(run: Run, node: Pointer, slot: Slot) -> bool:
 
 @kernel
 def learn_slot(run: Run, node: Pointer, place: int, is_queued: bool) -> None:
+    _learn_slot(run, node, place, is_queued)
+
+
+@inlined
+def _learn_slot(run: Run, node: Pointer, place: int, is_queued: bool) -> None:
     """Learn what a replay has left of a slot and, if it comes from the queue, what is ready."""
     series, slot, cadence = Series(node), slot_at(node, place), Cadence(node + CADENCE)
     if not (is_queued or _is_waiting(run, node, slot)):

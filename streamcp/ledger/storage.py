@@ -243,7 +243,7 @@ def dequeue_time(node: Pointer) -> float:
     return heap_pop(child(node, READY_TIMES), Series(node).ready_count + 1)
 
 
-@kernel
+@inlined
 def empty_slot(run: Run, node: Pointer, slot: Slot) -> None:
     while slot.last != NONE:
         free_entry(run, node, unlink_first(run, node, slot))

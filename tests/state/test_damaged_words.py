@@ -48,6 +48,16 @@ def damaged(words, draw):
     return write_tree(nodes[0])
 
 
+def with_damage(parts, draw):
+    """In the live part, a base or a sealed block, with its checksum put right."""
+    key = draw.choice([LIVE, draw.choice(list(parts))])
+    if -3 <= key <= LIVE:
+        return parts | {key: pack(damaged(unpack(parts[key]), draw))}
+    block = bytearray(parts[key][:-4])
+    block[draw.randrange(draw.choice([48, len(block)]))] ^= 1 << draw.randrange(8)
+    return parts | {key: block + struct.pack("<I", zlib.crc32(block))}
+
+
 def is_refused(snapshot, later, **changes):
     try:
         engine = streamcp.Engine.from_snapshot(snapshot, **changes)
@@ -60,15 +70,16 @@ def is_refused(snapshot, later, **changes):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_wrong_words(kind, tmp_path):
-    feed, draw = wild_events(1, kind, 400), random.Random(0)
-    engine = streamcp.Engine(**settings_of(kind, tmp_path), window=100, monitor=True)
+    feed, draw = wild_events(1, kind, 550), random.Random(0)
+    engine = streamcp.Engine(**settings_of(kind, tmp_path), window=100, monitor=True, memory=250)
     engine.feed(feed[:-150])
     header, [series] = decode_state(engine.snapshot())
     later = feed[-150:] + [event | {"actual": 3} for event in feed[-400::5] if "actual" in event]
-    snapshots = (
-        b"".join(encode_state(header, [series | {LIVE: pack(damaged(unpack(series[LIVE]), draw))}]))
-        for _ in range(TRIALS)
-    )
+    later += [
+        {"action": "retract", "series": "", "time": event["time"]} for event in later[-50:] if event["time"]
+    ]
+    later += feed[-20:]
+    snapshots = (b"".join(encode_state(header, [with_damage(series, draw)])) for _ in range(TRIALS))
     assert not is_refused(engine.snapshot(), later)
     assert sum(is_refused(snapshot, later) for snapshot in snapshots) > TRIALS / 10
 

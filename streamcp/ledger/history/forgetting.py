@@ -95,19 +95,17 @@ def history_length(run: Run, node: Pointer) -> float:
     return min(length, USUAL_HISTORY) if is_dated(node) else length
 
 
-@inlined
-def _is_old(run: Run, node: Pointer, time: float, age: int) -> bool:
-    """For a time past the usual memory, `age` times before the frontier."""
-    frontier, reach = Series(node).frontier, History(node + HISTORY).reach
-    if is_dated(node) and time > TIMELESS_END:
-        reach = min(reach, _LONGEST_REACH)
-        if age <= run.most_memory and time > frontier - USUAL_HISTORY:
-            return False
-    is_needed = time > frontier_of(node, BASE) and age <= _BACKFILL_ROOM * run.most_memory
-    return not is_needed and (age > LONGEST_MEMORY or time <= frontier - reach)
-
-
 @kernel
+def _latest_old(run: Run, node: Pointer, age: int) -> float:
+    """The latest time that may be forgotten past the usual memory, `age` times before the frontier."""
+    frontier, reach = Series(node).frontier, History(node + HISTORY).reach
+    if is_dated(node) and frontier > TIMELESS_END:
+        reach = max(min(reach, _LONGEST_REACH), USUAL_HISTORY * (age <= run.most_memory))
+    latest = frontier - reach * (age <= LONGEST_MEMORY)
+    return min(latest, frontier_of(node, BASE)) if age <= _BACKFILL_ROOM * run.most_memory else latest
+
+
+@inlined
 def _remove(run: Run, node: Pointer, slot: Slot) -> None:
     empty_slot(run, node, slot)
     slot.stage = REMOVED
@@ -122,10 +120,12 @@ def _forget_behind(run: Run, node: Pointer, present: int) -> int:
         series.behind and binding_of(run, node).relearns and present < _BACKFILL_ROOM * run.most_memory
     )
     stop = 0 if is_backfill else present - usual_memory(run, node)
+    latest, step = _latest_old(run, node, present - stop + 1), step_of(node)
     while place < stop:
         time = slot_at(node, place).time if place < series.slot_count else math.inf
         is_sealed = history.block_count and block_at(node, 0).first < time
-        if not _is_old(run, node, block_at(node, 0).first if is_sealed else time, present - place):
+        time = block_at(node, 0).first if is_sealed else time
+        if time > latest and time > _latest_old(run, node, present - place):
             break
         if is_sealed:
             unseal_block(run, node, 0)
@@ -134,7 +134,7 @@ def _forget_behind(run: Run, node: Pointer, present: int) -> int:
             slot.stage -= 1
         elif slot.stage == SETTLED or is_vacant(slot):
             if slot.stage == SETTLED and slot.time > TIMELESS_END:
-                _add_to_spans(node, slot.time, step_of(node))
+                _add_to_spans(node, slot.time, step)
             _remove(run, node, slot)
     return place
 
