@@ -7,7 +7,7 @@ import narwhals as nw
 import polars as pl
 
 from streamcp.backtesting.given import given_in
-from streamcp.backtesting.hints import has_leads_to_calibrate, input_notes
+from streamcp.backtesting.hints import has_leads_to_calibrate, input_notes, worst_days_note
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.trials import Comparison, Trial
 from streamcp.backtesting.weights import MeanWeights
@@ -106,4 +106,8 @@ def _notes(trials: list[Trial], is_log: bool) -> list[str]:
         and 2 * rows.n_unique(["series", "time"]) <= rows.height
     ):
         notes.append(f"All leads are pooled under {' and '.join(pooled)}; to compare by lead, add --by lead.")
-    return list(dict.fromkeys(notes))
+    if not settings.holidays and "holiday" in settings.plan().reads:
+        notes.append(
+            worst_days_note(trials[0].rows, min(settings.levels, key=lambda level: abs(level - 90))) or ""
+        )
+    return list(dict.fromkeys(filter(None, notes)))

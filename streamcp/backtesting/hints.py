@@ -1,5 +1,6 @@
 """What a backtest's rows suggest that the user could tell the engine."""
 
+import math
 import re
 from collections.abc import Collection, Iterable
 
@@ -11,6 +12,10 @@ from streamcp.settings.settings import Settings
 
 _FEWEST_TIMES = 30  # For each lead, or a calibration of its own would mostly be warming up.
 _MOST_LEADS = 1000
+_DEVIATIONS = 4  # Of a day's count of misses, were they independent.
+# A day's mean distance from its intervals, in usual widths. The second needs no count, as in a daily series.
+_FAR, _VERY_FAR = 0.15, 1.0
+_NAMED_DAYS = 5
 _READ_BY = {"scale": "normalized", "weight": "weighted", "lower": "cqr", "upper": "cqr"}
 _READ_BY |= dict.fromkeys(("x", "rivals", "quantiles"), "auto")
 _CAPACITY = re.compile(
@@ -54,4 +59,32 @@ def has_leads_to_calibrate(rows: pl.DataFrame) -> bool:
         len(usual) > 1
         and leads.height <= _MOST_LEADS
         and float(usual.sum()) >= 0.9 * float(leads["time"].sum())
+    )
+
+
+def worst_days_note(rows: pl.DataFrame, level: float) -> str | None:
+    """Names the days on which more actuals missed than chance explains, and by far, as on holidays."""
+    if rows.schema.get("time") != pl.Datetime or f"lower_{level}" not in rows.columns:
+        return None
+    lower, upper, actual = pl.col(f"lower_{level}"), pl.col(f"upper_{level}"), pl.col("actual")
+    beyond = pl.max_horizontal(lower - actual, actual - upper, 0.0)
+    days = (
+        rows.lazy()
+        .filter("scored", upper - lower < math.inf)
+        .select(
+            day=pl.col("time").dt.date(), beyond=(beyond / (upper - lower).mean().over("series")).fill_nan(0)
+        )
+        .group_by("day")
+        .agg(pl.col("beyond").mean(), count=pl.len(), misses=(pl.col("beyond") > 0).sum())
+        .collect()
+    )
+    alpha, misses, count = 1 - level / 100, pl.col("misses"), pl.col("count")
+    are_many = misses > alpha * count + _DEVIATIONS * (alpha * (1 - alpha) * count).sqrt()
+    worst = days.filter((are_many & (pl.col("beyond") > _FAR)) | (pl.col("beyond") > _VERY_FAR))
+    if worst.height < 2:
+        return None
+    dates = worst.sort("beyond", "day", descending=True)["day"].head(_NAMED_DAYS).sort()
+    return (
+        f"The worst days were far worse than chance: {', '.join(map(str, dates))}."
+        " If they are public holidays, name the country with --holidays."
     )

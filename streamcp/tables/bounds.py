@@ -85,7 +85,7 @@ def find_bounds(headers: Iterable[object]) -> list[Bounds]:
     found = []
     for (stem, _), by_level in pairs.items():
         whole = {level: (pair[False], pair[True]) for level, pair in by_level.items() if len(pair) == 2}
-        levels = sorted(filter(None, whole)) or list(whole)
+        levels: list[float | None] = [*sorted(level for level in whole if level)] or [None]
         found += [Bounds(stem, {level: whole[level] for level in levels})] if whole else []
     return [one for one in found if not any(_accompany(one, other) for other in found)]
 

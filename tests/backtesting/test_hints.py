@@ -1,53 +1,34 @@
+import numpy as np
+import polars as pl
 import pytest
 
 import streamcp
-from streamcp_connectors.files import Choices, load
-from streamcp_connectors.files.backtesting import backtest_loaded
-from tests.histories import fleet
-
-ROWS = fleet(1, 30)
+from tests.connectors.report.samples import START, hourly, noise
 
 
-@pytest.fixture(params=["frame", "file"])
-def hints(request, tmp_path):
-    def run(columns, methods="split", **names):
-        rows = ROWS.with_columns(**dict.fromkeys(columns, 500.0))
-        if request.param == "frame":
-            result = streamcp.backtest(rows, methods, names=names)
-        else:
-            rows.write_csv(tmp_path / "a.csv")
-            result = backtest_loaded(load([tmp_path / "a.csv"], Choices(**names)), methods.split(","))
-        return [note for note in result.notes if "no effect" in note or "ceiling" in note]
-
-    return run
+def hints(frame, **settings):
+    return [note for note in streamcp.backtest(frame, **settings).notes if "--" in note]
 
 
-@pytest.mark.parametrize("name", ["capacity", "available_mw", "Installed Capacity [MW]"])
-def test_a_column_like_a_capacity_is_pointed_out_until_it_is_used(hints, name):
-    (note,) = hints([name])
-    assert f"names={{'capacity': {name!r}}}" in note
-    assert hints([name], capacity=name) == []
+@pytest.mark.parametrize("per_day", [1, 24])
+def test_days_that_are_far_worse_than_chance_point_to_holidays(per_day):
+    def history(shift):
+        steps = np.arange(100 * per_day)
+        frame = hourly(noise(len(steps)) - shift * np.isin(steps // per_day, (63, 84)))
+        time = START + pl.duration(hours=pl.int_range(pl.len()) * 24 // per_day)
+        return frame.with_columns(time=time, issued=time.dt.truncate("1d") - pl.duration(hours=14))
+
+    (hint,) = hints(history(12))
+    assert "2024-05-06, 2024-05-27. If they are public holidays" in hint
+    assert hints(history(0)) == hints(history(12), holidays="GB-ENG") == []
 
 
-def test_other_columns_are_not(hints):
-    assert hints(["capacity_factor", "generated_mw", "yhat_lower"]) == []
-
-
-@pytest.mark.parametrize(
-    ("columns", "names", "said"),
-    [
-        (["scale"], {}, "'scale' had no effect under split; normalized uses it. If it is a ceiling,"),
-        (["ratio"], {"weight": "ratio"}, "'weight' had no effect under split; weighted uses it."),
-        (["floor"], {"lower": "floor"}, "'lower' had no effect under split; cqr uses it."),
-        (["x_a", "x_b"], {}, "'x_a' and 1 more like it had no effect under split; auto uses it."),
-        (["rival_a"], {}, "'rival_a' had no effect under split; auto uses it."),
-    ],
-)
-def test_an_input_that_the_method_ignores_is_named(hints, columns, names, said):
-    (note,) = hints(columns, **names)
-    assert note.startswith(said)
-
-
-def test_one_method_that_reads_it_is_enough():
-    notes = streamcp.backtest(ROWS.with_columns(scale=2.0), ["split", "normalized"]).notes
-    assert not any("no effect" in note for note in notes)
+def test_a_comparison_with_pooled_leads_says_so():
+    time = np.repeat(np.arange(100), 3)
+    frame = pl.DataFrame(
+        {"time": time, "issued": time - np.tile([1, 2, 3], 100), "forecast": 0, "actual": noise(100)[time]}
+    )
+    assert hints(frame, methods=("aci", "split")) == [
+        "All leads are pooled under aci and split; to compare by lead, add --by lead."
+    ]
+    assert hints(frame, methods=("aci", "split"), by="lead") == hints(frame, methods="split") == []

@@ -45,7 +45,8 @@ def settings_from(words):
         },
         {"method": "split", "score": "aps", "per_class": True, "time_unit": "s", "anomaly_rate": 0.05},
         {"paths": True, "timezone": "Europe/Paris", "utc": True, "quantiles": range(1, 100)},
-        {"quantiles": (2.5, 50, 97.5), "missing": (-999, 0)},
+        {"quantiles": (2.5, 50, 97.5), "missing": (-999, 0), "holidays": "GB-ENG"},
+        {"holidays": ("2024-12-25", "2025-01-01")},
         {"method": "retrieval", "k": 30, "temperature": 1.0},
     ],
 )
