@@ -18,6 +18,8 @@ def apply_all(left, right, out):
     lanes.store_packed(packed, a * 4.0)
     lanes.store(target + 160, lanes.load_packed(packed))
     lanes.store(target + 192, lanes.larger(b, lanes.filled(1)))
+    lanes.store_halved(packed, b * -1.0)
+    lanes.store(target + 224, lanes.load_halved(packed))
     return lanes.total(b), lanes.at_least(a, 0.1), lanes.count_at_least(a, 0.1)
 
 
@@ -26,7 +28,7 @@ def test_operations_match_numpy():
     for _ in range(50):
         a, b = random.normal(size=32).astype("f4"), np.exp(4 * random.normal(size=32)).astype("f4")
         a[3], a[31] = np.nan, np.inf
-        out = np.empty((7, 32), "f4")
+        out = np.empty((8, 32), "f4")
         total, bits, count = apply_all(a, b, out)
         np.testing.assert_array_equal(out[0], (a + b) * 2 - b)
         np.testing.assert_allclose(out[1], a * b + 1, rtol=1e-6, atol=1e-6)
@@ -35,6 +37,7 @@ def test_operations_match_numpy():
         assert out[4].tolist() == [0] * 5 + [-1] * 27
         np.testing.assert_allclose(out[5], np.clip(np.nan_to_num(4 * a), -6.35, 6.35), atol=0.0251)
         np.testing.assert_array_equal(out[6], np.maximum(b, 1))
+        np.testing.assert_allclose(out[7], -b, rtol=2**-8)
         np.testing.assert_allclose(total, b.sum(dtype="f8"), rtol=1e-6)
         assert bits == sum(1 << int(lane) for lane in np.flatnonzero(a >= np.float32(0.1)))
         assert count == bits.bit_count()

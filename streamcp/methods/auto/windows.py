@@ -99,8 +99,10 @@ def read_windows(call: Call) -> None:
 
 @inlined
 def refresh_windows(call: Call) -> None:
+    """In `issue`. A forecast that is not kept leaves them to be read again, as if it had not come."""
     if calibration_of(call).unread < 0:
         read_windows(call)
+        calibration_of(call).unread -= not call.kept
 
 
 @inlined
@@ -136,7 +138,8 @@ def keep_outcome(call: Call) -> bool:
     if not (Series(call.shared).stuck or (prediction.kind == EXACT and score == 0)):
         _keep_residual(call)
     if Note(note(call)).is_set_aside or is_outdated(call) or prediction.kind == INTERIM:
-        refresh_windows(call)
+        if state.unread < 0:
+            read_windows(call)
         return False
     state.outcomes += 1
     if prediction.kind == EXACT:
