@@ -329,8 +329,10 @@ def choose_method(page, name):
     wait_until_drawn(page)
 
 
-def test_quantiles_and_paths_are_drawn_from_the_backtests_own_rows(opened, desk):
-    result, rows = desk, desk.trials[0].rows
+def test_quantiles_and_paths_are_drawn_from_the_backtests_own_rows(opened):
+    frame = day_ahead(noise(24 * 60 + 2))
+    result = streamcp.backtest(frame, ("auto", "split"), quantiles=(10, 50, 90), paths=True)
+    rows = result.trials[0].rows
     with opened(result) as page:
         choose_method(page, "auto")
         bounded = rows.filter(pl.col("quantile_10").is_finite(), pl.col("quantile_90").is_finite())
