@@ -1,7 +1,7 @@
 """Takes note of changes to what a series has already learned."""
 
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import child
+from streamcp.jit.nodes import child, exists
 from streamcp.jit.pointers import Pointer
 from streamcp.ledger.history.base import frontier_of
 from streamcp.ledger.layout import (
@@ -30,7 +30,7 @@ def note_edit(run: Run, node: Pointer, time: float, matters: bool) -> None:
         return
     if not binding_of(run, node).relearns:
         for link in range(BASE, NEXT_BASE + 1):
-            if time <= frontier_of(node, link):
+            if exists(child(node, link)) and time <= frontier_of(node, link):
                 Base(child(node, link)).is_outdated = 1
     elif time > frontier_of(node, BASE):
         replay.edited = min(replay.edited, time)
