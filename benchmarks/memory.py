@@ -51,21 +51,28 @@ def sizes(method, minutes, leads, has_x, paths=False):
     remembered = min(62 * 24 * 60 // minutes, 4400)
     table = history(minutes, leads, has_x, 6000 + remembered)
     ends = table["issued"].gather(np.linspace(6000 * max(leads, 1), table.height - 1, MOMENTS).astype(int))
-    found = []
+    engine, found, done = streamcp.Engine(method, levels=(80, 90, 95), paths=paths), [], 0
     for end in ends:
-        engine = streamcp.Engine(method, levels=(80, 90, 95), paths=paths)
-        rows = table.filter(pl.col("issued") <= end).with_columns(
-            pl.when(pl.col("time") <= end).then("actual")
-        )
-        engine.process(rows.head(1))
-        tracemalloc.start()
-        engine.process(rows, threads=1)
-        gc.collect()
-        held, saved = tracemalloc.get_traced_memory()[0], len(engine.snapshot())
-        engine.drop(engine.series)
-        found.append((held - tracemalloc.get_traced_memory()[0], saved))
-        tracemalloc.stop()
+        stop = table["issued"].search_sorted(end, "right")
+        engine.process(table[done:stop], threads=1)
+        done, saved = stop, engine.snapshot()
+        found.append((held_bytes(saved), len(saved)))
     return found
+
+
+def held_bytes(saved):
+    """What is given back when the series is dropped from a copy, whose nodes have the same sizes."""
+    import streamcp
+
+    streamcp.Engine.from_snapshot(saved)  # So that no compiling is traced.
+    tracemalloc.start()
+    copy = streamcp.Engine.from_snapshot(saved)
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    copy.drop([""])
+    held -= tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return held
 
 
 def measured(tree):
