@@ -99,13 +99,13 @@ def _slots(series: SavedSeries) -> Words:
     )
 
 
-def _known(series: SavedSeries, lags: NDArray[np.floating]) -> NDArray[np.float64]:
+def _known(series: SavedSeries, lags: NDArray[np.floating]) -> Words:
     """The latest remembered time that lies so far before each forecast's own."""
     times = series.slots["time"]
     wanted = np.append(times, 0.0)[series.places] - np.nan_to_num(lags.astype(np.float64)) * _LAG_MARGIN
-    return np.append(-np.inf, times).take(
-        np.minimum(times.searchsorted(wanted, "right"), series.places.clip(0))
-    )
+    earlier = np.minimum(times.searchsorted(wanted, "right"), series.places.clip(0))
+    known: Words = np.append(-np.inf, times)[earlier]
+    return known
 
 
 def _entries(series: SavedSeries) -> Words:
