@@ -106,12 +106,12 @@ def fleet(tree, count, folder):
     def command(*words):
         return measured(tree, folder, "-m", "streamcp_connectors", *words, "--state", "state")
 
-    def morning(series, day, *flags):
+    def morning(series, day):
         measured(tree, folder, __file__, "--morning", str(series), str(day))
-        return command("update", "morning.csv", "--out", "out.parquet", *flags)
+        return command("update", "morning.csv", "--out", "out.parquet")
 
     measured(tree, folder, __file__, "--grow", str(count))
-    morning(1, 0, "--dry-run")  # Compiles.
+    morning(1, 0)  # Compiles.
     figures = {"A morning for all": morning(count, 0)}
     size = Path(folder, "state").stat().st_size / count
     figures["`status`"] = min(command("status") for _ in range(ROUNDS))
