@@ -110,7 +110,7 @@ def widen_for_holiday(call: Call, hour: int) -> None:
 @inlined
 def _visit(hour: _Hour, residual: float, size: float, worth: float) -> None:
     hour.count += worth
-    rate = worth * max(tuning.PROFILE_RATE, 1 / (hour.count + 2))
+    rate = worth * max(tuning.PROFILE_RATE, 1 / (hour.count + tuning.HOLIDAY_PRIOR))
     hour.residual += rate * (residual - hour.residual)
     hour.excess += rate * (size - 1 - hour.excess)
 
@@ -118,7 +118,7 @@ def _visit(hour: _Hour, residual: float, size: float, worth: float) -> None:
 @kernel
 def learn_holiday(call: Call, hour: int, day_steps: int) -> None:
     node, holiday, prediction = child(call.shared, HOLIDAYS), holiday_of(call), Prediction(call.memo)
-    error = clip(call.actual - prediction.center, tuning.WINSOR_LIMIT * prediction.scale)
+    error = clip(call.actual - prediction.center, tuning.HOLIDAY_LIMIT * prediction.scale)
     residual, features = clip((holiday.shift + error) / holiday.unit, tuning.MAX_SHIFT), scratch(LANES)
     store(features, load_halved(words(holiday) + HOLIDAY_FEATURES))
     missed, worth = residual - total(coefficients(node) * load(features)), share_of_time(call) / day_steps

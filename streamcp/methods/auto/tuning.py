@@ -110,6 +110,8 @@ X_WINSOR_LIMIT = 30.0  # The largest that enters the mean and deviation.
 
 # Holidays
 HOLIDAY_GAP = 0.125  # The gap, in days, up to which a holiday is an ordinary day.
+HOLIDAY_PRIOR = 0.25  # The holidays like an ordinary day that their averages start with.
+HOLIDAY_LIMIT = 30.0  # The largest error that enters them, in scales.
 
 # Point masses
 SHORTEST_RUN = 8  # Equal values in a row before the next is foretold...
