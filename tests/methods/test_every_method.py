@@ -124,7 +124,9 @@ def test_no_forecast_sees_a_later_outcome(new_engine):
 
 def test_the_unit_does_not_matter(new_engine):
     plain, scaled = (bounds_of(new_engine().process(table(400, 5, unit=unit))) for unit in (1.0, 2.0**20))
-    np.testing.assert_allclose(scaled / 2.0**20, plain, rtol=1e-3, atol=1e-3)
+    # Three methods round by up to a thousandth of the 80% interval, which is about 10 wide here.
+    rounding = 0.01 * (new_engine.args[0] in ("auto", "retrieval", "rarecp"))
+    np.testing.assert_allclose(scaled / 2.0**20, plain, rtol=1e-3, atol=1e-3 + rounding)
 
 
 def test_a_revision_takes_the_place_of_a_wrong_outcome(new_engine):
