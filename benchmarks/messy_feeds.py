@@ -1,38 +1,15 @@
-"""What the ledger's history costs: a saved series' size, and a feed in which every actual is revised.
+"""What replays cost on a feed in which every actual is revised.
 
-python benchmarks/messy_feeds.py [STREAMS_DIR]
+python benchmarks/messy_feeds.py
 """
 
-import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 from common import best_seconds, hourly_table, print_table
 
 import streamcp
-
-LEVELS = (80, 90, 95)
-
-
-def saved_size(table):
-    engine = streamcp.Engine(levels=LEVELS)
-    engine.process(table)
-    return f"{len(engine.snapshot()) / 1e3:.0f}"
-
-
-def sizes(folder):
-    clean = hourly_table(20_000, day_ahead=True)
-    spiked = clean.with_columns(actual=pl.col("actual") + 1000 * (pl.int_range(pl.len()) == 19_900))
-    tables = {"made up, at full precision": clean, "the same, with a checkpoint": spiked}
-    for path in sorted(folder.glob("*_dayahead.parquet")) if folder else ():
-        if (table := pl.read_parquet(path))["series"].n_unique() == 1:
-            tables[path.stem] = table
-    print_table(
-        ("Hourly, day-ahead, three levels", "KB saved"),
-        [(name, saved_size(table)) for name, table in tables.items()],
-    )
 
 
 def revised_events(table, wait, first_readings):
@@ -68,8 +45,7 @@ def revisions(count):
 
 def main():
     warnings.simplefilter("ignore")
-    sizes(Path(sys.argv[1]) if len(sys.argv) > 1 else None)
-    counts = (2000, 20_000, 200_000)
+    counts = (2000, 20_000)
     ratios = [revisions(count) for count in counts]
     header = ("Time ÷ the clean feed's, after so many hours", *(f"{count:,}" for count in counts))
     print_table(header, [(name, *(column[name] for column in ratios)) for name in ratios[0]])
