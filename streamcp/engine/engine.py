@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcp.errors import EventError, FeedWarning
+from streamcp.errors import EventError, FeedWarning, SettingsError
 from streamcp.events.distribution import Distribution
 from streamcp.events.fields import CONTEXT_FIELDS
 from streamcp.events.lists import is_list
@@ -119,8 +119,8 @@ class Engine:
     ) -> Interval:
         """The interval for one forecast.
 
-        `fields` are the event's other fields, such as `horizon` or `threshold`. With `explain`, a
-        retrieval method also names its `neighbors`.
+        `fields` are the event's other fields, such as `horizon` or `threshold`. With `explain`, it has
+        an `explanation` under `auto`, and a retrieval method also names its `neighbors`.
         """
         if self._predicts_quickly and issued is None and not explain and not fields:
             if x is None:
@@ -243,19 +243,24 @@ class Engine:
         progress: Callable[[int], object] | None = None,
         threads: int | None = None,
         names: GivenNames | None = None,
+        explain: bool = False,
     ) -> Frame:
         """The rows of a polars, pandas or Arrow table with their bounds, in the same order and kind of frame.
 
         A bad row raises before any row is applied, or goes to `on_error` and gets null bounds.
         `progress` is told how many more rows are done. Series share `threads`, by default all cores.
-        `names` stand in for the engine's own, for this table.
+        `names` stand in for the engine's own, for this table. `explain` adds each row's explanation.
         """
         from streamcp.tables.bounds import nixtla_names
         from streamcp.tables.frames import attach, nixtla_columns, to_polars
 
+        load = self._fleet.methods.plan.explainer if explain else None
+        if explain and not load:
+            raise SettingsError("only auto and the methods built on it can explain their intervals")
         with self._turns:
             known = self._fleet.names if names is None else Names(names)
-            columns = self._process(to_polars(frame, known), on_error, progress, threads)
+            table = to_polars(frame, known)
+            columns = self._process(table, on_error, progress, threads, explainer=load() if load else None)
             if self._fleet.retires:
                 self._fleet.retire()
         for model in nixtla_columns(frame, known).values():
@@ -263,10 +268,10 @@ class Engine:
         processed: Frame = attach(frame, columns)
         return processed
 
-    def _process(self, table: "pl.DataFrame", *how: Any) -> "pl.DataFrame":
+    def _process(self, table: "pl.DataFrame", *how: Any, **more: Any) -> "pl.DataFrame":
         from streamcp.tables.process import process_table
 
-        return process_table(self._fleet, table, *how).columns
+        return process_table(self._fleet, table, *how, **more).columns
 
     def scenarios(self, frame: Any, n: int = 1000, seed: int = 0) -> NDArray[np.float64]:
         """`n` futures of one path for each series: a row each, with a column for each row of the frame.

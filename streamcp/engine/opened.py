@@ -103,10 +103,10 @@ class OpenEngine(Engine):
         with self._turns:
             return apply_in_slices(self._fleet, self._array_runner, arrays, on_error)
 
-    def _process(self, table: "pl.DataFrame", *how: Any) -> "pl.DataFrame":
+    def _process(self, table: "pl.DataFrame", *how: Any, **more: Any) -> "pl.DataFrame":
         from streamcp.tables.groups import process_in_groups
 
-        return process_in_groups(self._fleet, table, *how)
+        return process_in_groups(self._fleet, table, *how, **more)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine.from_snapshot, (self.snapshot(),)

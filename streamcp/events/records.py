@@ -37,12 +37,24 @@ class Neighbor(NamedTuple):
     residual: float
 
 
+class Explanation(NamedTuple):
+    """Why an interval lies where it does, and is as wide as it is."""
+
+    center: float  # The corrected forecast.
+    scale: float  # The size of error to expect around it.
+    plain_lower: Mapping[float, float]  # Split conformal's bounds, by level.
+    plain_upper: Mapping[float, float]
+    center_causes: Mapping[str, float]  # What moved the center most, and by how much.
+    scale_causes: Mapping[str, float]  # What moved the scale most, and by what factor.
+
+
 class Interval:
     """The answer to one forecast. `lower` and `upper` are keyed by level, as are `sets` for probabilities."""
 
     sets: Mapping[float, list[Any]] | None = None
     percents: tuple[float, ...] = ()  # Those of `quantiles`.
     probability_above: float | None = None
+    explanation: Explanation | None = None
     neighbors: Sequence[Neighbor] = ()
     settlements: Sequence[Record] = ()  # If the engine monitors, and the outcome came first.
 

@@ -15,6 +15,7 @@ from streamcp.events.encoding import LEDGER_REFUSALS, NO_ACTUAL
 from streamcp.events.fields import MAX_VALUE
 from streamcp.events.records import REFUSED, ByLevel, Interval, Neighbor, Record
 from streamcp.events.times import to_datetime
+from streamcp.fleet.explanations import explanations
 from streamcp.fleet.fleet import Fleet
 from streamcp.jit.compiler import address_of, direct
 from streamcp.ledger.apply import apply_events
@@ -124,13 +125,17 @@ class SingleCalls:
         self, series: Any, time: Any, issued: Any, forecast: Any, more: Mapping[str, Any], explain: bool
     ) -> Interval:
         settings = self._fleet.settings
+        load = self._fleet.methods.plan.explainer if explain else None
+        explainer = load() if load else None
         if explain:
             self._runner.call["explain"] = 1
+            self._runner.explain(explainer)
         try:
             self._take(series, time, issued, forecast, NO_ACTUAL, more or None)
         finally:
             if explain:
                 self._runner.call["explain"] = 0
+                self._runner.explain(None)
         if more.get("probabilities") is None:
             interval = Interval(settings.levels, self._answer())
             interval.percents = settings.quantiles
@@ -141,6 +146,10 @@ class SingleCalls:
             sets = label_sets(more["probabilities"], included, len(settings.levels))
             interval = Interval(settings.levels, self._answer()[:2])
             interval.sets = ByLevel(zip(settings.levels, sets, strict=True))
+        if explainer:
+            interval.explanation = explanations(
+                explainer, settings.levels, self._runner.take_explanations()
+            ).get(0)
         if explain:
             dated = self._runner.call["dated"][0]
             cited = sorted(self._runner.take_citations().reshape(-1, 3).tolist(), key=lambda row: -row[1])

@@ -6,7 +6,7 @@ from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import append, child
 from streamcp.jit.pointers import Pointer, invoke, words
 from streamcp.ledger.calls import as_sent, issue, keep_context, prepare, within_limits
-from streamcp.ledger.layout import MEMBERS, SCALED, SETS, UNROUNDED, Run, Series
+from streamcp.ledger.layout import EXPLANATIONS, MEMBERS, SCALED, SETS, UNROUNDED, Run, Series
 from streamcp.ledger.storage import binding_of, entry_at, free_entry, new_entry
 from streamcp.ledger.units import scaling_of
 from streamcp.methods.base.interface import STALE, Call, Context
@@ -78,6 +78,16 @@ def describe(run: Run, node: Pointer, call: Call, digits: int) -> None:
             is_below = as_sent(run, call.values[0], UNROUNDED, 0) <= threshold
             low, high = (middle, high) if is_below else (low, middle)
         _field(run, call, run.probability_count)[0] = 1.0 if low == 0 else 1 - high
+
+
+@kernel
+def explain(run: Run, node: Pointer, call: Call) -> None:
+    """Right after `issue`: list the row, and the method's account of its interval."""
+    if Series(node).kind != SETS and run.capacity:
+        row, values = append(run.lists, EXPLANATIONS, 1 + run.explanation_words), call.values
+        row[0], call.values = run.row, row + 1
+        invoke(run.explain, call)
+        call.values = values
 
 
 @kernel

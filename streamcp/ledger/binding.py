@@ -17,6 +17,7 @@ from streamcp.ledger import access
 from streamcp.ledger.apply import Job, apply_events
 from streamcp.ledger.layout import (
     ENTRY_WORDS,
+    EXPLANATIONS,
     INTERVALS,
     NONE,
     NOTICE_FIELDS,
@@ -30,7 +31,7 @@ from streamcp.ledger.levels import change_levels
 from streamcp.ledger.refusals import may_refuse
 from streamcp.ledger.store import Store, owned_node
 from streamcp.ledger.summary import Summary, summarise
-from streamcp.methods.base.interface import Call, Context, Plan, Verdict
+from streamcp.methods.base.interface import Call, Context, Explainer, Plan, Verdict
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import span_length
 
@@ -186,6 +187,15 @@ class Runner:
 
     def take(self, which: int, width: int) -> NDArray[np.float64]:
         return take_list(self._lists, which).reshape(-1, width)
+
+    def explain(self, explainer: Explainer | None) -> None:
+        """From now on, have it account for each interval. None ends that."""
+        self.run["explain"] = address_of(explainer.explain) if explainer else 0
+        if explainer:
+            self.run["explanation_words"] = 2 * (1 + len(self._levels) + explainer.term_count)
+
+    def take_explanations(self) -> NDArray[np.float64]:
+        return self.take(EXPLANATIONS, 1 + int(self.run["explanation_words"][0]))
 
     def take_citations(self) -> NDArray[np.float64]:
         return take_list(self._citations, 0)

@@ -7,7 +7,7 @@ from streamcp.jit.nodes import child, exists
 from streamcp.jit.pointers import Pointer, words
 from streamcp.kernels.window import TICKET_MASK
 from streamcp.ledger.actuals import settle
-from streamcp.ledger.answers import answer, answer_again, describe, wants_distribution
+from streamcp.ledger.answers import answer, answer_again, describe, explain, wants_distribution
 from streamcp.ledger.calls import issue, keep_context
 from streamcp.ledger.history.base import frontier_of
 from streamcp.ledger.history.forgetting import claim_slot, is_forgotten
@@ -224,6 +224,8 @@ def take_forecast(run: Run, node: Pointer, event: Event, context: Context, time:
     issue(run, node, time, index)
     if wants_distribution(run, node, context):
         describe(run, node, call, entry.digits)
+    if run.explain:
+        explain(run, node, call)
     if forgotten or own_learned or (dated_issue and max(series.frontier, series.borrowed_until) > cutoff):
         call.status = LATE
         series.late += 1

@@ -80,6 +80,8 @@ class Run(Struct):
     sets_only: int
     watch: int  # The monitor's address, or 0.
     verdict: Pointer
+    explain: int  # The address of the method's `Explainer`, while explanations are asked for...
+    explanation_words: int  # ...and the words that it fills.
     probabilities: Pointer  # Those of the quantiles to answer with.
     probability_count: int
     has_chance: int  # Whether an answer has room for the chance of passing a threshold.
@@ -93,7 +95,8 @@ class Run(Struct):
     lists_landings: int
 
 
-MEMBERS, SETTLEMENTS, LANDINGS, NOTICES, SPARE_BOUNDS, SPARE_CONTEXT, SPARE_SLOTS, CODER, RUN_LINKS = range(9)
+MEMBERS, SETTLEMENTS, LANDINGS, NOTICES, EXPLANATIONS = range(5)
+SPARE_BOUNDS, SPARE_CONTEXT, SPARE_SLOTS, CODER, RUN_LINKS = range(EXPLANATIONS + 1, EXPLANATIONS + 6)
 MEMBER_FIELDS = ("row", "key", "included")
 SETTLEMENT_FIELDS = (
     *("row", "time", "issued", "dated", "labels", "forecast", "actual", "missed"),

@@ -1,5 +1,7 @@
 """Passes a table through a fleet that is larger than memory, a group of series at a time."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -36,7 +38,12 @@ def series_and_times(fleet: Fleet, table: pl.DataFrame) -> pl.DataFrame:
 
 
 def process_in_groups(
-    fleet: PagedFleet, table: pl.DataFrame, on_error: OnError, progress: Progress, threads: int | None
+    fleet: PagedFleet,
+    table: pl.DataFrame,
+    on_error: OnError,
+    progress: Progress,
+    threads: int | None,
+    **more: Any,
 ) -> pl.DataFrame:
     """The columns that `process_table` gives, with the same refusals and warnings."""
     names, codes = series_codes(table)
@@ -45,7 +52,7 @@ def process_in_groups(
         raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
     if fleet.has_room_for(names):
         fleet.store.unmeasured += names
-        return process_table(fleet, table, on_error, progress, threads).columns
+        return process_table(fleet, table, on_error, progress, threads, **more).columns
 
     order, ends = order_by_code(codes), np.cumsum([0, *np.bincount(codes, minlength=len(names))])
     answers, refusals, first = [], list[EventError](), 0
@@ -53,7 +60,7 @@ def process_in_groups(
         while first < len(names):
             last = min(first + fleet.group_size, len(names))
             rows = order[ends[first] : ends[last]]
-            answers.append(_process_rows(fleet, table, rows, refusals, progress, threads))
+            answers.append(_process_rows(fleet, table, rows, refusals, progress, threads, **more))
             fleet.trim(0, names[first:last])
             first = last
     columns = pl.concat(answers, how="diagonal_relaxed")
@@ -67,12 +74,13 @@ def _process_rows(
     refusals: list[EventError],
     progress: Progress,
     threads: int | None,
+    **more: Any,
 ) -> pl.DataFrame:
     def refuse(error: EventError) -> None:
         refusals.append(EventError(error.cause, int(rows[(error.position or 1) - 1]) + 1, unit="row"))
 
     try:
-        return process_table(fleet, table[rows], refuse, progress, threads).columns
+        return process_table(fleet, table[rows], refuse, progress, threads, **more).columns
     except ClashError as error:
         (one, other), *rest = error.args
         raise ClashError((int(rows[one - 1]) + 1, int(rows[other - 1]) + 1), *rest) from None

@@ -13,11 +13,14 @@ import polars as pl
 from streamcp.errors import EventError, TableError
 from streamcp.events.records import REFUSED
 from streamcp.fleet.applying import Application, placed
+from streamcp.fleet.explanations import explanations
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.binding import Runner
 from streamcp.ledger.layout import PROBABILITIES
+from streamcp.methods.base.interface import Explainer
 from streamcp.tables.answers import answer_columns
 from streamcp.tables.columns import Floats, Ints
+from streamcp.tables.explanations import explanation_columns
 from streamcp.tables.order import order_rows
 from streamcp.tables.paths import TablePaths
 from streamcp.tables.rows import Rows, read_rows
@@ -46,6 +49,7 @@ def process_table(
     progress: Progress = None,
     threads: int | None = None,
     warns_of_gaps: bool = True,
+    explainer: Explainer | None = None,
 ) -> Processed:
     rows = read_rows(fleet, table)
     order, repeats = order_rows(rows)
@@ -58,6 +62,7 @@ def process_table(
         doubtful = [] if on_error else _doubtful(fleet, rows, indices)
         order, count = _first(rows, order, doubtful)
         job = _Job(fleet, rows, indices, order, progress, threads or pl.thread_pool_size())
+        job.explainer = explainer
         put_back = store.back_up(rows.names[code] for code in doubtful)
         job.run(0, count)
         if count and (refusals := job.refusals()):
@@ -75,6 +80,10 @@ def process_table(
             fleet.give_warnings(runner, warns_of_gaps)
     citations = np.concatenate([runner.take_citations() for runner in job.runners])
     columns = answer_columns(fleet, rows, job.answers, job.runners)
+    if explainer:
+        accounts = np.concatenate([runner.take_explanations() for runner in job.runners])
+        found = explanations(explainer, fleet.settings.levels, accounts)
+        columns = columns.hstack(explanation_columns(fleet.settings, found, rows.count))
     if job.paths:
         return Processed(rows, repeats, columns.hstack(job.paths.columns()), citations, job.paths.numbers)
     return Processed(rows, repeats, columns, citations, None)
@@ -123,6 +132,7 @@ class _Job:
         self._application = Application(fleet, rows, indices, order)
         self._order, self.answers = order, self._application.answers
         self.runners: list[Runner] = []
+        self.explainer: Explainer | None = None
 
     def refusals(self) -> dict[int, str]:
         return self._application.refusals() if any(runner.run["refused"] for runner in self.runners) else {}
@@ -160,6 +170,7 @@ class _Job:
 
     def _runner(self) -> Runner:
         self.runners.append(self._application.aim(self._fleet.new_runner()))
+        self.runners[-1].explain(self.explainer)
         return self.runners[-1]
 
 

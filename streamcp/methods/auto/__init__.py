@@ -31,7 +31,7 @@ from streamcp.methods.auto.calibration import calibrate, distribute, quantile
 from streamcp.methods.auto.layout import CELL_WORDS, COLD, MEMO_WORDS, MODEL_LINKS, MODEL_WORDS, Prediction
 from streamcp.methods.auto.model import READS, predict, update_model
 from streamcp.methods.auto.strata import standardised
-from streamcp.methods.base.interface import Call, Method, Plan, Request
+from streamcp.methods.base.interface import Call, Explainer, Method, Plan, Request
 from streamcp.methods.base.quantiles import require_support
 
 DEFAULT_WINDOW = 4000
@@ -66,6 +66,11 @@ def _with_ensembles(plan: Plan) -> Plan:
     return wrapped
 
 
+def _explainer() -> Explainer:
+    explainer: Explainer = import_module("streamcp.methods.auto.explanation").EXPLAINER
+    return explainer
+
+
 def plan(request: Request) -> Plan:
     require_support(request, 2)
     return Plan(
@@ -82,6 +87,7 @@ def plan(request: Request) -> Plan:
         reads=(*READS, "rivals", "quantiles"),
         with_ensembles=_with_ensembles,
         quantiles=quantiles,
+        explainer=_explainer,
     )
 
 

@@ -40,14 +40,14 @@ from streamcp.methods.base.interface import Call
 
 
 @inlined
-def _all_offsets(pair: Pointer, terms: Terms, lead_offsets: Pointer) -> Lanes:
+def all_offsets(pair: Pointer, terms: Terms, lead_offsets: Pointer) -> Lanes:
     narrow = load(subset_offsets(pair, terms.hour)) + load(lead_offsets)
     part, band = FIRST_PART + terms.week_part, FIRST_BAND + terms.level_band
     return narrow + load(subset_offsets(pair, part)) + load(subset_offsets(pair, band))
 
 
 @inlined
-def _shrinkage(group: Group, cross: float, square: float, start: float) -> float:
+def shrinkage(group: Group, cross: float, square: float, start: float) -> float:
     return group.is_fitted * min(
         max((cross + start * tuning.SHRINKAGE_PRIOR) / (square + tuning.SHRINKAGE_PRIOR), 0.0), 1.0
     )
@@ -71,12 +71,12 @@ def predict_shift(
     discount = 1 / (1 + tuning.LEVERAGE_DISCOUNT * variance * variance / (1 + variance))
     terms.discount = discount
     terms.shift = discount * total(coefficients(pair) * load(features))
-    terms.interaction = discount * total(_all_offsets(pair, terms, lead_offsets) * load(features))
-    shift = _shrinkage(group, group.shift_cross, group.shift_square, tuning.START_SHIFT_SLOPE) * (
+    terms.interaction = discount * total(all_offsets(pair, terms, lead_offsets) * load(features))
+    shift = shrinkage(group, group.shift_cross, group.shift_square, tuning.START_SHIFT_SLOPE) * (
         terms.shift + terms.x_shift
     )
     shift += (
-        _shrinkage(group, group.interaction_cross, group.interaction_square, tuning.START_SHIFT_SLOPE)
+        shrinkage(group, group.interaction_cross, group.interaction_square, tuning.START_SHIFT_SLOPE)
         * terms.interaction
     )
     return shift, (variance + tuning.LEVERAGE_FLOOR) / (usual_leverage(pair) + tuning.LEVERAGE_FLOOR)
@@ -90,7 +90,7 @@ def predict_scale(pair: Pointer, terms: Terms, group: Group, lead_offsets: Point
         * load_packed(words(terms) + SCALE_FEATURES)
     )
     terms.log_scale = terms.starting_log_scale + learned + terms.x_log_scale
-    return _exp(_shrinkage(group, group.scale_cross, group.scale_square, 1.0) * terms.log_scale)
+    return _exp(shrinkage(group, group.scale_cross, group.scale_square, 1.0) * terms.log_scale)
 
 
 @inlined
@@ -118,7 +118,7 @@ def learn_shift(
     features = scratch(LANES)
     store(features, load_halved(words(terms) + LOCATION_FEATURES))
     error = residual - terms.x_shift - total(coefficients(pair) * load(features))
-    left = error - total(_all_offsets(pair, terms, lead_offsets) * load(features))
+    left = error - total(all_offsets(pair, terms, lead_offsets) * load(features))
     worth, broad = share / math.sqrt(math.sqrt(gap)), share * tuning.BROAD_STEP / math.sqrt(gap) * left
     # At full weight, one row of absurd features would pin their coefficients for thousands of steps.
     weight = worth * _robust_weight(error, scale) * terms.discount * terms.discount
@@ -187,14 +187,14 @@ def learn_shrinkage(terms: Terms, group: Group, error: float, scale: float, shar
     weight, keep = share * _robust_weight(error, scale), 1 - share * tuning.SHRINKAGE_RATE * group.pace
     shift, interaction, log_scale = terms.shift + terms.x_shift, terms.interaction, terms.log_scale
     for_shift = (
-        error + _shrinkage(group, group.shift_cross, group.shift_square, tuning.START_SHIFT_SLOPE) * shift
+        error + shrinkage(group, group.shift_cross, group.shift_square, tuning.START_SHIFT_SLOPE) * shift
     )
     for_interaction = (
         error
-        + _shrinkage(group, group.interaction_cross, group.interaction_square, tuning.START_SHIFT_SLOPE)
+        + shrinkage(group, group.interaction_cross, group.interaction_square, tuning.START_SHIFT_SLOPE)
         * interaction
     )
-    sent = _shrinkage(group, group.scale_cross, group.scale_square, 1.0) * log_scale
+    sent = shrinkage(group, group.scale_cross, group.scale_square, 1.0) * log_scale
     for_scale = sent + min((abs(error) + tuning.SCALE_FLOOR) / scale, tuning.MAX_SCALE_SCORE) - 1
     group.shift_cross = keep * group.shift_cross + weight * shift * for_shift
     group.shift_square = keep * group.shift_square + weight * shift * shift

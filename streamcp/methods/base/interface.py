@@ -122,6 +122,18 @@ Operation = Callable[[Call], None]
 
 
 @dataclass(frozen=True)
+class Explainer:
+    explain: Operation
+    """Right after `issue`, and changing no state: fill `values` with the center, the scale and the plain
+    bounds, all in the user's unit. Then come the terms of the center's shift, and of the scale's log."""
+    term_count: int
+    """In each of the two sums."""
+    center_causes: Mapping[str, Sequence[int]]
+    """Each cause, in a forecaster's words, with the places of its terms."""
+    scale_causes: Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
 class Plan:
     """A method fitted to one engine's settings. Operations are `entry_point` functions."""
 
@@ -142,6 +154,7 @@ class Plan:
     `series_key` and the items."""
     with_ensembles: Callable[["Plan"], "Plan"] | None = None
     """Gives the plan that replaces this one once a rival or own quantile comes. It has the same sizes."""
+    explainer: Callable[[], Explainer] | None = None
     parameters: Sequence[float] = ()
     memo_words: int = 0
     has_notes: bool = False

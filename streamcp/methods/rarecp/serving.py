@@ -298,6 +298,7 @@ def serving_plan(request: Request, model: Model) -> Plan:
         quantiles=auto.quantiles if model.standardised else None,
         reads=(*READS, "series_key"),  # No rivals: the model was trained on the forecast's own errors.
         with_ensembles=None,
+        explainer=auto.explainer if model.standardised else None,
         identity=model.checksum,
         trained=_trained_spans(model),
     )
