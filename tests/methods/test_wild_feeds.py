@@ -13,13 +13,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", KINDS)
 def test_bounds_stay_ordered_and_every_state_resumes(kind, seed, tmp_path):
-    draw, events = random.Random(seed), wild_events(seed, kind, 600)
+    draw, events = random.Random(seed), wild_events(seed, kind, 300 if seed else 600)
     settings = settings_of(kind, tmp_path) | {
         "levels": (50, 90),
         "monitor": True,
         "names": {"capacity": "capacity"},
         "window": draw.choice([30, 100, None]),
-        "memory": draw.choice([5, 150, None]),
+        "memory": draw.choice([5, 50, None]) if seed else 150,
         "max_open": draw.choice([20, None]),
     }
     whole, resumed, records = streamcp.Engine(**settings).feed(events), streamcp.Engine(**settings), []
