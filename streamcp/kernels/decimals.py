@@ -33,9 +33,10 @@ def digits_for(step: float) -> int:
 @inlined
 def round_toward(value: float, digits: int, direction: int) -> float:
     """Down, to the nearest or up, as `direction` is -1, 0 or 1. A value that has no such neighbour stays."""
-    units = to_decimal(value, digits)
-    rounded = from_decimal(units, digits)
-    if (rounded - value) * direction < 0:
-        units += direction
-        rounded = from_decimal(units, digits)
-    return rounded if abs(units) < 2**52 and abs(value) < from_decimal(2**52, digits) else value
+    power = _POWERS[abs(digits)]
+    units = np.rint(value * power if digits >= 0 else value / power)
+    nearest = units / power if digits >= 0 else units * power
+    # Either side is as likely, so a branch would be mispredicted half of the time.
+    units += direction * ((value - nearest) * direction > 0)
+    rounded = units / power if digits >= 0 else units * power
+    return float(rounded + 0.0) if abs(units) < 2.0**52 else value
