@@ -34,7 +34,12 @@ def explanations(
     factors = _largest(scale, explainer.scale_causes, np.full(len(rows), _NOTABLE), math.exp)
     return {
         int(row): Explanation(
-            *(center, scale), *(ByLevel(zip(levels, plain[side::2], strict=True)) for side in (0, 1)), *causes
+            center,
+            scale,
+            ByLevel(zip(levels, plain[::2], strict=True)),
+            ByLevel(zip(levels, plain[1::2], strict=True)),
+            shift,
+            factor,
         )
-        for (row, center, scale, *plain), *causes in zip(heads.tolist(), shifts, factors, strict=True)
+        for (row, center, scale, *plain), shift, factor in zip(heads.tolist(), shifts, factors, strict=True)
     }
