@@ -35,6 +35,8 @@ def input_notes(given: Collection[str], unread: Iterable[str], methods: Collecti
             more = f" and {len(columns) - 1} more like it" if columns[1:] else ""
             ceiling = " If it is a ceiling, give it as --capacity." if field == "scale" else ""
             notes.append(f"{columns[0]!r}{more} had no effect under {who}; {reader} uses it.{ceiling}")
+    if "holiday" not in used and any(settings.holidays for settings in methods):
+        notes.append(f"--holidays had no effect under {who}; auto uses it.")
     found = next((name for name in unread if _CAPACITY.search(name[:200].replace("_", " "))), None)
     if found and "capacity" not in given:
         notes.append(

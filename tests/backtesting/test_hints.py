@@ -23,6 +23,14 @@ def test_days_that_are_far_worse_than_chance_point_to_holidays(per_day):
     assert hints(history(0)) == hints(history(12), holidays="GB-ENG") == []
 
 
+def test_holidays_that_no_method_reads_are_pointed_out():
+    frame = hourly(noise(100))
+    assert hints(frame, methods=["aci"], holidays="FR") == [
+        "--holidays had no effect under aci; auto uses it."
+    ]
+    assert hints(frame, methods=["aci", "auto"], holidays="FR") == []
+
+
 def test_a_comparison_with_pooled_leads_says_so():
     time = np.repeat(np.arange(100), 3)
     frame = pl.DataFrame(
