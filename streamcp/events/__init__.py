@@ -4,7 +4,7 @@ from streamcp.events.actions import is_action
 from streamcp.events.fields import ENTRIES, FIELDS, MAX_VALUE, read_number
 from streamcp.events.names import ALIASES, OWN_NAMES, SERIES_SEPARATOR, SERIES_WORDS, Match, Names, own_names
 from streamcp.events.records import Counts, Interval, Record
-from streamcp.events.renaming import Renamer
+from streamcp.events.renaming import OWN_KEYS, Renamer
 from streamcp.events.times import EARLIEST, LATEST, to_datetime
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "FIELDS",
     "LATEST",
     "MAX_VALUE",
+    "OWN_KEYS",
     "OWN_NAMES",
     "SERIES_SEPARATOR",
     "SERIES_WORDS",

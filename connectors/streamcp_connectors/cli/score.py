@@ -1,14 +1,14 @@
 """`streamcp score`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from streamcp_connectors.cli.backtest import Outputs
 from streamcp_connectors.cli.file_options import FileFlags, Files
 from streamcp_connectors.cli.messages import say
-from streamcp_connectors.cli.options import EngineFlags, Missing, TimeUnit, Timezone, Utc, flag_in
+from streamcp_connectors.cli.options import EngineFlags, Missing, TimeUnit, Timezone, Utc, flag_in, moment
 from streamcp_connectors.cli.progress import progress_bar
 from streamcp_connectors.cli.reading import print_columns, print_refusals
 from streamcp_connectors.cli.summary import print_json, print_summary
@@ -49,7 +49,7 @@ def score(
 
     Outputs(report=report).check(files)
     flags = EngineFlags(levels=levels, timezone=timezone, utc=utc, time_unit=time_unit, missing=missing)
-    keywords = flags.keywords() | {"start": _time(start), "end": _time(end)}
+    keywords = flags.keywords() | {"start": moment(start), "end": moment(end)}
     with progress_bar("Reading"):
         loaded = load(
             files,
@@ -72,10 +72,3 @@ def score(
         say(f"wrote {report}")
     if result.refused:
         raise typer.Exit(1)
-
-
-def _time(text: str | None) -> Any:
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        return text

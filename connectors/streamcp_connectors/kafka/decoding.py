@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import orjson
 
 from streamcp.errors import EventError
-from streamcp.events import FIELDS, Names, Renamer, own_names
+from streamcp.events import OWN_KEYS, Names, Renamer, own_names
 from streamcp_connectors.jsonl import decode, decode_all
 from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.framing import KEY_HEADER, VALUE_HEADER, is_framed, with_header
@@ -25,7 +25,6 @@ GivenNames = Mapping[str, str | Sequence[str]]
 MAX_INPUT_BYTES = 256 * 1024
 SHOWN_FIELDS = 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_OWN_KEYS = frozenset((*FIELDS, "id", "action"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MILLIS = 253_402_300_799_999
 
@@ -128,7 +127,7 @@ class Decoder:
                         text = key.decode(errors="surrogateescape")
                         names[topic, key] = text if text in known else _only_value(self._key(topic, key))
                     if not is_plain:
-                        event = events[at] = {name: each for name, each in event.items() if name in _OWN_KEYS}
+                        event = events[at] = {name: each for name, each in event.items() if name in OWN_KEYS}
                     event["series"] = names[topic, key]
             except EventError as error:
                 causes[index] = error.cause
