@@ -13,6 +13,7 @@ from streamcp.backtesting.trials import Comparison, Trial
 from streamcp.backtesting.weights import MeanWeights
 from streamcp.errors import MostlyRefusedError, SettingsError
 from streamcp.events.names import Names
+from streamcp.settings.settings import nearest_to_90
 from streamcp.tables.frames import attach, like, nixtla_columns, stack, to_polars
 from streamcp.tables.process import Progress
 from streamcp.tables.sums import Sums, members_of, sum_notes, with_sums
@@ -107,7 +108,5 @@ def _notes(trials: list[Trial], is_log: bool) -> list[str]:
     ):
         notes.append(f"All leads are pooled under {' and '.join(pooled)}; to compare by lead, add --by lead.")
     if not settings.holidays and "holiday" in settings.plan().reads:
-        notes.append(
-            worst_days_note(trials[0].rows, min(settings.levels, key=lambda level: abs(level - 90))) or ""
-        )
+        notes.append(worst_days_note(trials[0].rows, nearest_to_90(settings.levels)) or "")
     return list(dict.fromkeys(filter(None, notes)))

@@ -12,6 +12,7 @@ from streamcp.backtesting.scored import Scored
 from streamcp.backtesting.trials import Comparison, Trial
 from streamcp.errors import TableError
 from streamcp.events.names import Names
+from streamcp.settings.settings import nearest_to_90
 from streamcp.tables.answers import STATUS
 from streamcp.tables.bounds import PATH_TARGETS, PROPHET, Bounds, find_bounds
 from streamcp.tables.columns import floats
@@ -117,7 +118,7 @@ def given_in(frame: Any, comparison: Comparison) -> list[Given]:
         if not bounds.belong_to(compared, possible_forecasts(frame, names)):
             continue
         bounds, assumed = at_levels(bounds, () if None in bounds.sides else ours)
-        name, level = unused_name(bounds, found), min(levels_of(bounds), key=lambda level: abs(level - 90))
+        name, level = unused_name(bounds, found), nearest_to_90(levels_of(bounds))
         remedy = "" if level in ours else f" To compare at their level, give --levels {level}."
         note = f"The {name} are those in {' and '.join(bounds.sides[level])}, as they stand.{remedy}"
         found.append(Given(bounds.forecast_among(models) or models[0], name, bounds, [note, *assumed]))

@@ -23,13 +23,9 @@ from streamcp.paths.layout import (
     STEP_WORDS,
     TARGETS,
 )
+from streamcp.settings.settings import nearest_to_90
 
 Floats = NDArray[np.float64]
-
-
-def nearest_to_90(levels: Floats) -> int:
-    """The level whose intervals give a path its centers and scales."""
-    return int(np.abs(levels - 90).argmin())
 
 
 @dataclass
@@ -62,7 +58,7 @@ class Archive:
         with np.errstate(all="ignore"):
             sizes = np.abs((steps[:, ACTUAL] - steps[:, CENTER]) / steps[:, SCALE])
         if len(sizes := sizes[np.isfinite(sizes)]):
-            old, new = np.percentile(sizes, [each[nearest_to_90(each)] for each in (self.levels, levels)])
+            old, new = np.percentile(sizes, [nearest_to_90(each) for each in (self.levels, levels)])
             if old > 0 and new > 0:
                 steps[:, SCALE] *= new / old
                 paths[:, FACTS + 2 * BAND : FACTS + 2 * BAND + 2] *= old / new

@@ -11,10 +11,10 @@ from streamcp.ledger.binding import Runner, new_struct
 from streamcp.ledger.outcomes import path_words, replace_path_words
 from streamcp.ledger.store import Store
 from streamcp.paths.answering import OTHER_LEVELS, Book, list_teachers, recount, take_path
-from streamcp.paths.archive import Archive, Floats, nearest_to_90
+from streamcp.paths.archive import Archive, Floats
 from streamcp.paths.layout import ACTUAL, TIME
 from streamcp.paths.scenarios import Past, patterns_of
-from streamcp.settings.settings import Settings
+from streamcp.settings.settings import Settings, nearest_to_90
 
 WINDOW = 365
 _MAX_WINDOW = 1500
@@ -65,7 +65,7 @@ class BatchPaths:
             Book,
             apply_events=address_of(apply_events),
             levels=book.levels,
-            reference=nearest_to_90(book.levels),
+            reference=book.levels.tolist().index(nearest_to_90(book.levels)),
             window=book.window,
             out=self.values,
             **self._columns,

@@ -211,6 +211,11 @@ def _whole(name: str, value: Any, high: int) -> int:
     return int(value)
 
 
+def nearest_to_90(levels: Iterable[float]) -> float:
+    """The level that stands for the others, wherever only one is used."""
+    return min(levels, key=lambda level: abs(level - 90))
+
+
 def tidy_level(level: Any) -> float:
     """A level as a percentage, and as an `int` where it is whole. A value below 1 is a fraction."""
     percent = _number("a level", level, 0, 100)

@@ -8,7 +8,7 @@ import polars as pl
 
 from streamcp.engine import Engine, held_actuals, read_state
 from streamcp.events import Counts, to_datetime
-from streamcp.settings import Settings
+from streamcp.settings import Settings, nearest_to_90
 from streamcp_connectors.cli.messages import counted
 from streamcp_connectors.files.sheet import listed, quoted
 from streamcp_connectors.files.updating import Morning
@@ -46,7 +46,7 @@ class Outcome:
         text = f"{counted(actuals, 'actual')} settled {counted(settled, 'forecast')}"
         if revised:
             return f"{text}, and revised {counted(revised, 'earlier actual')}"
-        level = min(after.hits, key=lambda level: abs(level - 90))
+        level = nearest_to_90(after.hits)
         hits = after.hits[level] - before.hits[level]
         return f"{text}, {hits:,} inside the {level}% interval" if settled else text
 

@@ -15,6 +15,7 @@ from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from streamcp.backtesting import BacktestResult
+from streamcp.settings import nearest_to_90
 from streamcp.state import replace_file
 from streamcp_connectors.files.backtesting import FileResult
 from streamcp_connectors.report import advice, deploy, words
@@ -52,7 +53,7 @@ def render(result: BacktestResult) -> bytes:
     candidates = rank(result)
     best = candidates[0]
     levels = _charted(best.history.levels)
-    first = min(range(len(levels)), key=lambda index: abs(levels[index] - 90))
+    first = levels.index(nearest_to_90(levels))
     views = [
         View(
             candidate,

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from streamcp.backtesting import Scored
 from streamcp.errors import SettingsError
-from streamcp.settings import tidy_level
+from streamcp.settings import nearest_to_90, tidy_level
 from streamcp_connectors.report.history import History
 from streamcp_connectors.report.words import listed, percent, shown
 
@@ -21,7 +21,7 @@ def figure(scored: Scored, series: str | None, level: float | None) -> Any:
     history = History(scored)
     if history.is_sets:
         raise SettingsError("plot draws intervals; for label sets, write the report")
-    level = min(history.levels, key=lambda one: abs(one - 90)) if level is None else tidy_level(level)
+    level = nearest_to_90(history.levels) if level is None else tidy_level(level)
     if level not in history.levels:
         raise SettingsError(f"the levels are {listed(list(map(str, history.levels)))}, not {level}")
     lane = _lane(history, series)
