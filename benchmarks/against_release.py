@@ -1,11 +1,12 @@
 """This checkout's time over an earlier release's, on clean feeds and for a first run on an empty cache.
 
-git worktree add ../release bc99aa1 && python benchmarks/against_release.py ../release
+git worktree add ../release 179d509 && python benchmarks/against_release.py ../release
 
 Each tree runs in a process of its own, and they take turns.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -36,9 +37,10 @@ def serve():
         lambda: streamcp.Engine(levels=(80, 90, 95)).process(day_ahead, threads=1),
         lambda: streamcp.Engine().feed(events),
     )
-    for line in sys.stdin:
+    print(json.dumps(CASES), flush=True)
+    for name in sys.stdin:
         started = time.process_time()
-        jobs[int(line)]()
+        jobs[CASES.index(name.strip())]()
         print(time.process_time() - started, flush=True)
 
 
@@ -47,10 +49,11 @@ def environment(tree, **more):
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths)), **more}
 
 
-def clean_feeds(trees):
+def in_turns(script, trees, round_count):
+    """Each case with its least time in each tree. `script --serve` lists the cases, and times any named."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     workers = [
-        subprocess.Popen([sys.executable, __file__, "--serve"], env=environment(tree), **pipes)
+        subprocess.Popen([sys.executable, script, "--serve"], env=environment(tree), **pipes)
         for tree in trees
     ]
 
@@ -58,8 +61,8 @@ def clean_feeds(trees):
         print(case, file=worker.stdin, flush=True)
         return float(worker.stdout.readline())
 
-    for case, name in enumerate(CASES):
-        rounds = [[timed(worker, case) for worker in workers] for _ in range(ROUNDS)]
+    for name in [json.loads(worker.stdout.readline()) for worker in workers][-1]:
+        rounds = [[timed(worker, name) for worker in workers] for _ in range(round_count)]
         yield name, *map(min, zip(*rounds, strict=True))
     for worker in workers:
         worker.communicate()
@@ -91,7 +94,7 @@ def main():
     if arguments.serve:
         return serve()
     trees = arguments.release.resolve(), HERE
-    rows = list(clean_feeds(trees))
+    rows = list(in_turns(__file__, trees, ROUNDS))
     if not arguments.warm_only:
         rows.append(("The first backtest on an empty cache", *map(first_backtest, trees)))
     rows = [(name, f"{old:.3g}", f"{new:.3g}", f"{new / old:.2f}") for name, old, new in rows]

@@ -6,7 +6,6 @@ git worktree add ../release 179d509 && python benchmarks/routes.py ../release
 import argparse
 import gc
 import io
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 import polars as pl
-from against_release import HERE, environment
+from against_release import HERE, in_turns
 from common import print_table
 
 ROUNDS, SENSORS, LEADS, STEPS = 5, 100, 12, 100
@@ -128,24 +127,8 @@ def main():
     arguments = parser.parse_args()
     if arguments.serve:
         return serve()
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    trees = arguments.release.resolve(), HERE
-    workers = [
-        subprocess.Popen([sys.executable, __file__, "--serve"], env=environment(tree), **pipes)
-        for tree in trees
-    ]
-
-    def timed(worker, name):
-        print(name, file=worker.stdin, flush=True)
-        return float(worker.stdout.readline())
-
-    rows = []
-    for name in [orjson.loads(worker.stdout.readline()) for worker in workers][-1]:
-        rounds = [[timed(worker, name) for worker in workers] for _ in range(ROUNDS)]
-        old, new = map(min, zip(*rounds, strict=True))
-        rows.append((name, f"{old:.2f}", f"{new:.2f}", f"{old / new:.2f}"))
-    for worker in workers:
-        worker.communicate()
+    times = in_turns(__file__, (arguments.release.resolve(), HERE), ROUNDS)
+    rows = [(name, f"{old:.2f}", f"{new:.2f}", f"{old / new:.2f}") for name, old, new in times]
     print_table(("", "Release, µs", "This tree, µs", "Rate over the release's"), rows)
     arrays, table = arrays_over_table()
     return print(
