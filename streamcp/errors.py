@@ -1,5 +1,7 @@
 """Every error that streamcp raises on purpose. Each message names the cause and, if it can, the remedy."""
 
+import os
+
 
 class StreamcpError(Exception):
     """The base of all errors that a user can act on."""
@@ -63,6 +65,11 @@ class MostlyRefusedError(TableError):
 
 class StateError(StreamcpError, ValueError):
     """Saved state or a model is damaged, too new, or was made with other settings."""
+
+    def __init__(self, cause: str, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = None if path is None else os.fspath(path)
+        """The file that it is about, if any."""
+        super().__init__(cause if path is None else f"{self.path}: {cause}")
 
 
 class BusyError(StreamcpError, RuntimeError):

@@ -1,6 +1,6 @@
 """The engine as users see it."""
 
-from streamcp.engine.engine import Engine, fleet_of, held_actuals
+from streamcp.engine.engine import Engine, fleet_of, held_actuals, series_counts
 from streamcp.engine.health import health
 from streamcp.engine.opened import (
     SMALL_BUDGET,
@@ -24,5 +24,6 @@ __all__ = [
     "open_state",
     "read_state",
     "read_status",
+    "series_counts",
     "write_state_file",
 ]

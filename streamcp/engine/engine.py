@@ -445,6 +445,12 @@ def held_actuals(engine: Engine, name: str) -> dict[float, float]:
     return dict(zip(*found, strict=True))
 
 
+def series_counts(engine: Engine, names: Iterable[str]) -> Counts:
+    """The counts of some series, which the engine must hold."""
+    with engine._turns:
+        return engine._fleet.counts(names)
+
+
 def fleet_of(engine: Engine) -> Fleet:
     """For streamcp's own work on an engine that no other thread uses."""
     return engine._fleet

@@ -115,10 +115,15 @@ class Fleet:
         )
         return records
 
-    def counts(self, heads: NDArray[Any] | None = None) -> Counts:
-        heads, levels = self.heads() if heads is None else heads, self.settings.levels
-        totals = (self.tally + total_counts(heads)).tolist()
-        judged = totals[0] - self.unjudged - heads["unjudged"].sum(axis=0)
+    def counts(self, names: Iterable[str] | None = None) -> Counts:
+        """The whole engine's, or only those of the named series."""
+        if names is None:
+            heads, tally, unjudged = self.heads(), self.tally, self.unjudged
+        else:
+            places = [self.store.indices[name] for name in names]
+            heads, tally, unjudged = self.store.heads()[places], 0 * self.tally, 0 * self.unjudged
+        totals, levels = (tally + total_counts(heads)).tolist(), self.settings.levels
+        judged = totals[0] - unjudged - heads["unjudged"].sum(axis=0)
         hits, judged = (
             ByLevel(zip(levels, each, strict=True)) for each in (totals[REFUSED + 1 :], judged.tolist())
         )

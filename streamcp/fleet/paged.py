@@ -135,7 +135,7 @@ class PagedFleet(Fleet):
             try:
                 self._loaders[bound].load(name, parts)
             except StateError as error:
-                raise StateError(f"{self.database.path}: {error}; drop it, or restore a copy") from None
+                raise StateError(f"{error}; drop it, or restore a copy", self.database.path) from None
             if self.settings.retire_after is not None:  # It may have been marked while it was away.
                 series = np.frombuffer(self.database.record(name), self.record_type)["head"]["series"]
                 if not np.isnan(series["heard"][0]) and event_count(series) == series["events_at_check"]:
@@ -170,7 +170,7 @@ class PagedFleet(Fleet):
     def trim(self, events: int = 1, used: Iterable[str] = ()) -> None:
         """Keep the budget, after `events` that went to any series and a table for the `used` ones."""
         if self.database.is_closed:
-            raise StateError(f"{self.database.path} has been closed; open it again")
+            raise StateError("the state has been closed; open it again", self.database.path)
         store = self.store
         due, self._events = divmod(self._events + events, _EVENTS_PER_MEASUREMENT)
         if due or used or store.unmeasured:

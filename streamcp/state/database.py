@@ -100,14 +100,14 @@ class Database:
         """A writer must hold `lock_state`. A reader sees the state as it is now, until it closes."""
         may_write = os.access(path, os.W_OK) and os.access(Path(path).resolve().parent, os.W_OK)
         if writable and not may_write:
-            raise StateError(f"{os.fspath(path)}: no permission to write the file and its folder")
+            raise StateError("no permission to write the file and its folder", path)
         # A reader leaves a writer's log alone, and starts none that it could not remove.
         query = "mode=rw" if may_write else "mode=ro&immutable=1"
         query = "mode=ro" if not writable and _log_of(path).exists() else query
         try:
             database = cls(_connect(_address(path, query)), path)
         except sqlite3.Error as error:
-            raise StateError(f"{os.fspath(path)}: {error}") from None
+            raise StateError(str(error), path) from None
         return database._checked(pinned=not writable)
 
     @classmethod
@@ -145,7 +145,7 @@ class Database:
             try:
                 refuse_later_version(connection.execute("PRAGMA user_version").fetchone()[0])
             except StateError as error:
-                raise StateError(f"{self.path}: {error}") from None
+                raise StateError(str(error), self.path) from None
             # With no trigger or view, the file has no say in what a statement does.
             found = connection.execute("SELECT sql FROM sqlite_master WHERE sql NOT NULL")
             if {sql for (sql,) in found} != set(_SCHEMA):
@@ -156,14 +156,14 @@ class Database:
     @contextmanager
     def _translating(self) -> Iterator[sqlite3.Connection]:
         if self.is_closed:
-            raise StateError(f"{self.path} has been closed; open it again")
+            raise StateError("the state has been closed; open it again", self.path)
         try:
             yield self._connection
         except _DAMAGE as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
             is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
             cause = "the state is damaged or cut short" if is_damage else "the state cannot be read or saved"
-            raise StateError(f"{self.path}: {cause}: {error}") from None
+            raise StateError(f"{cause}: {error}", self.path) from None
 
     @contextmanager
     def _failing_whole(self) -> Iterator[sqlite3.Connection]:

@@ -24,8 +24,9 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except StateError as error:
-        text, name = str(error), os.fspath(path)
-        raise StateError(text if text.startswith((f"{name}: ", f"{name} ")) else f"{name}: {text}") from None
+        if error.path == os.fspath(path):
+            raise
+        raise StateError(str(error), path) from None
 
 
 def saved_in(database: Database, with_bookmark: bool = True) -> Saved:

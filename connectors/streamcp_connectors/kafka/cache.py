@@ -55,7 +55,7 @@ class FileHome(Home):
             self.remove()
             (engine := self._open(keywords)).commit()
         except OSError as error:
-            raise StateError(f"{self.path}: {error}") from None
+            raise StateError(str(error), self.path) from None
         return engine
 
     def changed(self, engine: Engine, changes: Mapping[str, Any]) -> Engine:
@@ -119,7 +119,7 @@ class Cache:
     def blame(self, error: StateError) -> int | None:
         """The partition whose file this error is about, if any. That file is removed."""
         for number, home in self._homes.items():
-            if str(home.path) in str(error):
+            if error.path == str(home.path):
                 self._failures[number] += 1
                 with suppress(OSError):
                     home.remove()

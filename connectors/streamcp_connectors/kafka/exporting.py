@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcp import Engine
-from streamcp.engine import SMALL_BUDGET
+from streamcp.engine import SMALL_BUDGET, series_counts
 from streamcp.errors import FeedWarning
 from streamcp_connectors.kafka.cache import FileHome, Home
 from streamcp_connectors.kafka.config import Config
@@ -126,4 +126,4 @@ def _merge(merged: Engine, engine: Engine, wanted: set[str] | None) -> None:
 
 
 def _learned(engine: Engine, name: str) -> int:
-    return Engine.from_snapshot(engine.snapshot([name])).counts.learned
+    return series_counts(engine, [name]).learned

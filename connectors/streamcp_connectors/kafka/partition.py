@@ -12,7 +12,8 @@ from typing import Any
 
 import orjson
 
-from streamcp import Counts, Engine, Settings
+from streamcp import Counts, Settings
+from streamcp.engine import series_counts
 from streamcp.errors import EventError, FeedWarning, StateError
 from streamcp_connectors.kafka import group, messages, positions
 from streamcp_connectors.kafka.cache import FileHome, Home
@@ -222,7 +223,7 @@ class Partition:
         places = messages.without(range(len(taken)), causes)
         known = len(self.engine.names)
         if _DROP in text and (doomed := self.engine.names & set(_names(filter(is_drop, events)))):
-            self._counted.subtract(_counts_in(self.engine.snapshot(doomed)))
+            self._counted.subtract(_flat(series_counts(self.engine, doomed)))
         batch = self.engine.feed(events)
         outputs = messages.keyed_by_series(batch.records)
         refused = {index: error.cause for index, error in batch.refusals}
@@ -275,7 +276,7 @@ class Partition:
             except StateError:
                 continue  # The engine holds all the series that it may, and will refuse the event.
             work.allowance.spend(self.journal.add_snapshot([name], snapshot))
-            self._counted.update(_flat(warm_start.counts(snapshot)))
+            self._counted.update(_flat(warm_start.counts(name)))
             work.created.append(name)
         return True
 
@@ -306,10 +307,6 @@ def _first_return(decoded: Decoded) -> int | None:
             if is_drop(event):
                 dropped.add(name)
     return None
-
-
-def _counts_in(snapshot: bytes) -> Counter[str | float]:
-    return _flat(Engine.from_snapshot(snapshot).counts)
 
 
 def _flat(counts: Counts) -> Counter[str | float]:

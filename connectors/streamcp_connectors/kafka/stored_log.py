@@ -129,7 +129,10 @@ def read_log(reader: Consumer, admin: Admin, topic: str, stored: StoredLog) -> I
 
 @contextmanager
 def blaming(topic: str, number: int) -> Iterator[None]:
+    """Errors in the block name the topic, unless they are about a file."""
     try:
         yield
     except StateError as error:
+        if error.path:
+            raise
         raise StateError(f"cannot use state topic {topic}[{number}]: {error}") from None

@@ -1,12 +1,10 @@
 """Saved state that series start from when they first appear."""
 
-import threading
 from pathlib import Path
 from typing import Any
 
-from streamcp import Engine
-from streamcp.engine import read_state
-from streamcp.events import Counts
+from streamcp import Counts
+from streamcp.engine import read_state, series_counts
 
 
 class WarmStart:
@@ -15,18 +13,12 @@ class WarmStart:
     def __init__(self, path: str | Path, **settings: Any) -> None:
         self._saved = read_state(path, settings)
         self.settings = self._saved.settings
-        self._scratch, self._lock = Engine.from_settings(self.settings), threading.Lock()
 
     def snapshot(self, name: str) -> bytes | None:
         return self._saved.snapshot([name]) if name in self._saved.names else None
 
-    def counts(self, snapshot: bytes) -> Counts:
-        """What a series had counted before it was saved."""
-        with self._lock:
-            self._scratch.restore(snapshot)
-            counts = self._scratch.counts
-            self._scratch.drop(self._scratch.series)
-        return counts
+    def counts(self, name: str) -> Counts:
+        return series_counts(self._saved, [name])
 
     def close(self) -> None:
         self._saved.close()

@@ -123,7 +123,8 @@ def test_a_file_that_fails_is_made_again_and_then_done_without(cached, tmp_path)
         rig.restart()
         with pytest.raises(StateError) as failure:
             rig.state()
-        assert (rig.cache.blame(StateError("other")), rig.cache.blame(failure.value)) == (None, 0)
+        others = StateError(f"series {str(path)!r} is at fault"), StateError("damaged", f"{path}2")
+        assert list(map(rig.cache.blame, (*others, failure.value))) == [None, None, 0]
         rig.restart()
         assert path.exists() == is_on_disk
     rig.feed(ticks(40, 50))
