@@ -21,7 +21,7 @@ from streamcp.events.renaming import Renamer
 from streamcp.fleet.arrays import Arrays, OnError, apply_arrays
 from streamcp.fleet.feeder import Feeder
 from streamcp.fleet.fleet import Fleet
-from streamcp.fleet.previews import preview
+from streamcp.fleet.previews import Previews
 from streamcp.fleet.ranking import p_value
 from streamcp.fleet.retirement import Retirement
 from streamcp.fleet.retraction import retract
@@ -206,7 +206,11 @@ class Engine:
     ) -> Distribution:
         """The whole distribution that `predict` would draw its answer from. The engine is left as it was."""
         with self._turns:
-            return preview(self._fleet, series, time, issued, forecast, _context(fields))
+            return self._previews.of(series, time, issued, forecast, _context(fields))
+
+    @cached_property
+    def _previews(self) -> Previews:
+        return Previews(self._fleet)
 
     def feed(self, events: Sequence[Any], *, names: GivenNames | None = None) -> Batch:
         """Apply a list of events. Bad ones are listed, not raised. `names` stand in for the engine's."""

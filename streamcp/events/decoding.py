@@ -1,7 +1,9 @@
 """Builds records from the compiled loop's answers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -22,15 +24,18 @@ _REPEATED = ("id", *ECHOED)
 
 
 def label_sets(
-    probabilities: Mapping[Any, Any], included: Mapping[float, float], level_count: int
+    probabilities: Mapping[Any, Any], included: Mapping[float, int], level_count: int
 ) -> list[list[Any]]:
     """For each level, the caller's own labels in its set, the likeliest first."""
-    masks = {label: int(included.get(class_key(label_text("label", label)), 0)) for label in probabilities}
-    ranked = sorted(
-        (label for label in masks if masks[label]),
-        key=lambda label: (-float(probabilities[label]), str(label)),
-    )
-    return [[label for label in ranked if masks[label] >> level & 1] for level in range(level_count)]
+    masks = dict(zip(probabilities, map(included.get, _class_keys(*probabilities)), strict=True))
+    ranked = sorted(filter(masks.get, masks), key=str)
+    ranked.sort(key=lambda label: -float(probabilities[label]))
+    return [[label for label in ranked if (masks[label] or 0) >> level & 1] for level in range(level_count)]
+
+
+@lru_cache(maxsize=128, typed=True)
+def _class_keys(*labels: Any) -> list[float]:
+    return [class_key(label_text("label", label)) for label in labels]
 
 
 class Decoder:
@@ -42,9 +47,7 @@ class Decoder:
         self.value_names = [*self.bound_names, *settings.quantile_names]
         """What an answer holds between the status and the chance of passing the threshold."""
 
-    def record(
-        self, event: Mapping[str, Any], answer: list[float], included: Mapping[float, float]
-    ) -> Record:
+    def record(self, event: Mapping[str, Any], answer: list[float], included: Mapping[float, int]) -> Record:
         """One forecast's record. `included` is for a label set."""
         record = {name: event[name] for name in _REPEATED if name in event}
         if event.get("probabilities") is None:
@@ -68,7 +71,7 @@ class Decoder:
         rows: list[int],
         answers: Floats,
         forecasts: Floats,
-        included: Mapping[int, Mapping[float, float]],
+        included: Mapping[int, Mapping[float, int]],
     ) -> list[Record]:
         """`record` for these rows of `events`, a field at a time, which is faster."""
         asked = events if len(rows) == len(events) else [events[row] for row in rows]
@@ -137,8 +140,10 @@ def _spelled(event: Mapping[str, Any], key: float) -> Any:
     return next((label for label in spellings if class_key(label_text("label", label)) == key), None)
 
 
-def members_by_row(members: NDArray[np.float64]) -> dict[int, dict[float, float]]:
-    included: dict[int, dict[float, float]] = {}
-    for row, key, mask in members.tolist():
-        included.setdefault(int(row), {})[key] = mask
+def members_by_row(members: NDArray[np.float64]) -> dict[int, dict[float, int]]:
+    """For each row, each member's key and a bit for each level whose set has it."""
+    included: defaultdict[int, dict[float, int]] = defaultdict(dict)
+    rows, masks = members[:, ::2].astype(np.int64).T.tolist()
+    for row, key, mask in zip(rows, members[:, 1].tolist(), masks, strict=True):
+        included[row][key] = mask
     return included

@@ -274,7 +274,7 @@ class Feeder:
         self._troubled |= runner.apply(runner.address, done, len(order))
         return records
 
-    def _members(self) -> dict[int, dict[float, float]]:
+    def _members(self) -> dict[int, dict[float, int]]:
         if not self._fleet.methods.has_sets:
             return {}
         return members_by_row(self._runner.take(MEMBERS, len(MEMBER_FIELDS)))

@@ -95,6 +95,18 @@ def test_a_preview_is_what_predict_gives_and_changes_nothing():
         distribution.quantile(100)
 
 
+def test_a_later_preview_sees_what_the_engine_has_learned_since():
+    engine = grown()
+    early = engine.preview(0, time=1501)
+    bounds = early.interval(90)
+    for time in range(1501, 1600):
+        for series in (None, time):
+            engine.predict(0, series=series, time=time)
+            engine.observe(60 + time % 7, series=series, time=time)
+    late, fresh = (each.preview(0, time=1600) for each in (engine, pickle.loads(pickle.dumps(engine))))
+    assert late.interval(90) == fresh.interval(90) != bounds == early.interval(90)
+
+
 def test_a_saved_state_is_seen_at_other_levels():
     engine, twin = grown(), grown(levels=(50, 90), quantiles=99, limits=(None, 1000))
     resumed = streamcp.Engine.from_snapshot(
