@@ -15,7 +15,7 @@ import polars as pl
 
 import streamcp
 from streamcp_connectors.files import Choices, load
-from streamcp_connectors.files.rows.issue_rule import DAY_AHEAD, IssueRule
+from streamcp_connectors.files.issue_rule import DAY_AHEAD, IssueRule
 
 LEVELS = (80, 95)
 LIVE_DAYS = 7

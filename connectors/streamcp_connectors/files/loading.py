@@ -30,10 +30,10 @@ from streamcp_connectors.files.formats.jsonlines import Event, is_json, read_jso
 from streamcp_connectors.files.formats.parquet import read_arrow, read_parquet
 from streamcp_connectors.files.formats.sources import Source, as_utf8, open_sources, with_line_feeds
 from streamcp_connectors.files.habits import Habits
+from streamcp_connectors.files.issue_rule import IssueRule
 from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, convert, has_leads, series_notes
 from streamcp_connectors.files.rows.checks import check_zones, factor_notes, has_batch_numbers, mark_notes
 from streamcp_connectors.files.rows.combining import Joining, combine
-from streamcp_connectors.files.rows.issue_rule import IssueRule
 from streamcp_connectors.files.rows.issuing import assumed_rules, with_issue_times
 from streamcp_connectors.files.rows.logs import is_log, replay
 from streamcp_connectors.files.rows.ranges import aligned, are_ends

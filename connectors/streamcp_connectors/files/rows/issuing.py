@@ -6,7 +6,7 @@ import polars as pl
 
 from streamcp.tables import OFFSET
 from streamcp_connectors.files import names
-from streamcp_connectors.files.rows.issue_rule import DAY_AHEAD, IssueRule
+from streamcp_connectors.files.issue_rule import DAY_AHEAD, IssueRule
 
 
 def assumed_rules(
