@@ -24,7 +24,14 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """docs/rarecp.md describes each field."""
+    """docs/rarecp.md describes the model's sizes. The other fields steer Adam.
+
+    Each expert first gets a teacher, a constant map, in `teacher_steps` at `teacher_rate`. The hypernetworks
+    and the gate then learn changes to it together, in `network_steps` at `network_rate`, and are dropped if
+    the teachers alone validate better. `anchor` weighs the maps' mean squared distance from their teachers.
+    A step takes `batch` episodes, each without the rows that were unknown at issue or reveal the outcome.
+    A stage stops after `patience` steps without a better validation score.
+    """
 
     experts: int = 3
     neighbours: int = 200
