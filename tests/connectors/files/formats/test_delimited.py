@@ -5,12 +5,16 @@ import lzma
 import zipfile
 from datetime import datetime
 from pathlib import Path
+from unittest import mock
 
+import polars as pl
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from xopen import xopen
 
 from streamcp.errors import SettingsError, TableError
-from streamcp_connectors.files import load, sheet
+from streamcp_connectors.files import Choices, load, sheet
 from streamcp_connectors.files.formats import delimited, sources
 
 HEADER = "series,time,forecast,actual\n"
@@ -272,8 +276,42 @@ def test_reports_that_start_each_line_with_its_kind(read, other):
     assert loaded.frame.drop("time").rows() == [("N1", 2, 1), ("S1", 4, 3)] * 2
 
 
-def test_a_table_of_several_blocks(read, monkeypatch):
+@pytest.mark.parametrize("row", ["{}, {},{}\n", '{}, "{}",{}\n'])
+def test_a_table_of_several_blocks(read, monkeypatch, row):
     monkeypatch.setattr(delimited, "BLOCK_CELLS", 1_000)
-    loaded = read("time,forecast,actual\n" + "".join(f"{n}, {n + 1},{n + 2}\n" for n in range(1_200)))
+    loaded = read("time,forecast,actual\n" + "".join(row.format(n, n + 1, n + 2) for n in range(1_200)))
     assert loaded.frame.rows() == [(n, n + 1, n + 2) for n in range(1_200)]
     assert loaded.where(1_199) == "data.csv line 1201"
+
+
+PIECES = ["1", "x^", "é", '"', '""', '"a,b"', '"a""b"', ",", ",", ",", " ", "\n", "1,2,3\n", '"1",,"3"\n']
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
+@example('"opens\n1,2,3\ncloses",2,3\n1,2,3,,\n')
+def test_polars_reads_its_lines_as_the_standard_library_would(rows):
+    def read():
+        found = delimited.read_delimited(
+            "a", f"time,forecast,actual\n{rows}".encode(), Choices(separator=",")
+        )
+        return found.cells.rows(), found.positions.to_list(), found.bad_rows
+
+    found = read()
+    with mock.patch.object(delimited, "_is_well_formed", return_value=pl.lit(False)):
+        assert found == read()
+
+
+def test_the_widest_table(read):
+    others = range(1_997)
+    loaded = read(
+        "".join(
+            ",".join([row, *(f'"c{n}"' for n in others)]) + "\n" for row in ("time,forecast,actual", "1,2,3")
+        )
+    )
+    assert loaded.frame.rows() == [(1, 2, 3)]
+
+
+@pytest.mark.parametrize("separator", ["§", "  ", "^"])
+def test_an_unusual_separator(read, separator):
+    text = "time,forecast,actual\n1,2,3\n".replace(",", separator)
+    assert read(text, separator=separator[0]).frame.rows() == [(1, 2, 3)]
