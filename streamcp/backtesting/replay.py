@@ -17,9 +17,10 @@ from streamcp.tables.columns import Ints
 from streamcp.tables.moments import as_datetimes
 from streamcp.tables.process import Progress, process_table
 from streamcp.tables.rows import Rows
+from streamcp.tables.whole import Whole
 
 Spans = Mapping[str, tuple[float, float]]  # by series, the first and last time
-OUTCOME = "\n outcome"  # In a slice of a long series, the actuals that stand in other rows.
+SLOT = ["series", "time"]  # An outcome settles every forecast that shares these, whichever row it stands in.
 
 
 @dataclass
@@ -32,17 +33,17 @@ class Replayed:
 
 
 def replay_table(
-    fleet: Fleet, table: pl.DataFrame, progress: Progress = None, threads: int | None = None
+    fleet: Fleet, table: pl.DataFrame, progress: Progress, threads: int | None, whole: Whole | None
 ) -> Replayed:
+    """Gaps give no warning, since the summary tells of them."""
     refusals: list[EventError] = []
-    done = process_table(
-        fleet, table, refusals.append, progress, threads, warns_of_gaps=False
-    )  # The summary tells.
+    done = process_table(fleet, table, refusals.append, progress, threads, warns_of_gaps=False, whole=whole)
     read, rows = done.rows, spelled_rows(done.rows, table)
-    if OUTCOME in table.columns:
-        rows = rows.with_columns(pl.col("actual").fill_null(table[OUTCOME]))
-    elif "time" in read.fields and rows["actual"].has_nulls():
-        rows = _share_outcomes(rows)
+    if "time" in read.fields and rows["actual"].has_nulls():
+        outcomes = whole.outcomes if whole else None
+        if outcomes is None:
+            outcomes = latest_outcomes(rows.join(rows.filter(pl.col("actual").is_null()), SLOT, "semi"))
+        rows = rows.with_columns(rows["actual"].fill_null(actuals_for(rows, outcomes)))
     first = np.ones(read.count, np.bool_)
     first[done.repeats] = False
     return scored_replay(
@@ -66,21 +67,16 @@ def spelled_rows(read: Rows, table: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
-def _share_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
-    """An outcome settles every forecast for its time, whichever row it stands in."""
-    keys = ["series", "time"]
-    wanted = rows.filter(pl.col("actual").is_null()).select(keys)
-    given = latest_outcomes(rows.join(wanted, on=keys, how="semi"), keys)
-    if given.is_empty():
-        return rows
-    found = rows.select(keys).join(given.select(*keys, "actual"), on=keys, how="left", maintain_order="left")
-    return rows.with_columns(rows["actual"].fill_null(found["actual"]))
+def actuals_for(rows: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
+    """Each row's actual among the outcomes, of which the last counts."""
+    last = outcomes.select(*SLOT, "actual").drop_nulls().unique(SLOT, keep="last")
+    return rows.select(SLOT).join(last, on=SLOT, how="left", maintain_order="left")["actual"]
 
 
-def latest_outcomes(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """For each key, the row whose actual was given last. The order of the rows has no say."""
+def latest_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
+    """For each series and time, the row whose actual was given last. The order of the rows has no say."""
     issued = pl.coalesce("issued", "time") if "issued" in rows.columns else pl.col("time")
-    return rows.drop_nulls("actual").sort(issued, "actual").unique(keys, keep="last")
+    return rows.drop_nulls("actual").sort(issued, "actual").unique(SLOT, keep="last")
 
 
 def scored_replay(

@@ -18,7 +18,7 @@ from streamcp.backtesting.given import (
     record_quantiles,
     unused_name,
 )
-from streamcp.backtesting.replay import Replayed, scored_replay, spelled_rows
+from streamcp.backtesting.replay import Replayed, actuals_for, scored_replay, spelled_rows
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.scored import Scored
 from streamcp.errors import EventError, MostlyRefusedError, SettingsError, TableError
@@ -186,14 +186,8 @@ def _with_outcomes(rows: pl.DataFrame, later: pl.DataFrame | None) -> pl.DataFra
         if later is not None:
             raise TableError("bounds need a time column to find their actuals in another table")
         return rows
-    keys = ["series", "time"]
-
-    def found_in(outcomes: pl.DataFrame) -> pl.Series:
-        last = outcomes.select(*keys, "actual").drop_nulls().unique(keys, keep="last")
-        return rows.select(keys).join(last, on=keys, how="left", maintain_order="left")["actual"]
-
-    actual = rows["actual"].fill_null(found_in(rows))
-    return rows.with_columns(actual=actual if later is None else found_in(later).fill_null(actual))
+    actual = rows["actual"].fill_null(actuals_for(rows, rows))
+    return rows.with_columns(actual=actual if later is None else actuals_for(rows, later).fill_null(actual))
 
 
 def _replayed(
@@ -239,12 +233,7 @@ def _replayed(
 
 
 def _notes(first: Scored) -> list[str]:
-    waiting = first.replayed.rows["actual"].null_count()
-    return [
-        "The bounds are scored as they were sent; nothing was recomputed.",
-        *(
-            [f"Without an actual: {waiting:,} of {first.replayed.rows.height:,} intervals."]
-            if waiting
-            else []
-        ),
-    ]
+    notes, rows = ["The bounds are scored as they were sent; nothing was recomputed."], first.replayed.rows
+    if waiting := rows["actual"].null_count():
+        notes.append(f"Without an actual: {waiting:,} of {rows.height:,} intervals.")
+    return notes

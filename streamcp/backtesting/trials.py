@@ -20,6 +20,7 @@ from streamcp.settings.settings import Settings, option_names
 from streamcp.tables.frames import forecast_columns
 from streamcp.tables.process import Progress
 from streamcp.tables.sums import Members, with_sum_limits
+from streamcp.tables.whole import Whole
 
 TrialKey = tuple[str, str]  # the forecast column and the method
 
@@ -94,6 +95,7 @@ class Comparison:
         progress: Progress = None,
         threads: int | None = None,
         engines: dict[TrialKey, Engine] | None = None,
+        whole: Whole | None = None,
     ) -> Iterator[Trial]:
         """One at a time, each on a new engine. With `engines`, the next call carries on from this one."""
         inputs = weighed_inputs(history, Names(self.settings.names))
@@ -109,7 +111,9 @@ class Comparison:
                 replayed = replay_log(fleet_of(engine), events, progress)
             else:
                 table = history.drop("threshold", strict=False) if unanswered else history
-                replayed = replay_table(fleet_of(engine), _with_forecast(table, model), progress, threads)
+                replayed = replay_table(
+                    fleet_of(engine), _with_forecast(table, model), progress, threads, whole
+                )
             replayed = reduce(without_trained, self._trained, replayed)
             weights = weights_by_series(fleet_of(engine), inputs)
             names = self.names(model, method)

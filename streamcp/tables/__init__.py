@@ -1,14 +1,14 @@
 """Tables in and out: columns are read, put in order and passed to the ledger."""
 
 from streamcp.kernels.grouping import order_by_code
-from streamcp.tables.bounds import PATH_TARGETS, find_bounds
-from streamcp.tables.columns import Floats, Ints, distinct
+from streamcp.tables.bounds import PATH_TARGETS, UNIT_IN_HEADER, find_bounds, quantile_in
+from streamcp.tables.columns import Floats, Ints, Mask, distinct
 from streamcp.tables.frames import attach, to_polars
 from streamcp.tables.groups import series_and_times
 from streamcp.tables.issue_times import leads_of
 from streamcp.tables.moments import OFFSET, placed_in
 from streamcp.tables.naming import engine_columns, match_columns
-from streamcp.tables.partitions import as_partition, of_series
+from streamcp.tables.partitions import of_series, refuse_order_dependence
 from streamcp.tables.sums import (
     SUM_ORDER,
     Members,
@@ -21,16 +21,19 @@ from streamcp.tables.sums import (
     with_sum_limits,
     with_sums,
 )
+from streamcp.tables.whole import Whole
 
 __all__ = [
     "OFFSET",
     "PATH_TARGETS",
     "SUM_ORDER",
+    "UNIT_IN_HEADER",
     "Floats",
     "Ints",
+    "Mask",
     "Members",
     "Sums",
-    "as_partition",
+    "Whole",
     "attach",
     "continue_sums",
     "distinct",
@@ -42,6 +45,8 @@ __all__ = [
     "of_series",
     "order_by_code",
     "placed_in",
+    "quantile_in",
+    "refuse_order_dependence",
     "series_and_times",
     "sum_notes",
     "sum_rows",

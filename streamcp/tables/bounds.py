@@ -12,9 +12,10 @@ PATH_TARGETS = ("band", "total", "peak")
 PROPHET = "yhat"
 _NUMBER = r"\d{1,2}(?:\.\d+)?"
 _SIDE = re.compile(rf"(?:(.*)[ _.-])?(lo|hi|lower|upper)(?:[ _]?bound)?(?:[ _.-]?({_NUMBER})%?)?", re.I)
-_MARK = r"(?<![a-z])[pq]|ql|quantile|percentile|confidence|^(?=0\.|.*%$)"  # A bare one is 0.1 or 10%.
-_QUANTILE = re.compile(rf"(.*?)(?:{_MARK})[ _-]?({_NUMBER})%?(?![^\W_]|\.\d)(.*)", re.I)
-_UNIT = re.compile(r"\[[^\]]*\]|\([^)]*\)")
+_POINT = re.compile(r"(?:(?:forecast|prediction|pred|yhat)[ _.-]?)?", re.I)
+_MARK = r"(?<![a-z])[pq]|ql|quantile|percentile|confidence|^(?=0[.,]|.*%$)"  # A bare one is 0.1 or 10%.
+_QUANTILE = re.compile(rf"(.*?)({_MARK})[ _.-]?(0,\d+|{_NUMBER})( ?%)?(?![^\W_]|\.\d)(.*)", re.I)
+UNIT_IN_HEADER = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 _INPUTS = (ENTRIES["x"].prefix, ENTRIES["rivals"].prefix)
 _LONGEST_HEADER = 300
 
@@ -51,12 +52,27 @@ class Bounds:
 
 
 def _words(header: str) -> str:
-    return re.sub(r"forecast|[\W_]", "", _UNIT.sub("", header).lower())
+    return re.sub(r"forecast|[\W_]", "", UNIT_IN_HEADER.sub("", header).lower())
 
 
-def _percent(text: str) -> float:
-    number = round(float(text) * (100 if float(text) < 1 else 1), 6)
+def _percent(number: float, may_be_fraction: bool = False) -> float:
+    number = round(number * (100 if may_be_fraction and number < 1 else 1), 6)
     return int(number) if number.is_integer() else number
+
+
+def quantile_in(header: str) -> tuple[str, float] | None:
+    """What a header gives a quantile of, and which one in percent.
+
+    >>> [quantile_in(header) for header in ("Wind P05 [MW]", "yhat_0.1", "forecast_p0.5", "10")]
+    [('Wind', 5), ('yhat', 10), ('forecast', 0.5), None]
+    """
+    text = UNIT_IN_HEADER.sub("", header[:_LONGEST_HEADER]).strip()
+    rest = _POINT.sub("", text, count=1)
+    if not (found := _QUANTILE.fullmatch(rest)):
+        return None
+    before, mark, number, sign, after = found.groups()
+    percent = _percent(float(number.replace(",", ".")), may_be_fraction=mark.lower() != "p" and not sign)
+    return (text.removesuffix(rest) + before + after).strip(" _.-"), percent
 
 
 def find_bounds(headers: Iterable[object]) -> list[Bounds]:
@@ -71,17 +87,16 @@ def find_bounds(headers: Iterable[object]) -> list[Bounds]:
     for header in headers:
         if not isinstance(header, str) or header.startswith(_INPUTS) or len(header) > _LONGEST_HEADER:
             continue
-        text = _UNIT.sub("", header).strip()
-        if side := _SIDE.fullmatch(text):
-            stem, is_upper = side[1] or "", side[2].lower() in ("hi", "upper")
-            level = _percent(side[3]) if side[3] else None
-        elif quantile := _QUANTILE.fullmatch(text):
-            stem, is_upper = quantile[1] + quantile[3], _percent(quantile[2]) > 50
-            level = _percent(str(abs(100 - 2 * _percent(quantile[2]))))
+        if side := _SIDE.fullmatch(UNIT_IN_HEADER.sub("", header).strip()):
+            stem, is_upper = (side[1] or "").strip(" _.-"), side[2].lower() in ("hi", "upper")
+            level = _percent(float(side[3]), may_be_fraction=True) if side[3] else None
+        elif quantile := quantile_in(header):
+            stem, percent = quantile
+            is_upper, level = percent > 50, _percent(abs(100.0 - 2 * percent))
         else:
             continue
         if level is None or 0 < level < 100:
-            pairs.setdefault((stem.strip(" _.-"), not side), {}).setdefault(level, {})[is_upper] = header
+            pairs.setdefault((stem, not side), {}).setdefault(level, {})[is_upper] = header
     found = []
     for (stem, _), by_level in pairs.items():
         whole = {level: (pair[False], pair[True]) for level, pair in by_level.items() if len(pair) == 2}
@@ -91,7 +106,7 @@ def find_bounds(headers: Iterable[object]) -> list[Bounds]:
 
 
 def _accompany(one: Bounds, other: Bounds) -> bool:
-    """Our records also bound paths and give quantiles, and Prophet also bounds its trend and seasons."""
+    """Whether `one` only comes along with `other`, as do our paths' bounds and those of Prophet's trend."""
     if other.are_ours:
         return one.stem in PATH_TARGETS or one.columns[0].startswith("quantile_")
     return other.stem == PROPHET != one.stem and None in one.sides

@@ -9,26 +9,18 @@ from streamcp.errors import TableError
 from streamcp.settings.settings import Settings
 from streamcp.tables.columns import Refusals
 from streamcp.tables.moments import instants, read_moments
-from streamcp.tables.rows import PLACED
+from streamcp.tables.rows import TIMES
 
 _REMEDY = "name a column that orders them with order_by"
 
 
-def as_partition(
-    table: pl.DataFrame, settings: Settings, models: Sequence[str], is_ordered: bool
-) -> pl.DataFrame:
-    """The table as the whole would have it read. Unless it is ordered, no result may depend on its order."""
-    if not is_ordered:
-        _refuse_repeated_hours(table, settings)
-        _refuse_uneven_repeats(table, models)
-    if "time" in table.columns and not table["time"].count() and table.height:
-        # These rows lack their times, which is not the same as a table that has none.
-        return table.with_columns(pl.lit(None, pl.Float64).alias(PLACED["time"]))
-    return table
+def refuse_order_dependence(table: pl.DataFrame, settings: Settings, models: Sequence[str]) -> None:
+    _refuse_repeated_hours(table, settings)
+    _refuse_uneven_repeats(table, models)
 
 
 def _refuse_repeated_hours(table: pl.DataFrame, settings: Settings) -> None:
-    for name in PLACED:
+    for name in TIMES:
         if settings.timezone and name in table.columns and table[name].count():
             moments = read_moments(table[name], settings, Refusals())
             twice = np.any(moments.naive) and np.less(*instants(moments, settings.timezone))

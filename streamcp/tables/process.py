@@ -24,6 +24,7 @@ from streamcp.tables.explanations import explanation_columns
 from streamcp.tables.order import order_rows
 from streamcp.tables.paths import TablePaths
 from streamcp.tables.rows import Rows, read_rows
+from streamcp.tables.whole import Whole
 
 OnError = Callable[[EventError], object] | None
 Progress = Callable[[int], object] | None
@@ -50,8 +51,9 @@ def process_table(
     threads: int | None = None,
     warns_of_gaps: bool = True,
     explainer: Explainer | None = None,
+    whole: Whole | None = None,
 ) -> Processed:
-    rows = read_rows(fleet, table)
+    rows = read_rows(fleet, table, whole=whole)
     order, repeats = order_rows(rows)
     _report(fleet, rows.refusals, on_error)
     store, new = fleet.store, [name for name in rows.names if name not in fleet.store.indices]

@@ -34,12 +34,9 @@ from streamcp.tables.columns import (
 from streamcp.tables.entries import columns_of, flattened, medians, read_entries
 from streamcp.tables.issue_times import TimeGrid, counts_steps, distinct_times, earlier_times, leads_of
 from streamcp.tables.moments import OFFSET, localise, read_moments
+from streamcp.tables.whole import Whole
 
-# A table may be one slice of a series that is too long for memory. These columns then hold what depends on
-# the other slices: the instants of local times, the issue times that horizons imply, and the time of the
-# last actual.
-PLACED = {"time": "\n time", "issued": "\n issued"}
-IMPLIED, LAST_ACTUAL = "\n implied", "\n last actual"
+TIMES = ("time", "issued")
 
 
 @dataclass
@@ -56,7 +53,9 @@ class Rows(Columns):
         return [self.series_codes(), *([self.fields["labels"]] if "labels" in self.fields else [])]
 
 
-def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Rows:
+def read_rows(
+    fleet: Fleet, table: pl.DataFrame, count_steps: bool = True, whole: Whole | None = None
+) -> Rows:
     rows = Rows(table.height, flags=TABLE_ROW)
     table = flattened(table)
     if "series" in table.columns:
@@ -67,9 +66,9 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Ro
     else:
         _read_numbers(fleet, rows, table)
     rows.marked = void_marks(fleet.encoder, rows)
-    kinds = _read_times(fleet, rows, table)
-    if IMPLIED in table.columns:
-        rows.fields["issued"] = floats(table[IMPLIED])
+    kinds = _read_times(fleet, rows, table, whole)
+    if whole and whole.grid:
+        rows.fields["issued"] = whole.grid.issue_times(rows.series_codes(), rows.fields)
     elif (
         count_steps
         and {"time", "horizon"} <= rows.fields.keys()
@@ -81,7 +80,7 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Ro
         rows.fields["issued"] = grid.issue_times(codes, rows.fields)
     if rows.absent is not None:
         _find_blanks(rows, rows.absent, outcomes_only=not (has_numbers or rows.items))
-    _set_flags(rows, kinds, table)
+    _set_flags(rows, kinds, whole.last_actual if whole else None)
     if fleet.paths and not (rows.flags & PROBABILITIES or {"issued", "horizon"} & set(table.columns)):
         rows.is_one_issue = bool(np.isnan(rows.fields.get("actual", math.nan)).all())
         if not (rows.is_one_issue or (rows.absent is not None and rows.absent.all())):
@@ -92,7 +91,7 @@ def read_rows(fleet: Fleet, table: pl.DataFrame, count_steps: bool = True) -> Ro
     return rows
 
 
-def _set_flags(rows: Rows, kinds: Ints | int, table: pl.DataFrame) -> None:
+def _set_flags(rows: Rows, kinds: Ints | int, last_actual: float | None) -> None:
     shared = rows.flags | HAS_CONTEXT | HAS_FORECAST | (HAS_OUTCOME if "actual" in rows.fields else 0)
     flags = shared | kinds
     if rows.absent is not None:
@@ -101,7 +100,7 @@ def _set_flags(rows: Rows, kinds: Ints | int, table: pl.DataFrame) -> None:
         # An empty cell beside a forecast, after its series' last actual, is not missing. It is still to come.
         time, codes, last = rows.fields["time"], rows.series_codes(), np.full(len(rows.names), -math.inf)
         np.fmax.at(last, codes[~empty], time[~empty])
-        awaited = time > (floats(table[LAST_ACTUAL]) if LAST_ACTUAL in table.columns else last[codes])
+        awaited = time > (last[codes] if last_actual is None else last_actual)
         awaited &= True if rows.marked is None else ~rows.marked
         flags = np.where(awaited & (flags & HAS_FORECAST > 0), flags & ~HAS_OUTCOME, flags)
     rows.flags = shared | int(np.bitwise_or.reduce(flags, axis=None))
@@ -205,22 +204,20 @@ def _read_labels(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> None:
     add_labels(fleet.encoder, rows, horizon, group)
 
 
-def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> Ints | int:
+def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame, whole: Whole | None) -> Ints | int:
     """Returns the flags that say what kind of times each row has."""
     settings, fields = fleet.settings, rows.fields
     _read_labels(fleet, rows, table)
-    present = [
-        name
-        for name in PLACED
-        if PLACED[name] in table.columns or (name in table.columns and table[name].count())
-    ]
+    present = [name for name in TIMES if name in table and table[name].count()]
+    if whole and rows.count and "time" in table and "time" not in present:
+        present.insert(0, "time")  # These rows lack their times, unlike those of a table that has none.
     if "time" not in present:
         if rows.count and (settings.delay or present):
             raise TableError(
                 "a delay or an issued column needs a time column, to tell when outcomes are known"
             )
         return 0
-    moments = {name: read_moments(table[name], settings, rows.refusals) for name in present if name in table}
+    moments = {name: read_moments(table[name], settings, rows.refusals) for name in present}
     dated = moments["time"].dated
     if any(column.dated != dated for column in moments.values()):
         raise TableError(MIXED_CLOCKS)
@@ -238,7 +235,8 @@ def _read_times(fleet: Fleet, rows: Rows, table: pl.DataFrame) -> Ints | int:
         if settings.timezone and np.any(column.naive):
             other = next((moments[other].values for other in moments if other != name), None)
             fields[name] = localise(name, column, settings.timezone, rows.cell_keys(), other, rows.refusals)
-    fields.update({name: floats(table[PLACED[name]]) for name in PLACED if PLACED[name] in table.columns})
+    if whole:
+        whole.place(table, fields)
     if math.isnan(fields["time"].min()):
         rows.refusals.add(np.isnan(fields["time"]), "the row has no time")
     if dated and "horizon" in table.columns and (leads := leads_of(table["horizon"])) is not None:

@@ -49,6 +49,8 @@ def around(frame, column, reach, lower, upper):
         (("q0.05", "q0.95"), "", 90),
         (("10%", "90%"), "", 80),
         (("Lower Bound", "Upper Bound"), "", None),
+        (("P0.5", "P99.5"), "", 99),
+        (("yhat_0,1", "yhat_0,9"), "yhat", 80),
     ],
 )
 def test_bounds_are_known_by_their_headers(headers, stem, level):
@@ -64,6 +66,7 @@ def test_bounds_are_known_by_their_headers(headers, stem, level):
         ("x_p10", "x_p90"),
         ("10", "90"),
         ("temp10", "temp90"),
+        ("SES_0.1", "SES_0.9"),
         (1, 2),
     ],
 )

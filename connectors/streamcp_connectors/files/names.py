@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from streamcp.events import ALIASES, SERIES_WORDS
+from streamcp.tables import UNIT_IN_HEADER, quantile_in
 
 EXACT, USUAL, POSSIBLE = 3, 2, 1
 
@@ -64,12 +65,8 @@ AHEAD = re.compile(
     r"|(?:\b[dj][-+]|\b(?=\dda\b))(?P<days>[1-9])(?:da)?\b|\bda\b"
 )
 DAYS_IN = {"day": 1, "d": 1, "week": 7, "wk": 7, "month": 31, "year": 366}
-QUANTILE = re.compile(
-    r"(?:(?:forecast|prediction|pred|yhat)[ _.-]?)?(?:(?P<word>quantile|percentile|q)[ _.-]?)?"
-    r"(?P<mark>p)?(?P<number>0[.,]\d+|\d\d?(?:\.\d+)?)(?P<sign> ?%)?"
-)
+OWN_QUANTILE = re.compile(r"(forecast|prediction|pred|yhat)?[ _.-]?(quantile|percentile|q)?")
 OPERATOR = re.compile(r"[-−–/]|(?<![a-z])(?:minus|less|vs)(?![a-z])")
-UNITS = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 
 
 def fold(header: str) -> str:
@@ -91,7 +88,7 @@ def spaced(header: str) -> str:
 @lru_cache(maxsize=4096)
 def words(header: str) -> tuple[str, ...]:
     """A header's words without its units: "LoadForecast [MW]" gives "load" and "forecast"."""
-    text = COMPOUND.sub(r" \1 ", fold(spaced(UNITS.sub(" ", header[:300]))))
+    text = COMPOUND.sub(r" \1 ", fold(spaced(UNIT_IN_HEADER.sub(" ", header[:300]))))
     return tuple(re.findall(r"[^\W\d_]+|\d+", text))
 
 
@@ -153,14 +150,9 @@ def names_no_quantity(header: str) -> bool:
 
 
 def percentile(header: str) -> float | None:
-    """The level that a header such as "Forecast P10", "quantile_0.1", "10%" or "0.1" names."""
-    found = QUANTILE.fullmatch(fold(UNITS.sub(" ", header)))
-    if not found:
-        return None
-    number, is_percent = float(found["number"].replace(",", ".")), found["mark"] or found["sign"]
-    if number < 1 and not is_percent:
-        return 100 * number or None
-    return number if is_percent or found["word"] else None
+    """The level of one of the model's own quantiles, such as "Forecast P10". `p_10` is a class's chance."""
+    found = None if header.startswith("p_") else quantile_in(fold(header))
+    return found[1] if found and OWN_QUANTILE.fullmatch(found[0]) else None
 
 
 def quantile_name(header: str) -> str | None:

@@ -1,7 +1,7 @@
 """The work on one bucket, and what comes of it. Threads and Spark tasks both run this."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from heapq import nsmallest
@@ -12,19 +12,9 @@ import polars as pl
 from streamcp import Engine
 from streamcp.backtesting import Comparison, Given, LongSeries, MeanWeights, Progress, Totals, TrialKey
 from streamcp.errors import ClashError
-from streamcp.tables import attach
+from streamcp.tables import OFFSET, Whole, attach
 from streamcp_connectors.large.series import whole_series
-from streamcp_connectors.large.spill import (
-    ROW,
-    Block,
-    Bucket,
-    StoredBlock,
-    ranges,
-    scratch_folder,
-    store,
-    to_block,
-    to_blocks,
-)
+from streamcp_connectors.large.spill import ROW, Block, Bucket, StoredBlock, ranges, store, to_blocks
 
 MOST_LISTED = 10_000  # refusals; the rest are only counted
 
@@ -83,28 +73,23 @@ class Replay:
         subtotal = Subtotal()
         for series in whole_series(bucket, self.most_rows):
             if isinstance(series, Bucket):
-                engines: dict[TrialKey, Engine] = {}
-                for table in self._slices(series):
-                    weights = self._replay(table, engines, subtotal, progress)
-                for key, engine in engines.items():
-                    self._save(key, engine, subtotal)
+                weights = self._replay_in_slices(series, subtotal, progress)
             else:
-                weights = self._replay(series, None, subtotal, progress)
+                weights = self._replay(series, subtotal, progress)
             subtotal.weights.add(weights)
         return subtotal
 
-    def _slices(self, bucket: Bucket) -> Iterator[pl.DataFrame]:
-        """One series, in the order in which the engine takes its rows."""
-        batches = partial(bucket.batches, self.most_rows)
-        if "time" not in bucket.blocks[0].read().columns:
-            yield from batches()
-            return
-        series = LongSeries(batches, ROW, self.comparison.settings)
-        with scratch_folder() as folder:
-            (bucket,) = bucket.split(
-                lambda batch: {0: to_block(series.placed(batch))}, self.most_rows, folder
-            )
-            yield from map(series.with_outcomes, ranges(bucket, series.order, self.most_rows))
+    def _replay_in_slices(self, series: Bucket, subtotal: Subtotal, progress: Progress) -> list[MeanWeights]:
+        engines: dict[TrialKey, Engine] = {}
+        slices, whole = series.batches(self.most_rows), None
+        if "time" in series.blocks[0].read().columns:
+            long = LongSeries(partial(series.batches, self.most_rows), ROW, self.comparison.settings)
+            slices, whole = ranges(series, long.order, self.most_rows), long.whole
+        for table in slices:
+            weights = self._replay(table, subtotal, progress, engines, whole)
+        for key, engine in engines.items():
+            self._save(key, engine, subtotal)
+        return weights
 
     def _save(self, key: TrialKey, engine: Engine, subtotal: Subtotal) -> None:
         if key == self.saved and self.folder:
@@ -113,16 +98,17 @@ class Replay:
     def _replay(
         self,
         table: pl.DataFrame,
-        engines: dict[TrialKey, Engine] | None,
         subtotal: Subtotal,
         progress: Progress,
+        engines: dict[TrialKey, Engine] | None = None,
+        whole: Whole | None = None,
     ) -> list[MeanWeights]:
         """Without `engines` to carry on with, each is saved and freed before the next is made."""
         rows, refusals, weights = table[ROW], set(), []
-        own = table[[name for name in table.columns if name == ROW or not name.startswith("\n")]]
-        own, first_method = own.drop(self.unwritten, strict=False), next(iter(self.comparison.by_method))
+        own = table.drop(OFFSET, *self.unwritten, strict=False)
+        first_method = next(iter(self.comparison.by_method))
         try:
-            for trial in self.comparison.trials(table, progress, 1, engines):
+            for trial in self.comparison.trials(table, progress, 1, engines, whole):
                 key = trial.model, trial.method
                 refusals |= {
                     (rows[(error.position or 1) - 1], error.cause) for error in trial.replayed.refusals

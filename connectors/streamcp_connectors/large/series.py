@@ -41,9 +41,8 @@ def whole_series(bucket: Bucket, most_rows: int) -> Iterator[pl.DataFrame | Buck
         if names.n_unique() <= MOST_SERIES:
             yield table
         else:
-            yield from table.with_columns(pl.Series("\n", distinct(names)[0] // MOST_SERIES)).partition_by(
-                "\n", include_key=False
-            )
+            parts = distinct(names)[0] // MOST_SERIES
+            yield from (table.filter(parts == part) for part in range(parts.max() + 1))
         return
     sizes = pl.concat(series_names(batch).value_counts() for batch in bucket.batches(most_rows))
     sizes = sizes.group_by("series").agg(pl.col("count").cast(pl.Int64).sum()).sort("series")

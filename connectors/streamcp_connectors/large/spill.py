@@ -78,7 +78,7 @@ class Bucket:
         return [Bucket(buckets[number].blocks, self.pulse) for number in sorted(buckets)]
 
 
-def to_block(frame: pl.DataFrame) -> Block:
+def _to_block(frame: pl.DataFrame) -> Block:
     # The stream format costs far less for each call than the file format.
     return Block(frame[ROW][0], frame.height, frame.write_ipc_stream(None, compression="lz4").getvalue())
 
@@ -90,7 +90,7 @@ def to_blocks(frame: pl.DataFrame, numbers: Ints) -> dict[int, Block]:
     sizes = np.bincount(numbers)
     frame, starts = frame[order_by_code(numbers)], np.cumsum(sizes) - sizes
     used = np.flatnonzero(sizes).tolist()
-    return {number: to_block(frame.slice(starts[number], sizes[number])) for number in used}
+    return {number: _to_block(frame.slice(starts[number], sizes[number])) for number in used}
 
 
 def store(named: Mapping[Key, Block], folder: Path) -> dict[Key, StoredBlock]:

@@ -37,21 +37,15 @@ class Summing:
         def spread(chunk: Any) -> tuple[dict[int, Block], Subtotal]:
             rows = self.read(chunk)[0].filter(pl.col("series").fill_null("").is_in(wanted))
             time = rows["time"]
-            if (
-                settings.timezone and time.dtype == pl.Datetime and not is_zoned(time)
-            ):  # A repeated hour needs its night.
-                time = time.dt.round("1d")
-            return to_blocks(
-                rows, bucket_numbers(time.to_physical().cast(pl.String).fill_null(""), buckets)
-            ), Subtotal()
+            if settings.timezone and time.dtype == pl.Datetime and not is_zoned(time):
+                time = time.dt.round("1d")  # A repeated local hour is settled by the other rows of its night.
+            numbers = bucket_numbers(time.to_physical().cast(pl.String).fill_null(""), buckets)
+            return to_blocks(rows, numbers), Subtotal()
 
         def add_up(bucket: Bucket, progress: Progress = None) -> Subtotal:
             return Subtotal(sums=[sum_rows(bucket.read(), members, settings, models)])
 
-        rows = (
-            pl.concat(workers.replay(chunks, spread, buckets, add_up, None).sums)
-            .sort(SUM_ORDER)
-            .drop(SUM_ORDER)
-        )
+        parts = workers.replay(chunks, spread, buckets, add_up, None).sums
+        rows = pl.concat(parts).sort(SUM_ORDER).drop(SUM_ORDER)
         numbers = pl.int_range(source.height, source.height + rows.height, eager=True)
         return rows.with_columns(numbers.alias(ROW)), members

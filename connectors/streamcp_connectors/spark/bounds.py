@@ -23,7 +23,7 @@ from streamcp.backtesting import Comparison
 from streamcp.errors import TableError
 from streamcp.events import SERIES_SEPARATOR, Match, Names, own_names
 from streamcp.tables import Sums, engine_columns, match_columns
-from streamcp_connectors.spark.partition import KEY, PartitionReplay, by_batch, in_utc
+from streamcp_connectors.spark.partition import KEY, PartitionReplay, by_key, in_utc
 from streamcp_connectors.spark.sums import SUM_RANKS, with_sums
 
 _TYPES = {
@@ -73,10 +73,8 @@ def backtest(
     own = [field for field in frame.schema if field.name.lower() not in {*replaced, *hidden}]
     schema = StructType([*own, *(StructField(field.name, _TYPES[field.type]) for field in added)])
 
-    keyed = frame.withColumn(KEY, F.xxhash64(F.lit(0), *(_as_name(frame, name) for name in series)))
-    spread = keyed.repartition(partitions, KEY) if partitions else keyed.repartition(KEY)
-    grouped = spread.sortWithinPartitions(KEY, *hidden).drop(*hidden)
-    return by_batch(grouped, partial(replay, own=[field.name for field in own]), schema)
+    work = partial(replay, own=[field.name for field in own])
+    return by_key(frame, [_as_name(frame, name) for name in series], hidden, work, schema, partitions)
 
 
 def _refuse_text(frame: DataFrame, match: Match, models: Sequence[str]) -> None:

@@ -1,18 +1,19 @@
 """What a Spark task does with its partition: Arrow batches to the engine, many series to a call."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from streamcp.backtesting import Comparison, Trial
 from streamcp.errors import ClashError, TableError
 from streamcp.events import Names
-from streamcp.tables import as_partition, of_series, to_polars
+from streamcp.tables import Whole, of_series, refuse_order_dependence, to_polars
 from streamcp_connectors.large.series import MOST_SERIES
 
 KEY = "_streamcp_key"
@@ -27,18 +28,18 @@ class PartitionReplay:
     is_ordered: bool  # whether the rows of a series come in an order that the user gave
     names: Names | None = None
 
-    def __call__(self, batches: Iterable[pa.RecordBatch], own: list[str]) -> Iterator[pa.RecordBatch]:
-        for table in whole_series(batches):
-            for added in self.added_columns(table):
-                columns = [*table.select(own).columns, *added.columns]
-                yield from pa.table(columns, [*own, *added.column_names]).to_batches(BATCH_ROWS)
+    def __call__(self, table: pa.Table, own: list[str]) -> Iterator[pa.Table]:
+        for added in self.added_columns(table):
+            yield pa.table([*table.select(own).columns, *added.columns], [*own, *added.column_names])
 
     def added_columns(self, arrow: pa.Table) -> Iterator[pa.Table]:
         """For each forecast column and method."""
         settings, models = self.comparison.settings, self.comparison.models
-        table = as_partition(to_polars(in_utc(arrow), self.names, models), settings, models, self.is_ordered)
+        table = to_polars(in_utc(arrow), self.names, models)
+        if not self.is_ordered:
+            refuse_order_dependence(table, settings, models)
         try:
-            for trial in self.comparison.trials(table, threads=1):
+            for trial in self.comparison.trials(table, threads=1, whole=Whole()):
                 yield _as_arrow(self._added(trial))
         except ClashError as error:
             clash = ClashError(error.rows, error.args[1], 1)
@@ -76,6 +77,26 @@ def by_batch(
     return frame.toDF(*(f"_{place}" for place in range(len(names)))).mapInArrow(
         lambda batches: work(batch.rename_columns(names) for batch in batches), schema
     )
+
+
+def by_key(
+    frame: DataFrame,
+    key: Sequence[Column],
+    order: Sequence[str],
+    work: Callable[[pa.Table], Iterable[pa.Table]],
+    schema: StructType,
+    partitions: int | None = None,
+) -> DataFrame:
+    """`work` gets the rows of many keys at a time: all of each key's, sorted by the columns in `order`."""
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for table in whole_series(batches):
+            for result in work(table):
+                yield from result.to_batches(BATCH_ROWS)
+
+    keyed = frame.withColumn(KEY, F.xxhash64(F.lit(0), *key))
+    spread = keyed.repartition(partitions, KEY) if partitions else keyed.repartition(KEY)
+    return by_batch(spread.sortWithinPartitions(KEY, *order).drop(*order), run, schema)
 
 
 def whole_series(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

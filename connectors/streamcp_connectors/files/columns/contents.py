@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from streamcp.tables import UNIT_IN_HEADER
 from streamcp_connectors.files import names
 from streamcp_connectors.files.cells.dates import looks_like_dates
 from streamcp_connectors.files.cells.numbers import is_missing, is_numeric
@@ -14,7 +15,7 @@ def is_label(column: pl.Series) -> bool:
     if column.dtype.is_float() or column.dtype.is_nested():
         return False
     return not is_numeric(column) or (
-        not names.UNITS.search(column.name) and not column.cast(pl.String).str.contains("[.,]").any()
+        not UNIT_IN_HEADER.search(column.name) and not column.cast(pl.String).str.contains("[.,]").any()
     )
 
 

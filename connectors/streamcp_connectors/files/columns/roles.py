@@ -209,8 +209,7 @@ class _Search:
             "quantiles", _quantiles(self.cells, [h for h in self.cells.columns if h in candidates])
         )
         chances = [header for header in self.free if header.startswith("p_") or header == "probabilities"]
-        # p_10 and p_90 beside a forecast are quantiles, not the chances of classes.
-        # A prediction in words is only the likeliest class.
+        # Beside a forecast, p_* are no chances of classes, unless it is in words and so the likeliest class.
         forecasts = [h for h in self._candidates("forecast", names.POSSIBLE) if not is_words(self.cells[h])]
         if "forecast" not in self.roles and not forecasts:
             self.roles["probabilities"] = (
