@@ -1,5 +1,4 @@
-import subprocess
-import sys
+from pathlib import Path
 
 from streamcp_connectors.cli.demo import water_flow_events
 
@@ -13,11 +12,11 @@ def test_each_forecast_is_made_before_its_reading():
     assert abs(jump["forecast"] - before["actual"]) < abs(jump["forecast"] - jump["actual"])
 
 
-def test_the_demo_prints_a_summary_and_writes_a_report(tmp_path):
-    command = [sys.executable, "-m", "streamcp_connectors", "demo"]
-    shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+def test_the_demo_prints_a_summary_and_writes_a_report(command):
+    status, shown, _ = command("demo")
+    assert (status, "--holidays" in shown) == (0, False)
     rows = [line.split() for line in shown.splitlines() if line.split()[:1] in (["auto"], ["aci"])]
     assert len(rows) == 6
     for _, level, _, coverage, *_ in rows:
         assert abs(float(coverage.strip("%")) - float(level.strip("%"))) < 4
-    assert "<html" in (tmp_path / "streamcp-demo.html").read_text(encoding="utf-8")
+    assert "<html" in Path("streamcp-demo.html").read_text(encoding="utf-8")

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -22,39 +23,46 @@ pytestmark = [
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tabs():
+    """A tab for each kind of device. A new one costs five times as much as a report in one that is open."""
     # Playwright turns off background networking and the sandbox itself.
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"]
         )
-        yield browser
+        yield cache(lambda **device: browser.new_page(timezone_id="America/Denver", **device))
         browser.close()
 
 
 @pytest.fixture
-def opened(browser, tmp_path):
+def opened(tabs, tmp_path_factory):
     """Opens a result's report, and afterwards checks that it neither complained nor asked for anything."""
 
     @contextmanager
-    def open_report(result, width=1280, **options):
-        path, complaints, requests = tmp_path / "report.html", [], []
+    def open_report(result, width=1280, color_scheme="light", java_script_enabled=True):
+        # Under one address, the browser compiles plotly only once.
+        path, complaints, requests = tmp_path_factory.getbasetemp() / "report.html", [], []
         result.report(path)
-        phone = width < 600
-        page = browser.new_page(
-            viewport={"width": width, "height": 900}, timezone_id="America/Denver", has_touch=phone, **options
-        )
+        page = tabs(has_touch=width < 600, java_script_enabled=java_script_enabled)
         page.set_default_timeout(90_000)
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(error.stack))
-        page.on("request", lambda request: requests.append(request.url))
+        page.set_viewport_size({"width": width, "height": 900})
+        page.emulate_media(media="screen", color_scheme=color_scheme)
+        page.mouse.move(0, 0)
+        listeners = {
+            "console": lambda message: complaints.append(message.text),
+            "pageerror": lambda error: complaints.append(error.stack),
+            "request": lambda request: requests.append(request.url),
+        }
+        for event, listener in listeners.items():
+            page.on(event, listener)
         try:
             page.goto(path.as_uri())
-            if options.get("java_script_enabled", True):
+            if java_script_enabled:
                 wait_until_drawn(page)
             yield page
         finally:
-            page.close()
+            for event, listener in listeners.items():
+                page.remove_listener(event, listener)
             assert complaints == []
         assert requests == [path.as_uri()]
 
