@@ -7,7 +7,7 @@ from streamcp.backtesting.long_series import LongSeries
 from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.score import NO_BOUNDS, RECORD_LABELS, plot, score, sent_columns
 from streamcp.backtesting.scored import Scored
-from streamcp.backtesting.summary import Totals, summary_frame, totals_of
+from streamcp.backtesting.summary import Totals, summary_frame, summary_texts, totals_of
 from streamcp.backtesting.trials import Comparison, Trial, TrialKey, settings_by_method
 from streamcp.backtesting.weights import MeanWeights
 from streamcp.tables.process import Progress
@@ -36,5 +36,6 @@ __all__ = [
     "sent_columns",
     "settings_by_method",
     "summary_frame",
+    "summary_texts",
     "totals_of",
 ]

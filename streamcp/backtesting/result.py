@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from streamcp.backtesting.scored import Scored
-from streamcp.backtesting.summary import summary_frame
+from streamcp.backtesting.summary import summary_frame, summary_texts
 from streamcp.backtesting.trials import Trial
 from streamcp.errors import EventError, SettingsError
 from streamcp.ledger.labels import label_text
@@ -116,18 +116,9 @@ class BacktestResult:
         return [*refused, *self.notes]
 
     def _formatted(self) -> pl.DataFrame:
-        """The summary as text, with the trials of one level side by side."""
-
-        def cell(name: str, value: Any) -> str:
-            if value is None:
-                return "-"
-            if name in ("width", "winkler", "pinball"):
-                return f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:#.4g}"
-            layouts = {"level": "{:g}%", "scored": "{:,}", "paths": "{:,}"}
-            return value if isinstance(value, str) else layouts.get(name, "{:.1%}").format(value)
-
-        rows = self.summary_table.sort("level", maintain_order=True).iter_rows(named=True)
-        return pl.DataFrame([{name: cell(name, value) for name, value in row.items()} for row in rows])
+        return summary_texts(
+            self.summary_table, lambda _, value: f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:#.4g}"
+        )
 
     def __repr__(self) -> str:
         with pl.Config(

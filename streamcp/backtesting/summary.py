@@ -1,7 +1,7 @@
 """Coverage, width and other scores, from exact sums that add up over chunks and partitions."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise, product
@@ -173,6 +173,20 @@ def totals_of(
 
 def _sum(values: NDArray[Any]) -> Any:
     return int(np.count_nonzero(values)) if values.dtype == np.bool_ else exact_sum(values)
+
+
+def summary_texts(summary: pl.DataFrame, amount: Callable[[str, float], str]) -> pl.DataFrame:
+    """With the trials of one level side by side. `amount` spells a column's value in the data's own unit."""
+
+    def cell(name: str, value: Any) -> str:
+        if value is None or isinstance(value, str):
+            return "-" if value is None else value
+        if name in ("width", "winkler", "pinball"):
+            return amount(name, value)
+        return {"level": "{:g}%", "scored": "{:,}", "paths": "{:,}"}.get(name, "{:.1%}").format(value)
+
+    rows = summary.sort("level", maintain_order=True).iter_rows(named=True)
+    return pl.DataFrame([{name: cell(name, value) for name, value in row.items()} for row in rows])
 
 
 def summary_frame(entries: Iterable[tuple[Mapping[str, str], float, Totals]]) -> pl.DataFrame:

@@ -63,7 +63,7 @@ def add_text_feature(batch: Columns, name: str, key: float, column: Coded) -> No
 
     codes, values = column
     found = np.array(convert(codes, values, read, (math.nan, math.nan), batch.refusals)).reshape(-1, 2)
-    batch.items |= {f"x_{name}": (key, found[codes, 0]), f"\n x_{name}": (math.nan, found[codes, 1])}
+    batch.items |= {f"x_{name}": (key, found[codes, 0]), f"category {name}": (math.nan, found[codes, 1])}
 
 
 def void_marks(encoder: Encoder, batch: Columns) -> Mask | None:

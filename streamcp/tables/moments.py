@@ -8,12 +8,13 @@ import polars as pl
 
 from streamcp.errors import TableError
 from streamcp.events.times import EARLIEST, LATEST, Clock, micros_of, parse_text
-from streamcp.ledger.layout import DATED
+from streamcp.ledger.layout import DATED, DAY
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 from streamcp.tables.columns import Floats, Ints, Mask, Refusals, convert, distinct, floats
 
 # A column beside times that a reader has turned into UTC, with the offset that each was written with.
+# No header starts with a newline, so that marks a column that travels unseen beside the user's own.
 OFFSET = "\n offset"
 
 
@@ -134,7 +135,7 @@ def placed_in(timezone: str, readings: pl.Series, cells: list[Ints], other: Floa
 
 def _night_of(readings: Floats) -> Floats:
     """A number for each noon-to-noon span, so that no change of the clocks is cut in two."""
-    return np.rint(readings / 86_400e6)
+    return np.rint(readings / DAY)
 
 
 def _runs_backwards(readings: Floats, rows: Ints, series: Ints | Floats) -> Mask:

@@ -111,7 +111,7 @@ def _summed(table: pl.DataFrame, forecasts: Sequence[str]) -> list[str]:
 def sum_rows(
     table: pl.DataFrame, members: Members, settings: Settings, forecasts: Sequence[str]
 ) -> pl.DataFrame:
-    """The sums of a `summable` table's rows, in its columns and `SUM_ORDER`. No time needs another."""
+    """The sums of a `summable` table's rows, in its columns and `SUM_ORDER`. Each time is summed alone."""
     return _sums(table, _as_numbers(table, settings, forecasts), members, forecasts)
 
 
@@ -187,7 +187,7 @@ def _as_numbers(table: pl.DataFrame, settings: Settings, forecasts: Sequence[str
 def _sums(
     table: pl.DataFrame, rows: pl.DataFrame, members: Members, forecasts: Sequence[str]
 ) -> pl.DataFrame:
-    """Those of `rows` that are not the table's have no row number, and only complete the others."""
+    """`rows` are the table's as numbers, and any from earlier calls. A sum needs one of the table's."""
     labels, parts = table[[name for name in _LABELS[1:] if name in table.columns]], [table.clear()]
     for place, (name, own) in enumerate(members.items()):
         found = _one_sum(rows.filter(pl.col("series").is_in(list(own))), own, forecasts)

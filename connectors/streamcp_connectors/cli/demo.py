@@ -37,6 +37,7 @@ def demo(
         flush=True,
     )
     result = backtest(events, methods=("auto", "aci"), levels=(80, 90, 95), timezone="Europe/Rome")
+    result.notes.clear()  # They offer flags of `backtest`.
     print_summary(result)
     result.title = "Water flow in a pipeline, in litres a second"
     result.report(report)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamcp.errors import ClashError, SettingsError
-from streamcp_connectors.cli.file_options import FileFlags
+from streamcp_connectors.cli.file_options import FileFlags, Files
 from streamcp_connectors.cli.messages import say
 from streamcp_connectors.cli.options import Delay, EngineFlags, TimeUnit, Timezone, Utc, flag_in
 from streamcp_connectors.cli.progress import progress_bar
@@ -66,12 +66,7 @@ class TrainingFlags:
 
 
 def fit(
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            help="Past forecasts and actuals, as for backtest.", metavar="FILE...", show_default=False
-        ),
-    ],
+    files: Files,
     out: Annotated[Path, typer.Option(help="Where to write the model.", metavar="MODEL", show_default=False)],
     flags: TrainingFlags,
     columns: FileFlags,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from streamcp_connectors.cli.messages import counted
 from streamcp_connectors.cli.printing import (
     decimals_for,
     number,
@@ -46,9 +47,12 @@ class Summarised(Protocol):
 
 def print_summary(result: Summarised, stderr: bool = False) -> None:
     """Coverage, width, Winkler score and unbounded share for each method and level, then the notes."""
-    console = plain_console(stderr)
-    summary = result.summary_table.sort("level", maintain_order=True)
-    decimals = decimals_for(summary["width"])
+    from streamcp.backtesting import summary_texts
+
+    console, decimals = plain_console(stderr), decimals_for(result.summary_table["width"])
+    summary = summary_texts(
+        result.summary_table, lambda name, value: number(value, decimals + (name == "pinball"))
+    )
     names = [name for name in summary.columns if name in ("model", "method", "level")]
     further = summary.columns[summary.columns.index("unbounded") + 1 :]
     # Side by side, all would not fit a terminal.
@@ -56,10 +60,10 @@ def print_summary(result: Summarised, stderr: bool = False) -> None:
         [name for name in summary.columns if name not in further],
         *([names + further] if further else []),
     ):
-        rows: list[list[str]] = []
+        rows: list[Sequence[str]] = []
         for level in summary[columns].partition_by("level", maintain_order=True):
             rows += [[]] if rows and level.height > 1 else []
-            rows += [[_cell(*cell, decimals) for cell in row.items()] for row in level.iter_rows(named=True)]
+            rows += level.rows()
         print_table(console, [HEADINGS.get(name, name) for name in columns], rows, texts=len(names) - 1)
     for note in (*_remarks(result), *(MEANINGS[name] for name in further if name in MEANINGS), *result.notes):
         console.print(printable(note, console.encoding))
@@ -92,14 +96,5 @@ def _remarks(result: Summarised) -> list[str]:
     else:
         remarks.append("The Winkler score is the width plus a penalty for misses; lower is better.")
     if count := result.refused:
-        remarks.append(f"Refused: {count:,} {'row' if count == 1 else 'rows'}.")
+        remarks.append(f"Refused: {counted(count, 'row')}.")
     return remarks
-
-
-def _cell(name: str, value: Any, decimals: int) -> str:
-    if value is None:
-        return "-"
-    if name in ("width", "winkler", "pinball"):
-        return number(value, decimals + (name == "pinball"))
-    layouts = {"model": "{}", "method": "{}", "level": "{:g}%", "scored": "{:,}", "paths": "{:,}"}
-    return layouts.get(name, "{:.1%}").format(value)

@@ -13,9 +13,8 @@ class Habits:
     day_first: bool | None = None
     decimal: str | None = None
     slot_minutes: dict[str, int] = field(default_factory=dict)  # by header; 0 for times of day
-    spelled: dict[str, str] = field(
-        default_factory=dict
-    )  # a "naive" time, one in "utc", one with an "offset"
+    # An example of each way that times were written: "naive", "utc" or "offset".
+    spelled: dict[str, str] = field(default_factory=dict)
     issued_at: str | None = None  # "none" once forecasts have come without a rule
     # The seconds that a forecast is for: positive if its time is their start, negative if it is their end.
     reach: float | None = None

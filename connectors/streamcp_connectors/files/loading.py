@@ -37,7 +37,7 @@ from streamcp_connectors.files.rows.combining import Joining, combine
 from streamcp_connectors.files.rows.issuing import assumed_rules, with_issue_times
 from streamcp_connectors.files.rows.logs import is_log, replay
 from streamcp_connectors.files.rows.ranges import aligned, are_ends
-from streamcp_connectors.files.sheet import BadRow, DoubtError, Sheet, listed, quoted
+from streamcp_connectors.files.sheet import BadRow, DoubtError, Sheet, as_refusals, listed, quoted
 
 
 @dataclass
@@ -84,15 +84,11 @@ class Loaded:
 
     def refusals(self, by_engine: Iterable[EventError] = ()) -> list[EventError]:
         """The reader's and the engine's, in the files' order. Raises if they are most of the rows."""
-        rows = [
-            *self.bad_rows,
-            *(self.bad_row((error.position or 1) - 1, error.cause) for error in by_engine),
-        ]
-        files = {sheet.name: index for index, sheet in enumerate(self.sheets)}
-        rows.sort(key=lambda row: (files[row.file], row.position))
+        more = (self.bad_row((error.position or 1) - 1, error.cause) for error in by_engine)
+        rows = as_refusals([*self.bad_rows, *more], (sheet.name for sheet in self.sheets))
         if 2 * len(rows) > (height := len(self.data) + len(self.bad_rows)):
             raise TableError(f"{len(rows):,} of {height:,} rows cannot be used, first {rows[0]}")
-        return [EventError(row.cause, row.position, unit=f"{row.file} {row.unit}") for row in rows]
+        return rows
 
     def where(self, row: int) -> str:
         """Where a row or event of `data` stands in the user's files, as in "load.csv line 12"."""

@@ -1,12 +1,13 @@
 """A table as a reader found it, before its columns have a meaning."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 import polars as pl
 
-from streamcp.errors import TableError
+from streamcp.errors import EventError, TableError
 from streamcp_connectors.files.limits import MAX_BAD_ROWS, MAX_COLUMNS
 
 
@@ -33,6 +34,13 @@ class BadRow:
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}"
+
+
+def as_refusals(rows: Iterable[BadRow], files: Iterable[str]) -> list[EventError]:
+    """In the order of the files."""
+    places = {name: place for place, name in enumerate(files)}
+    ordered = sorted(rows, key=lambda row: (places[row.file], row.position))
+    return [EventError(row.cause, row.position, unit=f"{row.file} {row.unit}") for row in ordered]
 
 
 @dataclass

@@ -23,8 +23,8 @@ from streamcp_connectors.files.backtesting import (
     issue_notes,
     located,
 )
-from streamcp_connectors.files.rows.combining import IDENTITY
-from streamcp_connectors.files.sheet import listed
+from streamcp_connectors.files.columns.roles import IDENTITY
+from streamcp_connectors.files.sheet import as_refusals, listed
 from streamcp_connectors.files.writing import check_height
 from streamcp_connectors.large.excerpt import excerpt
 from streamcp_connectors.large.replaying import MOST_LISTED, Replay, Subtotal
@@ -142,9 +142,7 @@ def backtest_large(
         if sizes is not None and sums:
             sizes = sizes.filter(~pl.col("series").is_in(list(sums)).fill_null(False))
         rows = excerpt(source, chunks, sizes, math.ceil(REPORT_ROWS / bulk), workers)
-        keywords["sums"] = (
-            sums if rows.height == subtotal.read else None
-        )  # A sum needs all its members' rows.
+        keywords["sums"] = sums if rows.height == subtotal.read else None  # They need all their members.
         _report(source, rows, subtotal.read, result, methods, keywords).report(destinations.report)
     return result
 
@@ -186,13 +184,9 @@ def _sizes(subtotal: Subtotal, max_series: int) -> pl.DataFrame | None:
 
 
 def _refusals(source: Source, subtotal: Subtotal) -> list[EventError]:
-    rows = [
-        *source.bad_rows,
-        *(source.bad_row(*refusal) for refusal in subtotal.refusals if refusal[0] < source.height),
-    ]
-    files = {name: index for index, name in enumerate(source.names)}
-    rows.sort(key=lambda row: (files[row.file], row.position))
-    return [EventError(row.cause, row.position, unit=f"{row.file} {row.unit}") for row in rows[:MOST_LISTED]]
+    """Of the input's rows, past which lie those of sums."""
+    more = (source.bad_row(row, cause) for row, cause in subtotal.refusals if row < source.height)
+    return as_refusals([*source.bad_rows, *more], source.names)[:MOST_LISTED]
 
 
 def _report(

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from streamcp.tables import Floats, Ints, Mask
 from streamcp_connectors.report.history import History
-from streamcp_connectors.report.significance import RISK, Floats, Ints, Mask, Sample
+from streamcp_connectors.report.significance import RISK, Sample
 from streamcp_connectors.report.verdict import TOLERANCE
 from streamcp_connectors.report.words import duration, shown
 
@@ -57,7 +58,7 @@ def break_down(history: History, levels: Sequence[float]) -> list[Breakdown]:
         return []
     outcomes = []
     for level in levels:
-        one = history.outcomes(level)
+        one = history.outcomes[level]
         outcomes.append([values[history.scored] for values in (one.missed, one.width, one.bounded)])
     groupings = [(one, one.values.unique().sort(nulls_last=True)) for one in _groupings(history)]
     groupings = [(one, values) for one, values in groupings if len(values) > 1]

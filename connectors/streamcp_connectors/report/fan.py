@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from streamcp.tables import Floats, Ints, Mask
 from streamcp_connectors.report.history import History, Outcomes
-from streamcp_connectors.report.significance import Floats, Ints, Mask
 from streamcp_connectors.report.stretches import Stretch
 
 SHADED = ("stale", "fallback")
@@ -34,7 +34,7 @@ def fan_lanes(
     """As many lanes as fit in about `budget` rows, the least covered first."""
     if not len(history.lane):
         return []
-    outcomes = [history.outcomes(level) for level in levels]
+    outcomes = [history.outcomes[level] for level in levels]
     scored = np.add.reduceat(history.scored.astype(np.int64), history.starts)
     misses = np.array([np.add.reduceat(one.missed.astype(np.int64), history.starts) for one in outcomes])
     order = np.argsort(-misses.sum(axis=0) / np.maximum(scored, 1), kind="stable")

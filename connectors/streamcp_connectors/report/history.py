@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamcp.backtesting import Scored, Trial
-from streamcp_connectors.report.significance import Floats, Ints, Mask
+from streamcp.tables import Floats, Ints, Mask
 from streamcp_connectors.report.words import duration, shown
 
 
@@ -22,7 +22,7 @@ class Outcomes:
     bounded: Mask
     alpha: float
 
-    @property
+    @cached_property
     def missed(self) -> Mask:
         missed: Mask = self.beyond != 0
         return missed
@@ -53,6 +53,7 @@ class History:
         self.at = self.floats("at")
         self.scored: Mask = self.rows["scored"].to_numpy()
         self.count = int(self.scored.sum())
+        self.outcomes = {level: self._outcomes(level) for level in self.levels}
 
     def _placed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Add `instant`, which orders rows, `at`, which is on the local clock, and `lead`."""
@@ -85,7 +86,7 @@ class History:
     def floats(self, name: str) -> Floats:
         return self.rows[name].cast(pl.Float64).to_numpy()
 
-    def outcomes(self, level: float) -> Outcomes:
+    def _outcomes(self, level: float) -> Outcomes:
         alpha = 1 - level / 100
         if self.is_sets:
             missed = self.scored & ~self.rows[f"hit_{level}"].fill_null(True).to_numpy()

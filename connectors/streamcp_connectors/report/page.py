@@ -4,6 +4,7 @@ import gzip
 import os
 from base64 import b64encode
 from dataclasses import dataclass
+from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
 from importlib.resources import files
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import orjson
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from plotly.offline import get_plotlyjs
 
 from streamcp.backtesting import BacktestResult
@@ -65,7 +66,6 @@ def render(result: BacktestResult) -> bytes:
         for candidate in [one for one in candidates if set(levels) <= set(one.history.levels)][:MOST_VIEWS]
     ]
     arguments = result.arguments if isinstance(result, FileResult) else ()
-    scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]
     context = {
         "is_recommended": advice.is_recommended(best),
         "result": result,
@@ -83,12 +83,19 @@ def render(result: BacktestResult) -> bytes:
         "starts_warm": bool(arguments),
         "events": deploy.sample_events(best.history, arguments),
         "tallies": tallies(result, best.history),
-        "most_messages": MOST_MESSAGES,
-        "version": version("streamcp"),
-        "style": _asset("page.css"),
-        "scripts": scripts,
-        "digests": [b64encode(sha256(script.encode()).digest()).decode() for script in scripts],
     }
+    # How well the numbers compress is known only afterwards.
+    rows = FAN_NUMBERS // numbers_per_row(levels)
+    while True:
+        page = _template().render(context, data=_packed(_chart_data(views, levels, first, rows))).encode()
+        if len(page) <= MOST_BYTES or not rows:
+            return page
+        rows = rows * 2 // 3
+
+
+@cache
+def _template() -> Template:
+    """With all that is the same on every page."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -96,15 +103,15 @@ def render(result: BacktestResult) -> bytes:
         helper.__name__: helper
         for helper in (words.percent, words.amount, words.p_value, words.counted, words.shown, words.period)
     }
-    template = environment.from_string(_asset("page.html"))
-
-    # How well the numbers compress is known only afterwards.
-    rows = FAN_NUMBERS // numbers_per_row(levels)
-    while True:
-        page = template.render(context, data=_packed(_chart_data(views, levels, first, rows))).encode()
-        if len(page) <= MOST_BYTES or not rows:
-            return page
-        rows = rows * 2 // 3
+    scripts = [get_plotlyjs(), "\n".join(map(_asset, _SCRIPTS))]
+    constants = {
+        "most_messages": MOST_MESSAGES,
+        "version": version("streamcp"),
+        "style": _asset("page.css"),
+        "scripts": scripts,
+        "digests": [b64encode(sha256(script.encode()).digest()).decode() for script in scripts],
+    }
+    return environment.from_string(_asset("page.html"), constants)
 
 
 def _charted(levels: tuple[float, ...]) -> list[float]:

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from streamcp.errors import StreamcpError
-from streamcp.tables import PATH_TARGETS
+from streamcp.tables import PATH_TARGETS, Floats
 from streamcp_connectors.report.history import History
-from streamcp_connectors.report.significance import Floats, Sample
+from streamcp_connectors.report.significance import Sample
 from streamcp_connectors.report.verdict import Standing, standing_of
 from streamcp_connectors.report.words import amount, period, shown
 
@@ -112,13 +112,9 @@ def _day(history: History, path: pl.DataFrame, level: float) -> Day:
     actual, at = values["actual"], path["at"].to_numpy()
     outside = int(((actual < values["band_lower"]) | (actual > values["band_upper"])).sum())
     is_over, missed = not np.isnan(actual).any(), ["band"] * bool(outside)
-    sentences = [
-        f"The band missed {outside:,} of {len(actual):,} actuals."
-        if outside
-        else "The band held."
-        if is_over
-        else "Not all of its actuals are in."
-    ]
+    sentences = ["The band held." if is_over else "Not all of its actuals are in."]
+    if outside:
+        sentences = [f"The band missed {outside:,} of {len(actual):,} actuals."]
     for target, outcome in (("total", actual.sum()), ("peak", actual.max())):
         lower, upper = (path[f"{target}_{side}_{level}"][0] for side in ("lower", "upper"))
         put = f"was put at {amount(lower, 6)} to {amount(upper, 6)}"

@@ -25,7 +25,7 @@ def figure(scored: Scored, series: str | None, level: float | None) -> Any:
     if level not in history.levels:
         raise SettingsError(f"the levels are {listed(list(map(str, history.levels)))}, not {level}")
     lane = _lane(history, series)
-    rows, outcomes = np.flatnonzero(history.lane == lane), history.outcomes(level)
+    rows, outcomes = np.flatnonzero(history.lane == lane), history.outcomes[level]
     x = history.rows["local" if history.dated else "at"].to_numpy()[rows]
     forecast, actual = history.floats("forecast")[rows], history.floats("actual")[rows]
     lower, upper, missed = outcomes.lower[rows], outcomes.upper[rows], outcomes.missed[rows]

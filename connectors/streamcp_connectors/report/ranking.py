@@ -9,10 +9,11 @@ import polars as pl
 
 from streamcp.backtesting import BacktestResult
 from streamcp.methods import DEFAULT_METHOD
+from streamcp.tables import Floats, Ints, Mask
 from streamcp_connectors.report.distribution import Calibration, calibration_of
 from streamcp_connectors.report.history import History
 from streamcp_connectors.report.paths import path_standings
-from streamcp_connectors.report.significance import Floats, Ints, Mask, Sample
+from streamcp_connectors.report.significance import Sample
 from streamcp_connectors.report.verdict import Standing, Verdict, judge
 from streamcp_connectors.report.words import percent, shown
 
@@ -143,7 +144,7 @@ def _shared_costs(histories: list[History], levels: Sequence[float]) -> tuple[li
 
 
 def _cost(history: History, level: float, rows: Ints) -> tuple[Floats, Mask]:
-    outcomes = history.outcomes(level)
+    outcomes = history.outcomes[level]
     penalty = 0 if history.is_sets else np.abs(outcomes.beyond) * (2 / outcomes.alpha)
     return (outcomes.width + penalty)[rows], outcomes.bounded[rows]
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
+from streamcp.tables import Floats
 from streamcp_connectors.report.history import History
-from streamcp_connectors.report.significance import RISK, Floats, Sample
+from streamcp_connectors.report.significance import RISK, Sample
 
 MOST_POINTS = 600
 # The window is a fiftieth of the history. A short history's grows to this many forecasts, or to a third.
@@ -47,7 +48,7 @@ def roll(history: History, levels: Sequence[float]) -> Rolling | None:
     # Clustering is measured over quarter windows. Whole ones would widen the band to fit any drift.
     quarters = Sample(history.step, waves=4 * points // reach)
     for level in levels:
-        missed = history.outcomes(level).missed[history.scored]
+        missed = history.outcomes[level].missed[history.scored]
         worth = quarters.coverage(missed).effective[0] / history.count
         coverage = 1 - in_window(missed.astype(np.float64)) / count
         curves.append(Curve(coverage.round(4), _band(count, level), _band(count * worth, level)))

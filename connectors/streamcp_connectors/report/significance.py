@@ -8,9 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import chdtrc, stdtrit, xlogy
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from streamcp.tables import Floats, Ints, Mask
 
 RISK = 0.05
 # Only waves far longer than a run of misses see its full effect. Student's t pays for using so few.

@@ -29,7 +29,7 @@ class Stretch:
 
 def worst_stretches(history: History, level: float) -> list[Stretch]:
     """By turns, the run in which misses came thickest and the one with the furthest miss."""
-    outcomes = history.outcomes(level)
+    outcomes = history.outcomes[level]
     runs = _runs(history, outcomes)
     thickest = runs.filter(pl.col("misses") >= FEWEST_MISSES).sort(
         "height", descending=True, maintain_order=True

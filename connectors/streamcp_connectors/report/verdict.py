@@ -89,7 +89,7 @@ def judge(history: History) -> list[Verdict]:
 
 def _weighed(verdict: Verdict, history: History) -> Verdict:
     level = verdict.level
-    outcomes = history.outcomes(level)
+    outcomes = history.outcomes[level]
     beyond, bounded = outcomes.beyond[history.scored], outcomes.bounded[history.scored]
     missed, lane = beyond != 0, history.lane[history.scored]
     # An unbounded interval cannot miss, so it is no evidence that the level holds.

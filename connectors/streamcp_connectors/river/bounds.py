@@ -34,6 +34,5 @@ class Caution:
             reach = math.hypot(reach, added * (_LEAST_MARGIN + _MORE_MARGIN * added / (added + reach)))
         lowest, highest = self.limits
         lower, upper = self.forecast - reach, self.forecast + reach
-        return lower if lowest is None else max(lower, lowest), upper if highest is None else min(
-            upper, highest
-        )
+        lower = lower if lowest is None else max(lower, lowest)
+        return lower, upper if highest is None else min(upper, highest)

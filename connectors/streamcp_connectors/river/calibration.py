@@ -64,12 +64,12 @@ class SeriesCalibration:
         self.time = 0
         self.lessons = 0  # The labels that the model has learned.
         self.lateness = 0.0  # The recent share of paired labels that came late.
-        self.prompt_scores = 0  # Each late score cancels one.
+        self.prompt_scores = 0  # About how many the engine still uses: each late score displaces one.
         self.movement = 0.0
         """How far the model may move while the latest prediction waits. Intervals are widened by it."""
         self._movement = Movement()
         self._answered = -1  # The number of the newest prediction that has had its label.
-        self._lessons_when_answered = 0  # `lessons`, when no later prediction was yet waiting.
+        self._lessons_when_answered = 0  # `lessons` at that label, or when the next prediction was made.
         self._last_wait = 0  # The labels learned while the latest paired prediction waited.
         self._usual_overdue = 0.0  # The backlog that prompt labels also leave, as in a mini-batch.
         self._asked: tuple[Sketch, Hashable, int] | None = None
@@ -196,7 +196,7 @@ class SeriesCalibration:
             self._settle(ticket, actual)
         else:
             if self.pairing.is_lost:
-                self.lateness = 0.0  # The latest guesses were too young, and no better ones are coming.
+                self.lateness = 0.0  # Guesses now understate the delay, so go back to prompt scores.
             can_score = actual is not None and (when or self._label_owners is None)
             if self.lateness < _SOME_LATE and can_score and (forecast := rehearse(x)) is not None:
                 self._score(forecast, actual, when)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 from river import conf, stats
@@ -26,37 +26,25 @@ class _Average(Metric):
     def _value(self, y_true: Any, y_pred: Any) -> float: ...
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
-        if isinstance(y_pred, dict) and isinstance(
-            y_true, Mapping
-        ):  # Each target of a multi-output model counts.
-            for target in y_true.keys() & y_pred.keys():
-                self.update(y_true[target], y_pred[target], w)
-            return
-        if not isinstance(y_pred, self._takes):
+        self._add(y_true, y_pred, w, self._mean.update, 1)
+
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        self._add(y_true, y_pred, w, self._mean.revert, -1)
+
+    def _add(self, y_true: Any, y_pred: Any, w: float, to_mean: Callable[..., object], sign: int) -> None:
+        if isinstance(y_pred, dict) and isinstance(y_true, Mapping):
+            for target in y_true.keys() & y_pred.keys():  # Each target of a multi-output model counts.
+                self._add(y_true[target], y_pred[target], w, to_mean, sign)
+        elif not isinstance(y_pred, self._takes):
             raise TypeError(
                 f"{type(self).__name__} needs the answer of predict_one(x, {self._keyword}=True), "
                 f"not {type(y_pred).__name__}; evaluate with streamcp_connectors.river.progressive_val_score"
             )
-        if is_missing(y_true):
-            return
-        value = self._value(y_true, y_pred)
-        if math.isinf(value):
-            self.unbounded += w
-        elif w:
-            self._mean.update(value, w)
-
-    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
-        if isinstance(y_pred, dict):
-            for target in y_true.keys() & y_pred.keys():
-                self.revert(y_true[target], y_pred[target], w)
-            return
-        if is_missing(y_true):
-            return
-        value = self._value(y_true, y_pred)
-        if math.isinf(value):
-            self.unbounded -= w
-        elif w:
-            self._mean.revert(value, w)
+        elif not is_missing(y_true):
+            if math.isinf(value := self._value(y_true, y_pred)):
+                self.unbounded += sign * w
+            elif w:
+                to_mean(value, w)
 
     def get(self) -> float:
         # With nothing but unbounded intervals, a mean of 0 would win every comparison.

@@ -52,9 +52,8 @@ class Recent:
     """Events that have had a label."""
 
     labelled: OrderedDict[Hashable, Ticket] = field(default_factory=OrderedDict)  # By id, for corrections.
-    guessed: OrderedDict[Sketch, Ticket] = field(
-        default_factory=OrderedDict
-    )  # Their own labels may yet come.
+    # By features: predictions that a guess has taken, whose own labels may yet come.
+    guessed: OrderedDict[Sketch, Ticket] = field(default_factory=OrderedDict)
     unmatched: OrderedDict[Sketch, None] = field(default_factory=OrderedDict)
 
 
@@ -70,7 +69,7 @@ class Pairing:
     recent: Recent = field(default_factory=Recent)
 
     trust: int = 0
-    """That features reach `learn_one` as they reached `predict_one`."""
+    """Rises as labels come with their predictions' very features, and falls with each guess or miss."""
     out_of_step: int = 0
     """Above 0 while labels also come without predictions, so that order says little."""
     is_misled: bool = False
@@ -85,7 +84,7 @@ class Pairing:
     hidden_wait: int = 0
     """`Rhythm.hidden_wait`, at the latest label that found a prediction."""
     is_lost: bool = False
-    """Whether that label could only be paired by an order that no longer holds."""
+    """Whether that label was paired by a guess while `out_of_step`, and so is not scored."""
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         saved = {name.lstrip("_"): value for name, value in state[1].items()}

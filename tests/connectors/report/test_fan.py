@@ -104,5 +104,5 @@ def test_rounding_keeps_the_shape_of_an_interval_in_any_unit(offset, scale):
     frame = hourly(noise(100)).with_columns(pl.col("forecast", "actual") * scale + offset)
     history = history_of(frame)
     drawn = fan_lanes(history, (90,), [], 1000)[0]["levels"][0]
-    outcomes = history.outcomes(90)
+    outcomes = history.outcomes[90]
     assert (drawn["upper"] - drawn["lower"])[20:] == pytest.approx(outcomes.width[20:], rel=2e-3, abs=0)

@@ -85,7 +85,7 @@ def slot_starts(
 
 def ends_as_instants(ends: pl.Series, zone: str, lanes: pl.DataFrame) -> pl.Series:
     """The end of a range may be read off the clock as it was just before a change."""
-    rows = lanes.with_columns(ends.alias("\n end")).hash_rows()
+    rows = pl.DataFrame({"lane": lanes.hash_rows(), "end": ends}).hash_rows()
     is_first, instant = rows.is_first_distinct(), timedelta(microseconds=1)
     side = is_first.replace_strict({True: "earliest", False: "latest"})
     plain = ends.dt.replace_time_zone(zone, ambiguous=side, non_existent="null")

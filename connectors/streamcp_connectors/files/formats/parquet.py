@@ -228,10 +228,6 @@ def _shared_schema(schemas: dict[Content, pl.Schema]) -> pl.Schema:
 def _kind(dtype: pl.DataType) -> str:
     if dtype in (pl.Datetime, pl.Date):
         return "times with a zone" if getattr(dtype, "time_zone", None) else "times without a zone"
-    return (
-        "lists or objects"
-        if dtype.is_nested()
-        else "durations"
-        if dtype == pl.Duration
-        else "numbers or text"
-    )
+    if dtype.is_nested():
+        return "lists or objects"
+    return "durations" if dtype == pl.Duration else "numbers or text"

@@ -39,7 +39,7 @@ def trim(sheet: Sheet, misfits: Mapping[int, Row] | None = None) -> Sheet:
 
 
 def is_wordy(row: Sequence[str]) -> bool:
-    """Whether it may be a header or a closing line. Those of some reports hold a version or a count."""
+    """Whether it may be a header or a closing line: it has at most one number, such as a version."""
     return sum(map(bool, map(DIGIT_FIRST.match, row))) < 2
 
 
@@ -54,7 +54,7 @@ def _without_row(sheet: Sheet, index: int, held: str) -> Sheet:
 
 
 def _without_interruptions(sheet: Sheet, misfits: Mapping[int, Row]) -> Sheet:
-    """Another table lasts from its header until this one's comes again."""
+    """Without repeated headers, closing lines and other tables, which last until our own header returns."""
     header, bad = sheet.cells.columns, {row.position for row in sheet.bad_rows}
     numbers = [
         pl.nth(place).str.contains(DIGIT_FIRST.pattern)

@@ -65,7 +65,7 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
     others = [column for column in cells if column.name not in numeric.values()]
     used = [cells[h] for h in (*numeric.values(), *columns["bounds"]) if h not in RECORD_LABELS]
     found_mark = choices.decimal or decimal_mark(used, others, sheet.point_is_decimal, choices.habits.decimal)
-    mark = found_mark or "."
+    mark, under_flag = found_mark or ".", f" under --decimal {found_mark!r}" if choices.decimal else ""
 
     lanes = pl.DataFrame(
         [files.alias(FILE), *(cells[h] for r in IDENTITY if r != "time" for h in columns[r])]
@@ -94,7 +94,7 @@ def convert(sheet: Sheet, files: pl.Series, columns: Columns, choices: Choices, 
         if name.startswith("x_") and column.dtype == pl.String:
             column = column.str.to_lowercase().replace({"true": "1", "false": "0"})
         result[name], unread = parse_numbers(column, mark)
-        causes = _refuse(causes, column, unread, "is not a finite number")
+        causes = _refuse(causes, column, unread, f"is not a finite number{under_flag}")
         if choices.forecast_factor and is_in_forecasts_unit(name, forecasts):
             result[name] = result[name] * choices.forecast_factor
     result |= {

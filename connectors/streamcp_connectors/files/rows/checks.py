@@ -46,7 +46,7 @@ def check_zones(parts: list[Part], habits: Habits) -> None:
     spelled = reduce(Habits.then, (part.habits for part in parts), habits).spelled
     if "naive" not in spelled or any(part.zone for part in parts):
         return
-    # UTC is left to `shift_notes`, except where one side first comes on a later day than the other.
+    # `shift_notes` checks UTC beside no zone by the values, which it cannot if the sides come in two runs.
     before = {"actual"} if habits.headers("actual") else set()
     before |= {"forecast"} if habits.issued_at else set()
     now = {"actual" if part.columns.has_only_actuals else "forecast" for part in parts}
@@ -60,9 +60,9 @@ def check_zones(parts: list[Part], habits: Habits) -> None:
 
 
 def shift_notes(forecasts: Part, actuals: Part, zone_is_open: bool, is_first: bool) -> list[str]:
-    """A forecaster may be early or late, so this stops only if one side has a zone and the other has none.
+    """A note if the forecasts fit the actuals of some hours earlier or later far better.
 
-    Then the values must show that the other is in UTC. Later files are too short to be asked that again.
+    If only one side has a zone (`zone_is_open`), a first run stops unless the values fit best as they are.
     """
     rows = first_forecast(forecasts)
     if rows["time"].dtype != pl.Datetime or rows.is_empty():
@@ -98,7 +98,7 @@ def shift_notes(forecasts: Part, actuals: Part, zone_is_open: bool, is_first: bo
 
 
 def factor_notes(whole: Part, parts: list[Part], steps: Steps, choices: Choices) -> list[str]:
-    """Any bias runs. What stops is the very factor between two units, or two steps."""
+    """A constant factor between forecasts and actuals gets a note. One that units or steps explain stops."""
     known = choices.habits.headers("forecast", "actual")
     actual = next((header for part in parts for header in part.columns["actual"]), None)
     actual = actual or next(iter(choices.habits.headers("actual")), "")

@@ -88,8 +88,9 @@ def _column_hint(part: Part) -> tuple[str, dict[str, Any]]:
     cells, columns = part.cells, part.columns
     keys = [header for role in IDENTITY for header in columns[role]]
     values = [*columns["forecast"], *columns["quantiles"], *columns["actual"]]
-    used = {header for headers in columns.roles.values() for header in headers}
-    spare = [c for c in cells if c.name not in used and (is_label(c) or looks_like_dates(c))][:MOST_TRIED]
+    spare = [c for c in cells if not columns.has(c.name) and (is_label(c) or looks_like_dates(c))][
+        :MOST_TRIED
+    ]
     wanted = (1 - FEW) * cells.n_unique(list(dict.fromkeys([*keys, *values])))
     for column in sorted(spare, key=pl.Series.n_unique):
         is_row_number = 2 * column.n_unique() > cells.height and not names.strength("series", column.name)

@@ -9,7 +9,7 @@ import polars as pl
 from streamcp.errors import TableError
 from streamcp_connectors.files import names
 from streamcp_connectors.files.choices import AGGREGATES, Choices
-from streamcp_connectors.files.columns.roles import IDENTITY as IDENTITY
+from streamcp_connectors.files.columns.roles import IDENTITY
 from streamcp_connectors.files.habits import Habits
 from streamcp_connectors.files.rows.canonical import FILE, POSITION, Part, in_order, is_in_forecasts_unit
 from streamcp_connectors.files.rows.checks import first_forecast, keys_of, misfit, shift_notes
@@ -17,8 +17,6 @@ from streamcp_connectors.files.rows.clashes import without_clashes
 from streamcp_connectors.files.rows.steps import Steps
 from streamcp_connectors.files.rows.times import as_instants, is_zoned
 from streamcp_connectors.files.sheet import DoubtError, Sheet, listed, quoted
-
-FOUND = "\n found"
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def _steps_of(sides: dict[str, Part], how: Joining) -> Steps:
 
 
 def _at_one_step(sides: dict[str, Part], steps: Steps, how: Joining) -> dict[str, Part]:
-    """Equal times are paired unasked only where that plainly fits best, as for forecasts of instants."""
+    """Without --aggregate this stops, unless pairing equal times fits far better than a sum or a mean."""
 
     def by(aggregate: str) -> dict[str, Part]:
         if aggregate == "none":
@@ -158,25 +156,16 @@ def _join(forecasts: Part, actuals: Part, sheets: list[Sheet], how: Joining) -> 
         forecasts, actuals = _at_one_step(halves, steps, how).values()
     left, keys = forecasts.frame, keys_of(forecasts.frame)
     right = actuals.frame.drop_nulls("actual").unique(keys, keep="first", maintain_order=True)
-    frame = left.join(
-        right.select(*keys, pl.col("actual").alias(FOUND)),
-        on=keys,
-        how="left",
-        nulls_equal=True,
-        maintain_order="left",
-    )
-    matched = frame[FOUND].count()
-    frame = frame.with_columns(
-        actual=pl.coalesce(FOUND, "actual" if "actual" in left.columns else None)
-    ).drop(FOUND)
+    found = left[keys].join(right, on=keys, how="left", nulls_equal=True, maintain_order="left")["actual"]
+    frame = left.with_columns(actual=pl.coalesce(found, "actual" if "actual" in left.columns else None))
     notes = [*forecasts.notes, *actuals.notes]
     notes += shift_notes(forecasts, replace(actuals, frame=right), zone_is_open, not habits.columns)
     if how.partial:
         rest = right.join(left, on=keys, how="anti", nulls_equal=True, maintain_order="left")
         frame = pl.concat([frame, rest], how="diagonal_relaxed")
-    elif matched or left.is_empty() or right.is_empty():
+    elif found.count() or left.is_empty() or right.is_empty():
         elsewhere = "" if forecasts.columns is actuals.columns else " in another file"
-        notes.append(f"{matched:,} of {frame.height:,} forecasts found their actual{elsewhere}.")
+        notes.append(f"{found.count():,} of {frame.height:,} forecasts found their actual{elsewhere}.")
     else:
         one, other = (_example(side, keys, sheets) for side in (left, right))
         is_unmet = "series" in keys and left.join(right, on="series", how="semi").is_empty()

@@ -15,7 +15,7 @@ DAY = timedelta(days=1)
 
 
 def aligned(parts: list[Part], earlier: float | None) -> tuple[list[Part], float | None]:
-    """The parts with the forecasts' convention, which is `Habits.reach`."""
+    """The parts, with actuals stamped at the same end of a range as the forecasts; and `Habits.reach`."""
     reaches = (_reach(part) for part in parts if not part.columns.has_only_actuals)
     reach = earlier or next(filter(None, reaches), None)
     return [
@@ -25,7 +25,7 @@ def aligned(parts: list[Part], earlier: float | None) -> tuple[list[Part], float
 
 
 def are_ends(parts: list[Part], reach: float | None) -> bool:
-    """Of parts that are `aligned`."""
+    """Whether the times of parts that are `aligned` are the ends of their ranges."""
     return reach < 0 if reach else any(_side(part) < 0 for part in parts)
 
 

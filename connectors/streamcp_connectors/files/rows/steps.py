@@ -15,6 +15,7 @@ HOUR, DAY = 3_600, 86_400
 MONTH = 31 * DAY  # as which a gap of 28 to 31 days counts
 MOST_SERIES, MOST_ROWS = 20, 20_000  # that are looked at
 FEWEST_GAPS = 3
+_AMOUNTS = ("actual", "threshold", "capacity")
 
 
 def step_of(rows: pl.DataFrame) -> float | None:
@@ -54,7 +55,7 @@ class Steps:
 
     @classmethod
     def of(cls, sides: dict[str, pl.DataFrame], known: dict[str, float], zone: str | None) -> "Steps":
-        """Gaps make a file look coarser than earlier ones, but never finer."""
+        """Missing rows only make a step look longer, so a shorter one that is `known` from before wins."""
         if len(sides) == 2 and all({"series", "time"} <= {*rows.columns} for rows in sides.values()):
             forecast, actual = sides["forecast"], sides["actual"]
             is_shared = actual["series"].is_in(forecast["series"].unique().implode(), nulls_equal=True)
@@ -109,26 +110,27 @@ class Steps:
         last = first.dt.offset_by(self._every)
         times = (last if by_ends else first) + phase
         keys = [name for name in IDENTITY if name in frame.columns]
-        needed = (pl.col("\n length").first().dt.total_microseconds() / (fine / timedelta.resolution)).round()
+        is_first = frame.select(pl.struct(keys).is_first_distinct()).to_series()
+        rows = frame.with_columns(time=times.cast(frame["time"].dtype)).filter(is_first)
+        needed = ((last - first).dt.total_microseconds() / (fine / timedelta.resolution)).round()
+
+        def if_complete(name: str) -> pl.Expr:
+            is_there = ~pl.col(name).is_in(list(map(float, missing)) * (name == "actual"))
+            return pl.when(is_there.sum().over(keys) == needed.filter(is_first)).then(pl.col(name))
 
         def combined(name: str) -> pl.Expr:
             values = pl.col(name)
-            if frame[name].dtype != pl.Float64:
+            if name not in numbers:
                 return values.first()
-            is_there = values.is_not_null() & ~values.is_in(list(map(float, missing)) * (name == "actual"))
-            is_amount = name in ("actual", "threshold", "capacity") or is_in_forecasts_unit(
-                name, part.forecasts
+            is_amount = name in _AMOUNTS or is_in_forecasts_unit(name, part.forecasts)
+            return pl.when(values.count() > 0).then(
+                values.sum() if how == "sum" and is_amount else values.mean()
             )
-            value = values.sum() if how == "sum" and is_amount else values.mean()
-            return pl.when(is_there.sum() == needed).then(value)
 
-        rows = frame.with_columns(
-            times.cast(frame["time"].dtype).alias("time"), (last - first).alias("\n length")
-        )
-        rows = rows.filter(frame.select(pl.struct(keys).is_first_distinct()).to_series())
-        rows = rows.group_by(keys, maintain_order=True).agg(
-            combined(n) for n in frame.columns if n not in keys
-        )
+        others = frame.drop(keys).schema
+        numbers = [name for name, kind in others.items() if kind == pl.Float64]
+        rows = rows.with_columns(map(if_complete, numbers))
+        rows = rows.group_by(keys, maintain_order=True).agg(map(combined, others))
         reach = f"the {spoken(self.longest)} {'up to' if by_ends else 'from'} each {self.coarser}'s time"
         note = f"Took the {how} of the {self.finer}s in {reach}."
         if short := rows.select(pl.all_horizontal(pl.col(pl.Float64).is_null()).sum()).item():

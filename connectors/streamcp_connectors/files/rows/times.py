@@ -48,7 +48,7 @@ class TimeColumns:
 def read_times(
     sheet: Sheet, columns: Columns, choices: Choices, timezone: str | None, mark: str, lanes: pl.DataFrame
 ) -> TimeColumns:
-    """Rows that agree in `lanes` are one run through the times."""
+    """`lanes` has each row's file, series and other labels. Rows that agree in it list each time once."""
     result = TimeColumns(zone=timezone)
     parsed: dict[str, Times] = {}
     parts = {
@@ -190,9 +190,8 @@ def _implied_span(
     sheet: Sheet, columns: Columns, start: list[pl.Series], time: Times, zone: str | None
 ) -> timedelta | None:
     """The length of ranges whose end is a column of its own. A range ends before the next one starts."""
-    taken = {header for headers in columns.roles.values() for header in headers}
     for end in sheet.cells:
-        if end.name not in taken and names.is_end(end.name) and not end.dtype.is_nested():
+        if not columns.has(end.name) and names.is_end(end.name) and not end.dtype.is_nested():
             pair = [
                 _joined([part.head(SAMPLE_ROWS) for part in parts]) for parts in (start, [*start[:-1], end])
             ]
