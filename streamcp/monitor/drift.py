@@ -20,7 +20,7 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, release
-from streamcp.jit.pointers import Pointer, Struct
+from streamcp.jit.pointers import Count, Pointer, Struct
 from streamcp.kernels.draws import uniform
 from streamcp.kernels.p_values import smoothed_p_value
 from streamcp.kernels.window import window_push, window_size
@@ -60,17 +60,17 @@ class Drift(Struct):
     The node's links are a window of sizes for each band, then one of roughnesses for each.
     """
 
-    seen: int
+    seen: Count
     latest: float
     bet_time: float
-    bets: int
-    block_count: int
+    bets: Count
+    block_count: Count
     block_size: float  # Sums of rank − 1/2 over the block.
     block_roughness: float
     last_error: float
     last_change: float
     queued: int  # Outcomes since the last alarm...
-    filed: int  # ...and those of them that have joined the reference.
+    filed: Count  # ...and those of them that have joined the reference.
 
 
 _QUICK = Drift.WORDS

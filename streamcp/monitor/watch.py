@@ -11,7 +11,7 @@ import math
 
 from streamcp.jit.compiler import entry_point, inlined
 from streamcp.jit.nodes import child, ensure
-from streamcp.jit.pointers import Struct
+from streamcp.jit.pointers import Count, Struct
 from streamcp.kernels.p_values import plain_p_value
 from streamcp.kernels.window import window_push
 from streamcp.methods.base.interface import Call, Verdict
@@ -25,9 +25,9 @@ class Maxima(Struct):
     """The largest score of the current run of scores and of the run before it, and the runs' lengths."""
 
     current: float
-    current_count: int
+    current_count: Count
     previous: float
-    previous_count: int
+    previous_count: Count
 
 
 _WORDS = Maxima.WORDS

@@ -4,9 +4,10 @@ Without a steady step, events are numbered as they come, and dates still give th
 """
 
 import math
+from typing import Annotated
 
 from streamcp.jit.compiler import inlined
-from streamcp.jit.pointers import Struct
+from streamcp.jit.pointers import Count, Struct, Within
 from streamcp.kernels.clip import clip
 from streamcp.methods.auto import tuning
 from streamcp.methods.base.interface import Call
@@ -15,19 +16,20 @@ HOURS = 24
 _SECOND, MINUTE, _DAY = 1e6, 60e6, 86400e6
 _YEAR = 365.2425 * _DAY
 _MAX_INDEX = 2.0**52
+Steps = Annotated[int, Within(0, 100_000)]
 
 
 class Clock(Struct):
-    step: float  # That the cycles are laid out for, or 0.
+    step: Annotated[float, Within(0, math.inf)]  # That the cycles are laid out for, or 0.
     origin: float
     regular: int
     dated: int
-    day_steps: int  # The lags of the short and the long cycle. Without a day in sight they are 1 and 7.
-    week_steps: int
-    day_slots: int  # How finely the profiles divide them.
-    week_slots: int
+    day_steps: Steps  # The lags of the short and the long cycle. Without a day in sight they are 1 and 7.
+    week_steps: Steps
+    day_slots: Steps  # How finely the profiles divide them.
+    week_slots: Steps
     last_time: float
-    sequence: int
+    sequence: Count
     last_forecast_time: float
 
 

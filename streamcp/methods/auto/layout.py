@@ -12,16 +12,17 @@ beyond. A method that builds on `auto` starts its own words and links after thes
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists, links, release, roomier, size
-from streamcp.jit.pointers import Float32, Int8, Int16, Int32, Pointer, Struct, ints, words
+from streamcp.jit.pointers import Count, Float32, Int8, Int16, Int32, Pointer, Struct, Within, ints, words
 from streamcp.jit.simd import HALVED_WORDS, LANE_WORDS, LANES, PACKED_WORDS
 from streamcp.kernels.regression import REGRESSION_WORDS, start_regression
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment
+from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment, Steps
 from streamcp.methods.auto.tuning import MAX_WEEK_STEPS
 from streamcp.methods.base.interface import Call, Context, note
 
@@ -48,6 +49,7 @@ _INTERACTIONS = 2 * REGRESSION_WORDS
 FIRST_PART = HOURS
 FIRST_BAND = FIRST_PART + 2 * DAY_PARTS
 _SUBSETS = FIRST_BAND + LEVEL_BANDS
+Hour = Annotated[Int8, Within(0, HOURS - 1)]
 
 
 class Prediction(Struct):
@@ -56,9 +58,9 @@ class Prediction(Struct):
     center: float
     scale: float
     utc_offset: Int16  # Minutes.
-    lead_link: Int16
-    hour: Int8
-    kind: Int8
+    lead_link: Annotated[Int16, Within(FIRST_LEAD, 2**15)]
+    hour: Hour
+    kind: Annotated[Int8, Within(COLD, INTERIM)]
     by_lead: Int8  # Whether the user asks for each lead to be calibrated apart.
 
 
@@ -74,7 +76,7 @@ class Note(Struct):
     cap: Float32  # That of level 90, as it was.
     season: Float32  # The usual size of errors at this time, in units.
     terms_at: Int16
-    level_bin: Int8
+    level_bin: Annotated[Int8, Within(0, LEVEL_BINS - 1)]
     was_exact: Int8
     has_x: Int8
     has_knots: Int8
@@ -129,9 +131,9 @@ class Terms(Struct):
     x_log_scale: Float32
     discount: Float32  # Near 0 for features unlike any that were seen.
     x_unit: Float32  # What the regression on `x` measures its shift in.
-    hour: Int8
-    week_part: Int8
-    level_band: Int8
+    hour: Hour
+    week_part: Annotated[Int8, Within(0, 2 * DAY_PARTS - 1)]
+    level_band: Annotated[Int8, Within(0, LEVEL_BANDS - 1)]
 
 
 LOCATION_FEATURES = Terms.WORDS  # Halved.
@@ -190,11 +192,11 @@ class Group(Struct):
 class Calibration(Struct):
     """Followed by four vectors: ACI's change to each probability, and the quantiles of the three windows."""
 
-    outcomes: int  # Those that thinning did not pass over.
+    outcomes: Count  # Those that thinning did not pass over.
     offered: int
-    residuals: int  # Pushes to `RESIDUALS`.
+    residuals: Count  # Pushes to `RESIDUALS`.
     former_until: int  # That count when the last one from before a change will have left it.
-    wild: int  # How many of an excursion's wild residuals it was given...
+    wild: Count  # How many of an excursion's wild residuals it was given...
     wild_until: int  # ...and the count when the last will have left it.
     unread: int  # Pushes since the windows' quantiles were read; below 0 if they must be read before use.
     was_wild: int  # Whether the last score was.
@@ -242,7 +244,7 @@ class History(Struct):
     cap_gain: float  # What capping has saved in pinball loss, and the sum of the sizes of those savings.
     cap_stake: float
     cap_count: float  # The outcomes that have moved the caps.
-    ring_mask: int
+    ring_mask: Steps
     day_slots: int
     visits_per_day: float  # To one slot, when steps are finer than slots.
     count: int

@@ -3,9 +3,11 @@
 They are saved as they lie. A series that has had neither holds none of them.
 """
 
+from typing import Annotated
+
 from streamcp.jit.compiler import inlined
 from streamcp.jit.nodes import child, ensure, exists, links
-from streamcp.jit.pointers import Pointer, Struct, words
+from streamcp.jit.pointers import Count, Pointer, Struct, Within, words
 from streamcp.methods.auto.layout import ENSEMBLE
 from streamcp.methods.base.interface import Call, note
 
@@ -21,8 +23,8 @@ HOURS = 24
 class Rivals(Struct):
     """The head of the rivals' node. A row for each input follows, the forecast's first."""
 
-    input_count: int
-    lessons: int
+    input_count: Annotated[int, Within(1, MAX_INPUTS)]
+    lessons: Count
     error_size: float  # The forecast's mean absolute error.
     unit: float  # The same for its surprises, which are errors less what could be foreseen of them.
     carried: float  # With `carrier`, the sums that say how much of its latest error the combination repeats.
@@ -58,8 +60,8 @@ class Pair(Struct):
 class Entries(Struct):
     """The head of a note's part for rivals. An `Entry` for each input of the event follows."""
 
-    count: int
-    hour: int
+    count: Annotated[int, Within(1, MAX_INPUTS)]
+    hour: Annotated[int, Within(0, HOURS - 1)]
     combined: float
     handicap: float  # The log of the expected error over what it would be with every known rival.
     spread: float  # The expected error over what the method is used to.

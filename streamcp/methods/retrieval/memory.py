@@ -4,7 +4,7 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import allocate, child, ensure, exists, free_tree, size, workspace
-from streamcp.jit.pointers import Pointer, Struct, ints, move, singles, words
+from streamcp.jit.pointers import Count, Pointer, Struct, ints, move, singles, words
 from streamcp.jit.simd import LANES
 from streamcp.kernels.topk import key_at, scan_cosines, select_top, whole_tiles
 from streamcp.kernels.weighted_select import weighted_select
@@ -19,9 +19,9 @@ KEYS = 0
 class Memory(Struct):
     """Followed by a `Case` per row. Its link is the keys."""
 
-    count: int
-    pushes: int
-    head: int
+    count: Count
+    pushes: Count
+    head: Count
     width: int
 
 

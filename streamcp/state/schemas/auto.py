@@ -1,4 +1,4 @@
-from streamcp.jit.checks import has_room, is_count, require
+from streamcp.jit.checks import check_fields, has_room, require
 from streamcp.jit.compiler import entry_point, inlined, kernel
 from streamcp.jit.nodes import child, exists, links, size
 from streamcp.jit.pointers import Pointer, ints, singles
@@ -15,7 +15,6 @@ from streamcp.methods.auto.layout import (
     _STEP_WORDS,
     _SUBSETS,
     CALIBRATION,
-    DAY_PARTS,
     DRIFTS,
     EXACT_SCORES,
     FIRST_LEAD,
@@ -24,9 +23,7 @@ from streamcp.methods.auto.layout import (
     HISTORY,
     HOLIDAY_WORDS,
     HOLIDAYS,
-    INTERIM,
     LEAD_WORDS,
-    LEVEL_BANDS,
     LEVEL_BINS,
     MODELLED,
     NOTE_WORDS,
@@ -50,23 +47,19 @@ from streamcp.methods.base.interface import Call, note
 from streamcp.state.schema import Schema, constants_in, structs_in
 from streamcp.state.schemas.ensemble import check_ensemble, check_ensemble_note
 
-_MAX_STEPS = 100_000
-
 
 @inlined
 def _check_calendar(steps: Clock, node: Pointer) -> None:
-    require(is_count(steps.sequence) & (steps.step >= 0), "the step")
+    check_fields(steps)
     fewest = min(steps.day_steps, steps.day_slots, steps.week_steps, steps.week_slots)
-    most = max(steps.day_steps, steps.day_slots, steps.week_steps, steps.week_slots)
-    require((fewest >= (steps.step > 0)) & (most < _MAX_STEPS), "the cycles")
+    require(fewest >= (steps.step > 0), "the cycles")
     require(steps.week_slots >= 7 * steps.day_slots or steps.day_slots == 1, "the cycles")
     require(steps.week_steps * steps.day_slots <= steps.week_slots * steps.day_steps, "the cycles")
     if exists(node):
         require((size(node) >= _RING) & (fewest > 0), "the history's size")
         ring, profiles = History(node).ring_mask + 1, LEVEL_BINS + 3 * steps.day_slots + steps.week_slots
-        require(
-            (ring > 0) & (ring < _MAX_STEPS) & (History(node).day_slots == steps.day_slots), "the history"
-        )
+        check_fields(History(node))
+        require(History(node).day_slots == steps.day_slots, "the history")
         require(size(node) == _RING + ring * _STEP_WORDS + profiles * _PROFILE_WORDS, "the history's size")
 
 
@@ -76,8 +69,7 @@ def _check_group(call: Call, group: Pointer) -> None:
     check_histogram(child(group, SCORES), call.window)
     check_size_window(child(group, RESIDUALS), min(call.window, tuning.RESIDUAL_WINDOW))
     check_histogram(child(group, EXACT_SCORES), min(call.window, tuning.RESIDUAL_WINDOW))
-    state = Calibration(group + CALIBRATION)
-    require(is_count(state.outcomes) & is_count(state.residuals) & is_count(state.wild), "a group's counts")
+    check_fields(Calibration(group + CALIBRATION))
     for knot in range(LANES):
         require(abs(singles(group + DRIFTS)[knot]) <= 0.5, "a group's miss rates")
     offsets = child(group, OFFSETS)
@@ -118,9 +110,9 @@ def check_group_of_cell(call: Call) -> bool:
 def check_memo(call: Call) -> None:
     require(ints(call.cell)[0], "a forecast's group")
     prediction, group = Prediction(call.memo), group_node(call)
-    require(FIRST_LEAD <= prediction.lead_link < links(group), "a forecast's lead")
+    check_fields(prediction)
+    require(prediction.lead_link < links(group), "a forecast's lead")
     require(exists(child(group, prediction.lead_link)), "a forecast's lead")
-    require(0 <= prediction.hour < HOURS and 0 <= prediction.kind <= INTERIM, "a forecast's memo")
 
 
 @kernel
@@ -135,8 +127,8 @@ def check_note(call: Call, own_word_count: int) -> None:
     extra = (LANE_WORDS if kept.has_x else 0) + (HOLIDAY_WORDS if kept.is_holiday else 0)
     require(size(note(call)) == start + X_FEATURES + extra, "a forecast's note")
     require(not kept.is_holiday or exists(child(call.shared, HOLIDAYS)), "the holidays")
-    require(0 <= kept.level_bin < LEVEL_BINS and 0 <= terms.hour < HOURS, "a forecast's note")
-    require(0 <= terms.week_part < 2 * DAY_PARTS and 0 <= terms.level_band < LEVEL_BANDS, "a forecast's note")
+    check_fields(kept)
+    check_fields(terms)
     require(exists(child(call.shared, HISTORY)) & exists(child(call.shared, REGRESSIONS)), "the model")
     require(not kept.has_x or exists(child(call.shared, X_REGRESSIONS)), "the model")
 

@@ -1,6 +1,6 @@
 """The nodes of rivals and own quantiles. `auto`'s checks call these."""
 
-from streamcp.jit.checks import is_count, require
+from streamcp.jit.checks import check_fields, require
 from streamcp.jit.compiler import kernel
 from streamcp.jit.nodes import child, exists, links, size
 from streamcp.kernels.histogram import check_histogram
@@ -13,8 +13,6 @@ from streamcp.methods.ensemble.layout import (
     BLENDS,
     ENTRIES_WORDS,
     ENTRY_WORDS,
-    HOURS,
-    MAX_INPUTS,
     OWN_QUANTILES,
     PARTS,
     RIVALS,
@@ -37,9 +35,10 @@ def check_ensemble(call: Call) -> None:
     require(not exists(node) or links(node) == PARTS, "the rivals and quantiles")
     rivals, blender = series_part(call, RIVALS), series_part(call, OWN_QUANTILES)
     if exists(rivals):
-        require(size(rivals) > RIVALS_WORDS and 0 < Rivals(rivals).input_count <= MAX_INPUTS, "the rivals")
+        require(size(rivals) > RIVALS_WORDS, "the rivals")
+        check_fields(Rivals(rivals))
         require(size(rivals) == RIVALS_WORDS + Rivals(rivals).input_count * ROW_WORDS, "the rivals")
-        require(is_count(Rivals(rivals).lessons) and input_at(rivals, 0).key == 0, "the rivals")
+        require(input_at(rivals, 0).key == 0, "the rivals")
     if exists(blender):
         require(size(blender) == BLENDER_WORDS + BLENDS and links(blender) == 1, "the model's quantiles")
         check_histogram(child(blender, 0), SCORE_WINDOW)
@@ -51,11 +50,10 @@ def check_ensemble_note(call: Call) -> None:
     entries, blend = note_part(call, RIVALS), note_part(call, OWN_QUANTILES)
     require(not exists(blend) or size(blend) == BLEND_NOTE_WORDS, "a forecast's quantiles")
     if exists(entries):
-        require(
-            size(entries) > ENTRIES_WORDS and 0 < Entries(entries).count <= MAX_INPUTS, "a forecast's rivals"
-        )
+        require(size(entries) > ENTRIES_WORDS, "a forecast's rivals")
+        check_fields(Entries(entries))
         require(size(entries) == ENTRIES_WORDS + Entries(entries).count * ENTRY_WORDS, "a forecast's rivals")
-        require(0 <= Entries(entries).hour < HOURS and entry_at(entries, 0).key == 0, "a forecast's rivals")
+        require(entry_at(entries, 0).key == 0, "a forecast's rivals")
 
 
 SCHEMA = Schema(

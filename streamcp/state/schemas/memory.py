@@ -1,6 +1,6 @@
 """The past situations that retrieval and RareCP search."""
 
-from streamcp.jit.checks import has_room, is_count, require
+from streamcp.jit.checks import check_fields, has_room, require
 from streamcp.jit.compiler import kernel
 from streamcp.jit.nodes import child, exists, size
 from streamcp.jit.pointers import Pointer
@@ -16,8 +16,9 @@ def check_memory(node: Pointer, limit: int, narrowest: int, widest: int) -> None
         return
     require(has_room(node, _CASES, 1) and (size(node) - _CASES) % _CASE_WORDS == 0, "a memory's size")
     head, rows = Memory(node), (size(node) - _CASES) // _CASE_WORDS
-    require(0 < head.count <= min(rows, limit) and is_count(head.pushes), "a memory's count")
-    require(0 <= head.head < limit if head.count == limit else head.head == head.count, "a memory's head")
+    check_fields(head)
+    require(0 < head.count <= min(rows, limit), "a memory's count")
+    require(head.head < limit if head.count == limit else head.head == head.count, "a memory's head")
     require(narrowest <= head.width <= widest, "a memory's width")
     require(size(child(node, KEYS)) >= whole_tiles(rows) * head.width // 2, "a memory's keys")
 

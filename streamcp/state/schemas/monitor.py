@@ -1,4 +1,4 @@
-from streamcp.jit.checks import has_room, is_count, require
+from streamcp.jit.checks import check_fields, has_room, require
 from streamcp.jit.compiler import entry_point
 from streamcp.jit.nodes import child
 from streamcp.kernels.window import check_window
@@ -13,13 +13,12 @@ from streamcp.state.schema import Schema, constants_in, structs_in
 def check_cell(call: Call) -> None:
     """Here `call.cell` is the monitor's own node for one cell."""
     require(has_room(call.cell, _WORDS, _LINKS), "the monitor's size")
-    maxima = Maxima(call.cell)
-    require(is_count(maxima.current_count | maxima.previous_count), "the monitor's counts")
+    check_fields(Maxima(call.cell))
     check_window(child(call.cell, _SCORES), max(call.window, _LEAST_WINDOW))
     node = child(call.cell, _DRIFT)
     require(has_room(node, DRIFT_WORDS, DRIFT_LINKS), "the drift alarm's size")
     state = Drift(node)
-    require(is_count(state.seen | state.block_count | state.bets | state.filed), "the drift alarm's counts")
+    check_fields(state)
     require(state.filed <= state.queued <= state.filed + QUEUE, "the drift alarm's queue")
     for place in range(QUEUE):
         require(0 <= node[_QUEUED + 3 * place] < BANDS, "the drift alarm's queue")
