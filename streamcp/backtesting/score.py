@@ -1,10 +1,8 @@
 """Scores bounds as they were sent, by us or by any other tool. Nothing is recomputed."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -23,6 +21,7 @@ from streamcp.backtesting.result import BacktestResult
 from streamcp.backtesting.scored import Scored
 from streamcp.errors import EventError, MostlyRefusedError, SettingsError, TableError
 from streamcp.events.names import Names
+from streamcp.events.times import period_end
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.layout import DATED
 from streamcp.settings.settings import Settings
@@ -147,15 +146,11 @@ class _Period:
     def __init__(self, reader: Fleet, start: object, end: object) -> None:
         self._kinds: set[bool] = set()
         self._start = -math.inf if start is None else self._read(reader, start)
-        if end is not None and re.fullmatch(r"\d{4}-\d\d-\d\d", str(end)):
-            self._read(reader, end)
-            self._end = self._read(reader, date.fromisoformat(str(end)) + timedelta(days=1)) - 1
-        else:
-            self._end = math.inf if end is None else self._read(reader, end)
+        self._end = math.inf if end is None else self._read(reader, end, is_end=True)
 
-    def _read(self, reader: Fleet, time: object) -> float:
+    def _read(self, reader: Fleet, time: object, is_end: bool = False) -> float:
         try:
-            number, flags = reader.encoder.clock.read("time", time)[:2]
+            number, flags = reader.encoder.clock.read("time", period_end(time) if is_end else time)[:2]
         except EventError as error:
             raise SettingsError(f"the start or end of the period: {error.cause}") from None
         self._kinds.add(bool(flags & DATED))

@@ -18,6 +18,7 @@ from streamcp.events.lists import is_list
 from streamcp.events.names import OWN_NAMES, GivenNames, Names
 from streamcp.events.records import REFUSED, Batch, Counts, Interval, Intervals, Record
 from streamcp.events.renaming import Renamer
+from streamcp.events.times import period_end
 from streamcp.fleet.arrays import Arrays, OnError, apply_arrays
 from streamcp.fleet.feeder import Feeder
 from streamcp.fleet.fleet import Fleet
@@ -188,10 +189,11 @@ class Engine:
         """Void the actuals from `start` to `end`, both included, and undo what they taught.
 
         The same values sent again stay void, and a new value counts. Without `end`, only `start` is void.
+        A date as `end` is its whole day.
         """
         name = label_text("series", series)
         with self._turns:
-            applied = retract(self._fleet, name, [(start, start if end is None else end)])
+            applied = retract(self._fleet, name, [(start, start if end is None else period_end(end))])
         if applied is None:
             warnings.warn(f"there is no series {name!r}, so nothing was retracted", FeedWarning, stacklevel=2)
 

@@ -1,6 +1,7 @@
 """Times as floats: microseconds since 1970 for dates, and plain numbers for ticks."""
 
 import math
+import re
 from collections.abc import Collection
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache, partial
@@ -46,6 +47,17 @@ def parse_text(name: str, text: str) -> datetime:
         return datetime.fromisoformat(text.strip().upper())
     except ValueError:
         raise EventError(f"{name} {text[:60]!r} is not ISO 8601, such as 2024-03-01T13:00:00Z") from None
+
+
+def period_end(end: object) -> object:
+    """A date that ends a period stands for the last moment of its day.
+
+    >>> str(period_end("2024-03-01")), period_end("2024-03-01 00:00")
+    ('2024-03-01 23:59:59.999999', '2024-03-01 00:00')
+    """
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", str(end)):
+        return datetime.combine(parse_text("time", str(end)), datetime.max.time()).replace(fold=1)
+    return end
 
 
 def micros_of(moment: datetime) -> float:

@@ -21,7 +21,7 @@ def retract(
     ],
     end: Annotated[
         str | None,
-        typer.Option("--to", help="The last. A date is its midnight. Default: --from.", metavar="TIME"),
+        typer.Option("--to", help="The last; a date is the whole day. Default: only --from.", metavar="TIME"),
     ] = None,
 ) -> None:
     """Void actuals that said nothing of the forecasts, as under a curtailment, and undo what they taught.

@@ -122,6 +122,8 @@ def test_a_retraction_reaches_the_sums_of_its_series(command):
     command("update", "a.csv", *flags, "--sum", "ab=a,b", "--sum", "bc=b,c", a_csv=days(0, 3, "abc"))
     err = command("retract", "a", "--from", "2024-01-02", "--to", "2024-01-02 05:00", "--state", "s")[2]
     assert "retracted 12 actuals of 'a', 'ab'" in err
+    err = command("retract", "c", "--from", "2024-01-02", "--to", "2024-01-02", "--state", "s")[2]
+    assert "retracted 48 actuals of 'c', 'bc'" in err  # A date as the end is its whole day.
 
 
 def test_a_new_series_starts_like_another_and_the_flag_may_stay(command):
