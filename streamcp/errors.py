@@ -15,9 +15,15 @@ class EventError(StreamcpError, ValueError):
     """One event was refused. The engine's state is as it was before the event."""
 
     def __init__(
-        self, cause: str, position: int | None = None, event: object = None, unit: str = "event"
+        self,
+        cause: str,
+        position: int | None = None,
+        event: object = None,
+        unit: str = "event",
+        place: str = "",
     ) -> None:
-        super().__init__(cause if position is None else f"{unit} {position}: {cause}")
+        text = f"{cause} (at [{place}])" if place else cause
+        super().__init__(text if position is None else f"{unit} {position}: {text}")
         self.cause = cause
         self.position = position
         """Counted from 1."""

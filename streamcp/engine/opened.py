@@ -14,6 +14,7 @@ from streamcp.events.records import Batch, Intervals
 from streamcp.fleet.array_slices import apply_in_slices
 from streamcp.fleet.arrays import Arrays, OnError
 from streamcp.fleet.paged import PagedFleet
+from streamcp.fleet.steps import steps
 from streamcp.settings.settings import Settings
 from streamcp.state.database import Database, is_database
 from streamcp.state.format import VERSION
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 SMALL_BUDGET = 48 * 2**20  # For work that uses each series once.
-_EVENTS_IN_MEMORY = 8192  # Between looks at the budget, while no event has to load its series.
-_EVENTS_PER_GROUP = 2  # For each series of a group. They are mostly a forecast and an outcome.
+_EVENTS_PER_RUN = 2  # For one series. They are mostly a forecast and an outcome.
+_RUNS_IN_MEMORY = 4096
 
 
 class OpenEngine(Engine):
@@ -50,12 +51,6 @@ class OpenEngine(Engine):
     @budget.setter
     def budget(self, budget: int) -> None:
         self._fleet.budget = _checked(budget)
-
-    @property
-    def last_action(self) -> str | None:
-        """What `undo` would take back."""
-        action: str | None = self._fleet.database.note("action")
-        return action
 
     def commit(self) -> None:
         """Save the series that have changed and the bookmark, all or nothing. The engine stays open."""
@@ -85,18 +80,16 @@ class OpenEngine(Engine):
             super().save(path)
 
     def feed(self, events: Sequence[Any], *, names: GivenNames | None = None) -> Batch:
-        fleet, whole, start = self._fleet, Batch(), 0
+        fleet, whole = self._fleet, Batch()
+        starts = np.append(np.arange(0, len(events), _EVENTS_PER_RUN), len(events))
         with self._turns.lock, fleet.warning_once():
-            while start < len(events):
-                size = _EVENTS_PER_GROUP * fleet.group_size if fleet.away else _EVENTS_IN_MEMORY
-                batch = super().feed(part := events[start : start + size], names=names)
+            for step in steps(fleet, starts, _RUNS_IN_MEMORY):
+                batch = super().feed(events[step], names=names)
                 whole.records += batch.records
                 whole.settlements += batch.settlements
                 whole.dropped += batch.dropped
-                whole.sources += [start + place for place in batch.sources]
-                whole.refusals += [(start + place, error) for place, error in batch.refusals]
-                start += size
-                fleet.trim(len(part))
+                whole.sources += [step.start + place for place in batch.sources]
+                whole.refusals += [(step.start + place, error) for place, error in batch.refusals]
         return whole
 
     def _apply_arrays(self, arrays: Arrays, on_error: OnError) -> Intervals:

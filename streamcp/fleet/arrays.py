@@ -113,4 +113,4 @@ def apply_arrays(fleet: Fleet, runner: Runner, arrays: Arrays, on_error: OnError
 
 def refusal_at(arrays: Arrays, row: int, cause: str) -> EventError:
     place = ", ".join(map(str, np.unravel_index(row, arrays.shape)))
-    return EventError(f"{cause} (at [{place}])" if place else cause, row + 1, arrays[row], unit="value")
+    return EventError(cause, row + 1, arrays[row], unit="value", place=place)

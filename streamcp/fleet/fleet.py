@@ -178,7 +178,10 @@ class Fleet:
         header = self._header(names, is_whole=series is None) | {"series": names}
         if series is None:
             header["bookmark"] = self.bookmark
-        return encode_state(header, (series_parts(self.store, name) for name in self.each(names)))
+        return encode_state(header, map(self.all_parts, self.each(names)))
+
+    def all_parts(self, name: str) -> dict[int, bytes]:
+        return series_parts(self.store, name)
 
     def write_series(self, database: Database, names: Sequence[str]) -> None:
         for name, record in zip(names, self.records(names), strict=True):

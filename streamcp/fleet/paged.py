@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import EventError, StateError
-from streamcp.events.records import REFUSED
 from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.retirement import event_count
 from streamcp.fleet.turns import Turns
@@ -20,7 +19,7 @@ from streamcp.ledger.store import Store
 from streamcp.settings.settings import Settings
 from streamcp.state.database import Database
 from streamcp.state.format import VERSION
-from streamcp.state.loading import Loader
+from streamcp.state.loading import DamagedSeriesError, Keeper, Loader
 
 _GROWN_BYTES = 250_000  # What a series is expected to need, unless those in memory are larger.
 _LARGEST_GROUP = 256  # Series.
@@ -54,7 +53,6 @@ class _PagedStore(Store):
         self.held: dict[str, None] = {}
         self.unmeasured: list[str] = []
         self.forget: Callable[[str], None]
-        self.is_fetching = False
 
     def index(self, series: object) -> int:
         name = label_text("series", series)
@@ -70,7 +68,7 @@ class _PagedStore(Store):
 
     def drop(self, names: Iterable[str]) -> None:
         self.unload(names := list(names))
-        for name in () if self.is_fetching else names:
+        for name in names:
             self.indices.away.discard(name)
             self.held.pop(name, None)
             self.forget(name)
@@ -107,6 +105,7 @@ class PagedFleet(Fleet):
         self._sizes: OrderedDict[str, int] = OrderedDict()  # Of series in memory, longest unmeasured first.
         self._bytes = self._events = 0
         self._loaders: dict[tuple[bool, bool], Loader] = {}
+        self._keepers: dict[str, Keeper] = {}
         self._start_over()
 
     def _start_over(self) -> None:
@@ -124,32 +123,57 @@ class PagedFleet(Fleet):
         """The series that are not in memory."""
         return self.store.indices.away
 
-    def _fetch(self, name: str) -> None:
-        store, bound = self.store, (self.methods.has_sets, self.methods.has_ensembles)
+    @property
+    def _loader(self) -> Loader:
+        bound = self.methods.has_sets, self.methods.has_ensembles
         if bound not in self._loaders:  # Its checks are for the code that is bound when it is made.
-            self._loaders[bound] = Loader(VERSION, self.settings, self.settings, self.methods, store)
-        parts = self.database.parts(name)
+            self._loaders[bound] = Loader(VERSION, self.settings, self.settings, self.methods, self.store)
+        return self._loaders[bound]
+
+    def _fetch(self, name: str) -> None:
+        store, parts = self.store, self.database.parts(name)
         self.away.remove(name)
-        store.is_fetching = True
         try:
-            try:
-                self._loaders[bound].load(name, parts)
-            except StateError as error:
-                raise StateError(f"{error}; drop it, or restore a copy", self.database.path) from None
+            with self._naming_remedy():
+                keeper = self._keepers[name] = self._loader.load_live(name, parts)
+            keeper.guard = self._closing_on_failure
             if self.settings.retire_after is not None:  # It may have been marked while it was away.
                 series = np.frombuffer(self.database.record(name), self.record_type)["head"]["series"]
                 if not np.isnan(series["heard"][0]) and event_count(series) == series["events_at_check"]:
                     index = store.indices[name]
                     access.mark_heard(store.root, index, index + 1, series["heard"][0])
         except BaseException:
-            store.unload([name])
-            self.away.add(name)
+            self._unload([name])
             raise
-        finally:
-            store.is_fetching = False
+
+    @contextmanager
+    def _naming_remedy(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedSeriesError as error:
+            raise StateError(f"{error}; drop it, or restore a copy", self.database.path) from None
+
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        """So that nothing can commit half an event."""
+        try:
+            with self._naming_remedy():
+                yield
+        except BaseException:
+            self.database.close()
+            raise
+
+    def _complete(self, name: str) -> None:
+        self._loader.complete(name)
+        self.store.unmeasured.append(name)
+
+    def all_parts(self, name: str) -> dict[int, bytes]:
+        self._complete(name)
+        return super().all_parts(name)
 
     def _forget(self, name: str) -> None:
         self._bytes -= self._sizes.pop(name, 0)
+        self._keepers.pop(name, None)
         if name in self.database.places:
             self.database.delete(name)
 
@@ -158,6 +182,7 @@ class PagedFleet(Fleet):
         self.away.update(names)
         for name in names:
             self._bytes -= self._sizes.pop(name, 0)
+            self._keepers.pop(name, None)
 
     def _write(self, names: list[str]) -> list[str]:
         """Returns those that are still held."""
@@ -167,22 +192,17 @@ class PagedFleet(Fleet):
             self.write_series(self.database, names)
         return names
 
-    def trim(self, events: int = 1, used: Iterable[str] = ()) -> None:
-        """Keep the budget, after `events` that went to any series and a table for the `used` ones."""
+    def trim(self, events: int = 1) -> None:
+        """Keep the budget, after `events` that went to any series."""
         if self.database.is_closed:
             raise StateError("the state has been closed; open it again", self.database.path)
         store = self.store
         due, self._events = divmod(self._events + events, _EVENTS_PER_MEASUREMENT)
-        if due or used or store.unmeasured:
-            for name in dict.fromkeys([*store.unmeasured, *used, *islice(self._sizes, due)]):
-                if (
-                    name in self.held
-                    and name not in self.away
-                    and access.is_open(store.root, store.indices[name])
-                ):
-                    self._bytes -= self._sizes.pop(name, 0)
-                    self._sizes[name] = size = store.dump(name).nbytes
-                    self._bytes += size
+        if due or store.unmeasured:
+            for name in dict.fromkeys([*store.unmeasured, *islice(self._sizes, due)]):
+                if name in self.held and name not in self.away and (size := store.size(name)):
+                    self._bytes += size - self._sizes.pop(name, 0)
+                    self._sizes[name] = size
             store.unmeasured.clear()
         if self._bytes > self.budget:
             # Several leave at once, the first to have come. A new series is so written before a newer one.
@@ -203,9 +223,11 @@ class PagedFleet(Fleet):
         """How many series one step of a large call may load."""
         return min(max(self.budget // (2 * self._typical_bytes), 1), _LARGEST_GROUP)
 
-    def has_room_for(self, names: Iterable[str]) -> bool:
-        """Whether one step may use all these series."""
-        return sum(name in self.away or name not in self.held for name in set(names)) <= self.group_size
+    def takes_at_once(self, names: Sequence[str]) -> bool:
+        """Whether one step may use all these series. If so, they are measured after it."""
+        fits = sum(name in self.away or name not in self.held for name in set(names)) <= self.group_size
+        self.store.unmeasured += names if fits else ()
+        return fits
 
     def each(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:
@@ -213,7 +235,7 @@ class PagedFleet(Fleet):
             self.trim(0)
 
     @contextmanager
-    def _whole_or_nothing(self) -> Iterator[None]:
+    def whole_or_nothing(self) -> Iterator[None]:
         """For a call that takes several steps. After an exception, the series are as they were before."""
         self._write(list(self.store.indices))
         tally = self.tally.copy()
@@ -225,30 +247,11 @@ class PagedFleet(Fleet):
             self._start_over()
             raise
 
-    @contextmanager
-    def in_steps(
-        self, refusals: list[EventError], on_error: Callable[[EventError], object] | None
-    ) -> Iterator[None]:
-        """Makes one call of steps that list their `refusals`. Without `on_error`, any undoes them all."""
-        with self.warning_once():
-            try:
-                with self._whole_or_nothing():
-                    yield
-                    refusals.sort(key=lambda error: error.position or 0)
-                    if refusals and on_error is None:
-                        raise refusals[0]
-            except EventError:
-                self.tally[REFUSED] += 1
-                raise
-            if on_error:
-                for error in refusals:
-                    on_error(error)
-
     def restore(self, header: dict[str, Any], series: Iterable[Mapping[int, Any]]) -> None:
         if len(header["series"]) <= self.group_size:
             super().restore(header, series)
         else:
-            with self._whole_or_nothing():
+            with self.whole_or_nothing():
                 self.take_in(header, series)
 
     def take_in(self, header: dict[str, Any], series: Iterable[Mapping[int, Any]]) -> None:
@@ -257,7 +260,8 @@ class PagedFleet(Fleet):
         while group := list(islice(names, self.group_size)):
             self.away.difference_update(group)
             super().restore({**header, "series": group, "tally": None}, islice(rest, len(group)))
-            self.trim(0, group)
+            self.store.unmeasured += group
+            self.trim(0)
         super().restore({**header, "series": []}, [])
 
     def records(self, names: Sequence[str] | None = None) -> NDArray[Any]:
@@ -301,6 +305,7 @@ class PagedFleet(Fleet):
     def write(self, database: Database) -> None:
         self.store.drop_unopened(list(self.store.indices))
         for name in self.each(list(self.held)):
+            self._complete(name)
             self.write_series(database, [name])
         self.write_header(database)
 

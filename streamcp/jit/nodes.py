@@ -202,6 +202,41 @@ def release(parent: Pointer, index: int) -> None:
 
 
 @kernel
+def _copy_one(node: Pointer, scratch: Pointer) -> Pointer:
+    """The copy is listed under `scratch`, and still links to the original's children."""
+    copy, before = _new_node(size(node), links(node), False), _HEADER + links(node)
+    move(copy + -before, node + -before, before + size(node))
+    ints(append(scratch, 0, 1))[0] = address(copy)
+    return copy
+
+
+@kernel
+def copy_tree(source: Pointer, parent: Pointer, index: int) -> None:
+    """Put a copy of a tree, which may be absent, in the place of a child."""
+    release(parent, index)
+    if exists(source):
+        scratch, done = allocate(0, 1), 0
+        root = _copy_one(source, scratch)
+        while done < ints(child(scratch, 0))[0]:
+            node, done = _listed(scratch, done), done + 1
+            for link in range(links(node)):
+                if exists(child(node, link)):
+                    attach(node, link, _copy_one(child(node, link), scratch))
+        attach(parent, index, root)
+        _free_scratch(scratch)
+
+
+@kernel
+def tree_words(root: Pointer) -> int:
+    """As many as `dump_tree` gives."""
+    scratch, count = allocate(0, 1), 0
+    for position in range(_list_tree(root, scratch)):
+        count += _HEADER + links(_listed(scratch, position)) + size(_listed(scratch, position))
+    _free_scratch(scratch)
+    return count
+
+
+@kernel
 def dump_tree(root: Pointer, parent: Pointer, index: int) -> None:
     """Append a tree to a list, breadth first. Each node is its size, link count, link flags and words."""
     scratch = allocate(0, 1)
@@ -227,9 +262,10 @@ def load_tree(parent: Pointer, index: int, source: Pointer, length: int) -> bool
         word_count, link_count = ints(source)[0], ints(source)[1]
         if not (0 <= word_count <= length and 0 <= link_count <= length - _HEADER - word_count):
             break
-        node = allocate(word_count, link_count)
+        node = _new_node(word_count, link_count, False)
         ints(_listed(scratch, done))[0] = address(node)
         for link in range(link_count):
+            attach(node, link, words(0))
             if ints(source)[_HEADER + link]:
                 ints(append(scratch, 0, 1))[0] = address(words(_link(node, link)))
         move(node, source + (_HEADER + link_count), word_count)

@@ -225,6 +225,7 @@ class Revisions(Struct):
 class History(Struct):
     """What a series remembers beside its live part. See `history/`."""
 
+    keeper: int  # Of its absent parts, or 0. It is not saved.
     block_count: Count
     sealed_slots: Count
     sealed_until: Time
@@ -280,7 +281,7 @@ HITS = BACKLOG + Backlog.WORDS
 COUNTERS = ("learned", "missing", "repeated", "revised", "late", "expired", "replaced")
 SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SPANS, ITEMS, LIKENESS = range(9)
 SCHEDULE, BASE, NEXT_BASE, BLOCKS, SERIES_LINKS = range(LIKENESS + 1, LIKENESS + 6)
-"""A series' links. `PATHS` belongs to `streamcp.paths`. Those before `SCHEDULE` are its live part."""
+"""A series' links. `PATHS` belongs to `streamcp.paths`."""
 COPIED_UNTIL = 2
 """The word of the `PATHS` node before which no outcome has changed since the paths copied it."""
 

@@ -3,7 +3,7 @@
 import math
 
 from streamcp.jit.compiler import compact_entry_point, inlined
-from streamcp.jit.nodes import allocate, child, ensure, exists, free_tree, release
+from streamcp.jit.nodes import allocate, child, copy_tree, ensure, exists, free_tree, release
 from streamcp.jit.pointers import Pointer, move, words
 from streamcp.ledger.history.base import take_base, week_of
 from streamcp.ledger.history.replay import go_back, is_edited
@@ -30,7 +30,6 @@ from streamcp.ledger.layout import (
 )
 from streamcp.ledger.learning import learn_until
 from streamcp.ledger.storage import (
-    copy_tree,
     entry_at,
     first_entry,
     is_dated,

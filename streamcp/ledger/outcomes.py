@@ -10,7 +10,7 @@ from streamcp.jit.compiler import entry_point, kernel
 from streamcp.jit.nodes import allocate, child, ensure, exists, free_tree, release, size
 from streamcp.jit.pointers import Pointer, address, move, words
 from streamcp.ledger.history.blocks import read_outcomes
-from streamcp.ledger.history.sealing import block_at, blocks_before, remembered_times
+from streamcp.ledger.history.sealing import block_at, blocks_before, remembered_times, whole_block
 from streamcp.ledger.layout import HISTORY, PATHS, RUN_LINKS, SLOT_WORDS, TIMELESS_END, History, Series, Slot
 from streamcp.ledger.revisions import estimate
 from streamcp.ledger.storage import locate, series_at, slot_at
@@ -27,7 +27,7 @@ def list_outcomes(node: Pointer, since: float, as_learned: bool, times: Pointer,
     for block in range(blocks_before(node, since), block_count + 1):
         sealed, left = words(0), block_at(node, block).slot_count if block < block_count else 0
         if left:
-            sealed = read_outcomes(holder, block_at(node, block))
+            sealed = read_outcomes(holder, whole_block(node, block))
         while left or (block == block_count and live < Series(node).slot_count):
             is_live = live < Series(node).slot_count and not (
                 left and Slot(sealed).time < slot_at(node, live).time

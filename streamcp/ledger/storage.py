@@ -4,22 +4,19 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import (
-    allocate,
     append,
     attach,
     child,
     detach,
-    dump_tree,
     ensure,
     exists,
     free_tree,
     links,
-    load_tree,
     release,
     roomier,
     size,
 )
-from streamcp.jit.pointers import Pointer, ints, move, words
+from streamcp.jit.pointers import Pointer, move, words
 from streamcp.kernels.heap import heap_pop, heap_push
 from streamcp.ledger.layout import (
     BINDING_WORDS,
@@ -66,17 +63,6 @@ from streamcp.ledger.layout import (
     Slot,
 )
 from streamcp.methods.base.interface import Call, Context
-
-
-@kernel
-def copy_tree(source: Pointer, parent: Pointer, index: int) -> None:
-    """Put a copy of a tree, which may be absent, in the place of a child."""
-    release(parent, index)
-    if exists(source):
-        holder = allocate(0, 1)
-        dump_tree(source, holder, 0)
-        load_tree(parent, index, child(holder, 0) + 1, ints(child(holder, 0))[0])
-        free_tree(holder)
 
 
 @inlined

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamcp.errors import EventError
 from streamcp.jit.nodes import take_list
 from streamcp.ledger import access
-from streamcp.ledger.history.parts import dump_part, load_part
+from streamcp.ledger.history.parts import bytes_in_memory, dump_parts
 from streamcp.ledger.labels import LabelBook, label_text
 from streamcp.ledger.layout import HITS, Series
 
@@ -76,17 +76,16 @@ class Store:
         return take_list(self.root, 1)
 
     def load(self, name: str, dump: NDArray[np.float64]) -> bool:
-        whole = access.load_series(self.root, self.index(name), dump.ctypes.data, len(dump))
-        if not whole:
-            self.drop([name])
-        return whole
+        """After a failure, the series has a place and nothing in it."""
+        return access.load_series(self.root, self.index(name), dump.ctypes.data, len(dump))
 
-    def dump_part(self, name: str, link: int) -> NDArray[np.float64]:
-        dump_part(self.root, self.indices[name], link)
+    def dump_parts(self, name: str) -> NDArray[np.float64]:
+        dump_parts(self.root, self.indices[name])
         return take_list(self.root, 1)
 
-    def load_part(self, name: str, link: int, dump: NDArray[np.float64]) -> bool:
-        return load_part(self.root, self.indices[name], link, dump.ctypes.data, len(dump))
+    def size(self, name: str) -> int:
+        """Its bytes in memory."""
+        return bytes_in_memory(self.root, self.indices[name])
 
     def back_up(self, names: Iterable[str]) -> Callable[[], None]:
         """Returns a function that puts these series back as they are now."""

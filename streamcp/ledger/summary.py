@@ -3,7 +3,7 @@
 import math
 
 from streamcp.jit.compiler import compact_entry_point, inlined
-from streamcp.jit.nodes import allocate, child, exists, free_tree
+from streamcp.jit.nodes import allocate, child, copy_tree, exists, free_tree
 from streamcp.jit.pointers import Pointer, Struct, words
 from streamcp.ledger.calls import misses, prepare
 from streamcp.ledger.history.sealing import unseal_block
@@ -28,7 +28,6 @@ from streamcp.ledger.layout import (
 from streamcp.ledger.revisions import hold_of, is_provisional
 from streamcp.ledger.staleness import patience
 from streamcp.ledger.storage import (
-    copy_tree,
     entry_at,
     first_entry,
     is_dated,

@@ -4,16 +4,17 @@ import os
 import sqlite3
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import orjson
 
 from streamcp.errors import StateError
 from streamcp.state.files import Draft
 from streamcp.state.format import VERSION, refuse_later_version
+from streamcp.state.packing import LIVE
 
 _APPLICATION_ID = int.from_bytes(b"STCP")
 _SCHEMA = (
@@ -25,19 +26,31 @@ _SCHEMA = (
     "CREATE TABLE earlier_series (place INTEGER PRIMARY KEY, name TEXT, record BLOB, contents BLOB)",
 )
 _PAGE_BYTES = 16_384
-_IDS_PER_SERIES = 2**32  # A series' parts have neighbouring ids, and so lie together on disk.
-_LISTED = "(SELECT value FROM json_each(?))"
+# Live parts change every day. Kept apart, they are added at the table's end, and no other page is rewritten.
+_FIRST_LIVE_ID = 2**48
 _PATIENCE_SECONDS = 10
 _DAMAGE = (sqlite3.DatabaseError, UnicodeError, TypeError)
 
 
-class _Contents(NamedTuple):
-    """A series' parts. A row of `parts` never changes: new bytes get a new id."""
+_Contents = dict[int, tuple[int, int]]
+"""The id and size of each of a series' parts, by key. A row of `parts` never changes."""
 
-    keys: list[int]
-    ids: list[int]
-    sizes: list[int]
-    next_id: int
+
+class _Parts(Mapping[int, bytes]):
+    """Each is read when it is looked up. One that is missing is empty, and so refused on loading."""
+
+    def __init__(self, contents: _Contents, read: Callable[[int], bytes]) -> None:
+        self._contents, self._read = contents, read
+
+    def __getitem__(self, key: int) -> bytes:
+        part_id, size = self._contents[key]
+        return part if len(part := self._read(part_id)) == size else b""
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._contents)
+
+    def __len__(self) -> int:
+        return len(self._contents)
 
 
 def _sealed(content: bytes, label: object) -> bytes:
@@ -49,6 +62,22 @@ def _unsealed(sealed: Any, label: object) -> bytes:
     if not isinstance(sealed, bytes) or _sealed(content := sealed[:-4], label) != sealed:
         raise sqlite3.DatabaseError("a checksum does not match")
     return content
+
+
+def _contents_in(sealed: Any, place: int) -> _Contents:
+    try:
+        return {key: (part_id, size) for key, part_id, size in orjson.loads(_unsealed(sealed, place))}
+    except ValueError:
+        raise sqlite3.DatabaseError("a list of parts is malformed") from None
+
+
+def _only_in(contents: Any, others: Any, place: int) -> list[int]:
+    """The parts in one list and not in the other. None if either is damaged, so that the rest can go on."""
+    try:
+        own, other = ({} if each is None else _contents_in(each, place) for each in (contents, others))
+    except _DAMAGE:
+        return []
+    return [row[0] for key, row in own.items() if other.get(key) != row]
 
 
 def _connect(address: str) -> sqlite3.Connection:
@@ -93,7 +122,8 @@ class Database:
         ) = False
         self._draft: Draft | None = None
         self._last_place = 0
-        self._first_new_ids: dict[int, int] = {}  # By place. Parts before these are kept for `take_back`.
+        # For other parts and for live ones. Those before the first are kept for `take_back`.
+        self._first_new_ids, self._next_ids = [0, _FIRST_LIVE_ID], [0, _FIRST_LIVE_ID]
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, writable: bool = False) -> Self:
@@ -209,86 +239,79 @@ class Database:
                 raise sqlite3.DatabaseError("its series do not match their list")
         return joined
 
-    def _cell(self, place: int, column: str) -> bytes:
+    def _cell(self, place: int, column: str) -> Any:
         row = self._connection.execute(f"SELECT {column} FROM series WHERE place = ?", (place,)).fetchone()
-        return _unsealed(row and row[0], place)
+        return row and row[0]
 
-    def _contents(self, place: int) -> _Contents:
-        try:
-            return _Contents(*orjson.loads(self._cell(place, "contents")))
-        except ValueError:
-            raise sqlite3.DatabaseError("a list of parts is not JSON") from None
-
-    def _parts(self, ids: list[int]) -> dict[int, bytes]:
-        query = f"SELECT id, bytes FROM parts WHERE id IN {_LISTED}"
-        return dict(self._connection.execute(query, (_listed(ids),)))
+    def _part(self, part_id: int) -> bytes:
+        with self._translating() as connection:
+            row = connection.execute("SELECT bytes FROM parts WHERE id = ?", (part_id,)).fetchone()
+        return row[0] if row and isinstance(row[0], bytes) else b""
 
     def record(self, name: str) -> bytes:
         with self._translating():
-            return self._cell(self.places[name], "record")
+            return _unsealed(self._cell(place := self.places[name], "record"), place)
 
-    def parts(self, name: str) -> dict[int, bytes]:
+    def parts(self, name: str) -> Mapping[int, bytes]:
         """By key. Each has a checksum of its own, which loading verifies."""
         with self._translating():
-            contents = self._contents(self.places[name])
-            found = self._parts(contents.ids)
-            parts = [found.get(each) for each in contents.ids]
-            if [len(part) if isinstance(part, bytes) else None for part in parts] != contents.sizes:
-                raise sqlite3.DatabaseError(f"series {name!r} lacks a part")
-            return dict(zip(contents.keys, parts, strict=False))  # type: ignore[arg-type]
+            return _Parts(_contents_in(self._cell(place := self.places[name], "contents"), place), self._part)
 
     def write(self, name: str, record: bytes, parts: Mapping[int, bytes]) -> None:
-        """Add a series or replace it. Only the parts that differ are written."""
+        """Add a series or replace it. Only parts that differ are written. An empty one stays as it is."""
         with self._failing_whole() as connection:
             place = self.places.get(name) or self._add(name)
-            old = self._contents(place)
-            alike = {
-                key: each
-                for key, each, size in zip(old.keys, old.ids, old.sizes, strict=False)
-                if key in parts and len(parts[key]) == size
-            }
-            stored = self._parts(list(alike.values())) if alike else {}
-            ids = {key: each for key, each in alike.items() if stored.get(each) == parts[key]}
-            if len(ids) == len(parts) == len(old.ids) and self._cell(place, "record") == record:
+            old = _contents_in(self._cell(place, "contents"), place)
+            new = {key: self._stored(key, part, old) if part else old[key] for key, part in parts.items()}
+            if new == old and self._cell(place, "record") == _sealed(record, place):
                 return
-            first_new_id = self._change_series(place, old.next_id)
-            new = {key: each for each, key in enumerate(sorted(parts.keys() - ids.keys()), old.next_id)}
-            needless = [each for each in set(old.ids).difference(ids.values()) if each >= first_new_id]
-            if needless:
-                connection.execute(f"DELETE FROM parts WHERE id IN {_LISTED}", (_listed(needless),))
-            connection.executemany("INSERT INTO parts VALUES (?, ?)", [(new[key], parts[key]) for key in new])
-            ids |= new
-            sizes = [len(part) for part in parts.values()]
-            contents = orjson.dumps([list(parts), [ids[key] for key in parts], sizes, old.next_id + len(new)])
+            self._change_series(place)
+            self._discard(row[0] for key, row in old.items() if new.get(key) != row)
+            contents = orjson.dumps([(key, *row) for key, row in new.items()])
             connection.execute(
                 "UPDATE series SET record = ?, contents = ? WHERE place = ?",
                 (_sealed(record, place), _sealed(contents, place), place),
             )
 
+    def _stored(self, key: int, part: bytes, old: _Contents) -> tuple[int, int]:
+        if key in old and old[key][1] == len(part) and self._part(old[key][0]) == part:
+            return old[key]
+        self._change()
+        part_id = self._next_ids[key == LIVE]
+        self._next_ids[key == LIVE] += 1
+        self._connection.execute("INSERT INTO parts VALUES (?, ?)", (part_id, part))
+        return part_id, len(part)
+
+    def _discard(self, ids: Iterable[int]) -> None:
+        """Parts that a series no longer has, unless `take_back` may need them."""
+        firsts = self._first_new_ids
+        self._delete_parts(each for each in ids if not self.action or each >= firsts[each >= _FIRST_LIVE_ID])
+
+    def _delete_parts(self, ids: Iterable[int]) -> None:
+        self._connection.executemany("DELETE FROM parts WHERE id = ?", zip(ids))
+
     def set_record(self, name: str, record: bytes) -> None:
         with self._failing_whole() as connection:
-            place = self.places[name]
-            self._change_series(place, self._contents(place).next_id)
+            self._change_series(place := self.places[name])
             connection.execute(
                 "UPDATE series SET record = ? WHERE place = ?", (_sealed(record, place), place)
             )
 
     def _add(self, name: str) -> int:
         self._last_place = place = self._last_place + 1
-        self._change_series(place, 0)
-        contents = _sealed(orjson.dumps([[], [], [], place * _IDS_PER_SERIES]), place)
-        self._connection.execute("INSERT INTO series VALUES (?, ?, NULL, ?)", (place, name, contents))
+        self._change_series(place)
+        row = place, name, _sealed(b"[]", place)
+        self._connection.execute("INSERT INTO series VALUES (?, ?, NULL, ?)", row)
         self.places[name], self._has_other_names = place, True
         return place
 
     def delete(self, name: str) -> None:
-        """Nothing of the series is read, so a damaged one can be deleted too."""
+        """A damaged series can be deleted too. If its list of parts is lost, they stay as unused rows."""
         with self._failing_whole() as connection:
             place, self._has_other_names = self.places.pop(name), True
-            self._change_series(place, 0)
+            self._change_series(place)
+            self._discard(_only_in(self._cell(place, "contents"), None, place))
             connection.execute("DELETE FROM series WHERE place = ?", (place,))
-            if not self.action:
-                self._delete_unlisted_parts([place])
 
     def _begin(self) -> None:
         if not self._connection.in_transaction:
@@ -301,43 +324,37 @@ class Database:
             return
         self._begin()
         self._is_changing = True
+        self._delete_parts_of("earlier_series", but="series")
         self._forget_earlier()
         if self.action:
             self._connection.execute("INSERT INTO earlier_notes SELECT * FROM notes WHERE key != 'action'")
         self.set_note("action", self.action)
+        query = "SELECT max(id) + 1 FROM parts WHERE id >= ? AND id < ?"
+        self._first_new_ids = [
+            self._connection.execute(query, (first, first + _FIRST_LIVE_ID)).fetchone()[0] or first
+            for first in (0, _FIRST_LIVE_ID)
+        ]
+        self._next_ids = self._first_new_ids.copy()
 
-    def _change_series(self, place: int, next_id: int) -> int:
-        """Keep the row as it was before the action. Returns the first id of parts that need not be kept."""
+    def _change_series(self, place: int) -> None:
+        """Keep the row as it was before the action."""
         self._change()
-        if self.action and place not in self._first_new_ids:
-            self._first_new_ids[place] = next_id
+        if self.action:
             self._connection.execute(
                 "INSERT OR IGNORE INTO earlier_series SELECT ?1, name, record, contents "
                 "FROM (SELECT 1) LEFT JOIN series ON place = ?1",
                 (place,),
             )
-        return self._first_new_ids.get(place, 0)
+
+    def _delete_parts_of(self, table: str, but: str) -> None:
+        """Of the series that the last action changed, one side: as they were before it, or after."""
+        query = f"SELECT {table}.contents, {but}.contents, place FROM earlier_series"
+        rows = self._connection.execute(f"{query} LEFT JOIN series USING (place)")
+        self._delete_parts([each for row in rows for each in _only_in(*row)])
 
     def _forget_earlier(self) -> None:
-        connection = self._connection
-        self._delete_unlisted_parts(
-            [row[0] for row in connection.execute("SELECT place FROM earlier_series")]
-        )
-        connection.execute("DELETE FROM earlier_series")
-        connection.execute("DELETE FROM earlier_notes")
-
-    def _delete_unlisted_parts(self, places: Iterable[int]) -> None:
-        connection = self._connection
-        for place in places:
-            row = connection.execute("SELECT contents FROM series WHERE place = ?", (place,)).fetchone()
-            try:
-                ids = _Contents(*orjson.loads(_unsealed(row[0], place))).ids if row else []
-            except (sqlite3.DatabaseError, ValueError):
-                continue  # It is refused when it is used, and must not stop the other series.
-            connection.execute(
-                f"DELETE FROM parts WHERE id >= ? AND id < ? AND id NOT IN {_LISTED}",
-                (place * _IDS_PER_SERIES, (place + 1) * _IDS_PER_SERIES, _listed(ids)),
-            )
+        self._connection.execute("DELETE FROM earlier_series")
+        self._connection.execute("DELETE FROM earlier_notes")
 
     def take_back(self) -> str | None:
         """Undo the last commit, before any other change. Returns its action, or None if it had none."""
@@ -345,6 +362,7 @@ class Database:
             return None
         with self._failing_whole() as connection:
             self._begin()
+            self._delete_parts_of("series", but="earlier_series")
             connection.execute("DELETE FROM series WHERE place IN (SELECT place FROM earlier_series)")
             connection.execute("INSERT INTO series SELECT * FROM earlier_series WHERE name NOT NULL")
             connection.execute("DELETE FROM notes")
@@ -357,8 +375,8 @@ class Database:
     def _contents_are_whole(self) -> None:
         """What an action replaced has lain unread, and must not bring damage into a sound state."""
         self.records()
-        for place in self.places.values():
-            self._contents(place)
+        for place, contents in self._connection.execute("SELECT place, contents FROM series"):
+            _contents_in(contents, place)
 
     @contextmanager
     def whole_or_nothing(self) -> Iterator[None]:
@@ -368,14 +386,14 @@ class Database:
             # A savepoint copies the pages that change, which a first change is spared.
             if is_nested := connection.in_transaction:
                 connection.execute("SAVEPOINT block")
-        before = self._is_changing, self._has_changed, dict(self._first_new_ids)
+        before = self._is_changing, self._has_changed
         try:
             yield
         except BaseException:
             if not self.is_closed:
                 with self._failing_whole():
                     connection.execute("ROLLBACK TO block") if is_nested else connection.rollback()
-                    self._is_changing, self._has_changed, self._first_new_ids = before
+                    self._is_changing, self._has_changed = before
                     self._read_names()
             raise
         finally:
@@ -393,7 +411,7 @@ class Database:
         with self._failing_whole() as connection:
             self._note_names()
             connection.commit()
-            self._is_changing, self._first_new_ids = False, {}
+            self._is_changing = False
 
     def commit(self) -> None:
         self.settle()
@@ -429,10 +447,6 @@ class Database:
                     RuntimeWarning,
                     stacklevel=2,
                 )
-
-
-def _listed(ids: list[int]) -> str:
-    return orjson.dumps(ids).decode()
 
 
 def _move_log_into_file(connection: sqlite3.Connection, seconds: int) -> None:

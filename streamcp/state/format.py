@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from streamcp.errors import StateError
+from streamcp.state.migrations import upgrade_header
 from streamcp.state.packing import LIVE
 
 VERSION = 3
@@ -23,19 +24,6 @@ _HEADER_FIELDS = {
     "identity": str,
     "has_sets": bool,
     "series": list,
-}
-
-_DEFAULTS_OF_VERSION_1 = {
-    "method": "auto",
-    "levels": [90],
-    "limits": [None, None],
-    "delay": 0.0,
-    "max_open": 50_000,
-    "memory": 200,
-    "max_series": 1_000_000,
-    "monitor": False,
-    "anomaly_rate": 0.01,
-    "drift_threshold": 100.0,
 }
 
 
@@ -66,10 +54,7 @@ def decode_state(data: Any) -> tuple[dict[str, Any], list[dict[int, memoryview]]
     try:
         position, series = _START.size + header_length, []
         header = orjson.loads(view[_START.size : position]) | {"version": version}
-        if version == 1:
-            header["chosen"] = _chosen_in_version_1(header["settings"])
-            if "tally" in header:
-                header["tally"][6:6] = [0]  # The count of replaced forecasts.
+        upgrade_header(header)
         check_header(header)
         for _name in header["series"]:
             start = position + _LENGTH.size
@@ -106,8 +91,3 @@ def _parts(view: memoryview) -> dict[int, memoryview]:
         key, length = _PART.unpack_from(view)
         parts[key], view = view[_PART.size : _PART.size + length], view[_PART.size + length :]
     return parts
-
-
-def _chosen_in_version_1(settings: Mapping[str, Any]) -> list[str]:
-    """Version 1 did not say, so a value that was then the default counts as not chosen."""
-    return [name for name, value in settings.items() if value != _DEFAULTS_OF_VERSION_1.get(name)]

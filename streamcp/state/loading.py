@@ -1,14 +1,19 @@
 """Puts saved series in a store: migrated, checked, and all of them or none."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamcp.errors import StateError
 from streamcp.jit.compiler import address_of, direct
 from streamcp.ledger.binding import Methods, Runner, new_struct
+from streamcp.ledger.history.absent import KEEPERS, PRESENT
 from streamcp.ledger.history.parts import settle_history, unseal_all
 from streamcp.ledger.layout import NONE
 from streamcp.ledger.levels import change_levels
@@ -19,12 +24,17 @@ from streamcp.paths.archive import Archive
 from streamcp.settings.settings import Settings
 from streamcp.state.format import VERSION
 from streamcp.state.migrations import upgrade_series
-from streamcp.state.packing import LIVE
+from streamcp.state.packing import LIVE, unpack
 from streamcp.state.retiming import CLOCK_SETTINGS, Retiming
-from streamcp.state.saving import load_parts
 from streamcp.state.schema import method_component, schema_of, versions
-from streamcp.state.schemas.ledger import Checks, check_series
+from streamcp.state.schemas.ledger import Checks, check_series, complete_series, supply_part
 from streamcp.state.settings import other_settings, saved_settings
+
+_NO_WORDS = np.empty(0)
+
+
+class DamagedSeriesError(StateError):
+    """The other series of its state may be sound."""
 
 
 def _address(check: Operation | None) -> int:
@@ -46,11 +56,45 @@ class Checker:
             self._checks[kind] = new_struct(Checks, scratch=scratch, **addresses)[0]
         self.run_address: int = self._runner.run.ctypes.data
         self._arguments = self.run_address, self._checks.ctypes.data
-        self._check, self._root = direct(check_series), store.root
+        self._root, self._lock = store.root, threading.Lock()
 
-    def check(self, index: int) -> None:
-        if self._check(*self._arguments, index):
+    def check(self, index: int, keeper: int) -> None:
+        if direct(check_series)(*self._arguments, index, keeper):
             Archive.read(path_words(self._root, index))
+
+    def supply(self, node: int, number: int, reader: int, words: NDArray[np.float64]) -> None:
+        with self._lock:  # A table's threads may ask at once.
+            direct(supply_part)(*self._arguments, node, number, reader, words.ctypes.data, len(words))
+
+    def complete(self, index: int) -> None:
+        direct(complete_series)(*self._arguments, index)
+
+
+class Keeper:
+    """Holds a loaded series' other parts, or the way to them, until compiled code asks for one."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self, name: str, parts: Mapping[int, Any], checker: Checker) -> None:
+        self._name, self._parts, self._checker = name, parts, checker
+        self.number = next(self._numbers)
+        self.guard: Callable[[], AbstractContextManager[object]] = nullcontext
+        """Around each request. One that fails leaves the series in the middle of an event."""
+        KEEPERS[self.number] = self
+
+    def supply(self, node: int, number: int, key: int, reader: int) -> None:
+        with self.guard():
+            packed = None if key == PRESENT else self._parts.get(key, b"")
+            with _blaming(self._name):
+                self._checker.supply(node, number, reader, _NO_WORDS if packed is None else unpack(packed))
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except StateError as error:
+        raise DamagedSeriesError(f"the state of series {name!r} is damaged, in {error}") from None
 
 
 def load_series(
@@ -112,16 +156,26 @@ class Loader:
         if any(getattr(old, name) != getattr(new, name) for name in CLOCK_SETTINGS):
             self._retiming = Retiming(old, new, version)
 
-    def load(self, name: str, parts: Mapping[int, Any]) -> None:
-        store, old = self._store, self._old
-        try:
+    def load_live(self, name: str, parts: Mapping[int, Any]) -> Keeper:
+        """The series is of use for as long as the result is kept."""
+        keeper, packed = Keeper(name, parts, self._checker), parts.get(LIVE, b"")
+        with _blaming(name):
             if self._version == VERSION:
-                load_parts(store, name, parts)
-            elif not store.load(name, upgrade_series(parts[LIVE], self._version, old, versions(old))):
+                words = unpack(packed)
+            else:
+                words = upgrade_series(packed, self._version, self._old, versions(self._old))
+            if not self._store.load(name, words):
                 raise StateError("its tree of nodes")
-            self._checker.check(store.indices[name])
-        except StateError as error:
-            raise StateError(f"the state of series {name!r} is damaged, in {error}") from None
+            self._checker.check(self._store.indices[name], keeper.number)
+        return keeper
+
+    def complete(self, name: str) -> None:
+        self._checker.complete(self._store.indices[name])
+
+    def load(self, name: str, parts: Mapping[int, Any]) -> None:
+        keeper = self.load_live(name, parts)
+        self.complete(name)
+        del KEEPERS[keeper.number]
         if self._version < VERSION or self._places is not None or self._retiming:
             self._convert(name)
 

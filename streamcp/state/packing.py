@@ -8,9 +8,9 @@ import zstandard
 from numpy.typing import NDArray
 
 from streamcp.errors import StateError
+from streamcp.ledger.history.absent import LIVE
 
-LIVE = -1
-"""The key of the part that every series has."""
+__all__ = ["LIVE", "pack", "unpack"]
 
 _MAX_RATIO = 256  # A part is padded if it compresses further, so a small file cannot claim much memory.
 _threads = threading.local()
@@ -19,8 +19,8 @@ _threads = threading.local()
 def _codecs() -> tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor]:
     """Making them takes longer than packing a small series, and threads cannot share them."""
     if not hasattr(_threads, "compressor"):
-        # Level 1 takes more than twice as long each morning, and saves little on floats.
-        _threads.compressor = zstandard.ZstdCompressor(level=-2, write_checksum=True)
+        # Floats hardly compress: level -2 takes twice as long each morning, to save a tenth.
+        _threads.compressor = zstandard.ZstdCompressor(level=-10, write_checksum=True)
         _threads.decompressor = zstandard.ZstdDecompressor()
     return _threads.compressor, _threads.decompressor
 

@@ -35,6 +35,7 @@ def saved_in(database: Database, with_bookmark: bool = True) -> Saved:
         raise StateError("the state is damaged: it has no header")
     header["series"] = names = list(database.places)
     header["bookmark"] = database.note("bookmark") if with_bookmark else {}
+    header["action"] = database.note("action")
     check_header(header)
     return header, map(database.parts, names)
 
@@ -53,6 +54,8 @@ class Header(NamedTuple):
     settings: Settings
     bookmark: dict[str, Any]
     is_changed: bool  # Whether these settings differ from the saved ones, in more than their names.
+    series: list[str]
+    action: str  # What `take_back` would undo, if anything.
 
 
 def read_header(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> Header:
@@ -62,7 +65,8 @@ def read_header(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> Hea
         unchanged = saved_settings(
             header, **{key: changes[key] for key in ("model", "names") if key in changes}
         )
-        return Header(settings, header.get("bookmark") or {}, settings.keywords() != unchanged.keywords())
+        is_changed, action = settings.keywords() != unchanged.keywords(), header.get("action") or ""
+        return Header(settings, header.get("bookmark") or {}, is_changed, header["series"], str(action))
 
 
 def take_back(path: str | os.PathLike[str]) -> str | None:

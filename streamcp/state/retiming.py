@@ -36,7 +36,7 @@ from streamcp.paths import layout as paths
 from streamcp.paths.archive import Archive
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import MICROS_PER_UNIT
-from streamcp.state.migrations.trees import Node, Words, read_tree, write_tree
+from streamcp.state.trees import Node, Words, read_tree, write_tree
 
 CLOCK_SETTINGS = ("timezone", "utc", "time_unit")
 _BEFORE_ALL_TIMES = -(2.0**58)  # Lower ones stand in for none.

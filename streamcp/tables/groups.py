@@ -8,6 +8,7 @@ import polars as pl
 from streamcp.errors import ClashError, EventError, TableError
 from streamcp.fleet.fleet import Fleet
 from streamcp.fleet.paged import PagedFleet
+from streamcp.fleet.steps import in_steps
 from streamcp.kernels.grouping import order_by_code
 from streamcp.ledger.labels import label_text
 from streamcp.settings.settings import Settings
@@ -50,37 +51,21 @@ def process_in_groups(
     new = sum(name not in fleet.held for name in names)
     if len(fleet.held) + new > fleet.settings.max_series:
         raise TableError(f"more than {fleet.settings.max_series:,} series; raise max_series")
-    if fleet.has_room_for(names):
-        fleet.store.unmeasured += names
+    if fleet.takes_at_once(names):
         return process_table(fleet, table, on_error, progress, threads, **more).columns
 
-    order, ends = order_by_code(codes), np.cumsum([0, *np.bincount(codes, minlength=len(names))])
-    answers, refusals, first = [], list[EventError](), 0
-    with fleet.in_steps(refusals, on_error):
-        while first < len(names):
-            last = min(first + fleet.group_size, len(names))
-            rows = order[ends[first] : ends[last]]
-            answers.append(_process_rows(fleet, table, rows, refusals, progress, threads, **more))
-            fleet.trim(0, names[first:last])
-            first = last
-    columns = pl.concat(answers, how="diagonal_relaxed")
+    def apply(rows: Ints, refuse: OnError) -> pl.DataFrame:
+        try:
+            return process_table(fleet, table[rows], refuse, progress, threads, **more).columns
+        except ClashError as error:
+            (one, other), *rest = error.args
+            raise ClashError((int(rows[one - 1]) + 1, int(rows[other - 1]) + 1), *rest) from None
+
+    def refusal(row: int, cause: str) -> EventError:
+        return EventError(cause, row + 1, unit="row")
+
+    order = order_by_code(codes)
+    columns = pl.concat(
+        in_steps(fleet, names, codes, order, apply, refusal, on_error), how="diagonal_relaxed"
+    )
     return columns if (order[1:] > order[:-1]).all() else columns[order.argsort()]
-
-
-def _process_rows(
-    fleet: PagedFleet,
-    table: pl.DataFrame,
-    rows: Ints,
-    refusals: list[EventError],
-    progress: Progress,
-    threads: int | None,
-    **more: Any,
-) -> pl.DataFrame:
-    def refuse(error: EventError) -> None:
-        refusals.append(EventError(error.cause, int(rows[(error.position or 1) - 1]) + 1, unit="row"))
-
-    try:
-        return process_table(fleet, table[rows], refuse, progress, threads, **more).columns
-    except ClashError as error:
-        (one, other), *rest = error.args
-        raise ClashError((int(rows[one - 1]) + 1, int(rows[other - 1]) + 1), *rest) from None

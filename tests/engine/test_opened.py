@@ -1,3 +1,4 @@
+import json
 import lzma
 import os
 import pickle
@@ -17,8 +18,9 @@ from polars.testing import assert_frame_equal
 
 import streamcp
 from streamcp import Engine, StateError
-from streamcp.engine import fleet_of, read_state
-from streamcp.state import database
+from streamcp.engine import fleet_of, open_state, read_state
+from streamcp.state import database, take_back
+from tests.wild import settings_of, wild_events
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamcp.FeedWarning")
 NAMES = [f"s{number}" for number in range(12)]
@@ -186,17 +188,72 @@ def test_readers_see_the_last_commit_while_a_writer_works(path):
     assert Engine.load(copy).counts.learned == 12 * 70
 
 
-def test_only_series_that_changed_are_written(path):
-    def ids():
-        with closing(sqlite3.connect(path)) as connection:
-            return {row[0] >> 32: row[0] for row in connection.execute("SELECT id FROM parts ORDER BY id")}
+def part_ids(path):
+    """By series and key."""
+    with closing(sqlite3.connect(path)) as connection:
+        listed = connection.execute("SELECT name, contents FROM series").fetchall()
+    return {name: {key: each for key, each, _ in json.loads(contents[:-4])} for name, contents in listed}
 
-    before = ids()
+
+def spoil(path, ids):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.executemany("UPDATE parts SET bytes = zeroblob(length(bytes)) WHERE id = ?", zip(ids))
+
+
+def test_only_series_that_changed_are_written(path):
+    before = part_ids(path)
     with Engine.open(path) as engine:
         engine.p_value(0, series="s1")
         engine.predict(0, series="s2", time=60)
         assert len(fleet_of(engine).away) == 10
-    assert [place for place, last in ids().items() if last != before[place]] == [3]
+    assert [name for name, ids in part_ids(path).items() if ids != before[name]] == ["s2"]
+
+
+@pytest.mark.parametrize("part", ["base", "block"])
+def test_old_history_stays_unread_until_it_is_needed(tmp_path, part):
+    twin, path = Engine("aci", memory=1000), tmp_path / "state"
+    twin.process(rows(0, 1500, ["a"]))
+    twin.save(path)
+    before = part_ids(path)["a"]
+    key = (
+        max(each for each in before if each < -1)
+        if part == "base"
+        else sorted(each for each in before if each > 0)[3]
+    )
+    spoil(path, [before[key]])
+    with Engine.open(path) as engine:
+        assert_frame_equal(engine.process(rows(1500, 1503, ["a"])), twin.process(rows(1500, 1503, ["a"])))
+    assert part_ids(path)["a"][key] == before[key]
+
+    saved, engine = path.read_bytes(), Engine.open(path)
+    with pytest.raises(StateError, match=r"state: the state of series 'a' is damaged.*drop it"):  # noqa: PT012
+        engine.retract(1490, series="a")
+        engine.predict(0, series="a", time=1503)
+    with pytest.raises(StateError, match="has been closed"), engine:
+        pass
+    assert path.read_bytes() == saved
+    with pytest.raises(StateError, match="series 'a' is damaged"):
+        Engine.load(path)
+
+
+@pytest.mark.parametrize("kind", ["aci", "auto"])
+def test_wild_events_find_the_history_that_they_need(tmp_path, kind):
+    events, settings = wild_events(2, kind, 1500), settings_of(kind, tmp_path) | {"memory": 400}
+    twin, path = Engine(**settings), tmp_path / "state"
+    for start in range(0, len(events), 60):
+        batch = events[start : start + 60]
+        if times := [event["time"] for event in events[max(start - 300, 0) : start] if event.get("time")]:
+            batch += [{"action": "retract", "series": "", "time": times[0]}] * (start % 7 == 0)
+        with closing(open_state(path, settings, action="morning")) as engine:
+            assert engine.feed(batch).records == twin.feed(batch).records
+            engine.commit()
+    assert len(part_ids(path)[""]) > 3
+    assert_frame_equal(Engine.load(path).status(), twin.status())
+    take_back(path)
+    with closing(sqlite3.connect(path)) as connection:
+        assert {row[0] for row in connection.execute("SELECT id FROM parts")} == {
+            *part_ids(path)[""].values()
+        }
 
 
 def test_new_levels_reach_series_that_are_not_used(path):
@@ -246,8 +303,7 @@ def test_damage_is_refused_or_lies_in_unused_space(path):
 
 
 def test_a_damaged_series_costs_only_itself(path):
-    with closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("UPDATE parts SET bytes = zeroblob(length(bytes)) WHERE id >> 32 = 2")
+    spoil(path, part_ids(path)["s1"].values())
     with Engine.open(path) as engine:
         for _ in range(2):
             with pytest.raises(StateError, match="state: the state of series 's1' is damaged"):

@@ -32,7 +32,7 @@ def test_a_tree_that_is_cut_short_or_runs_on_is_not_kept(tree, cut):
     store = Store(max_series=1, level_count=1)
     assert not store.load("a", flatten(tree)[:-cut].copy())
     assert not store.load("a", np.append(flatten(tree), np.zeros(cut)))
-    assert not store.indices
+    assert not store.size("a")
 
 
 @given(st.integers(508, 520), st.integers(0, 5))

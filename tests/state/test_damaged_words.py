@@ -11,8 +11,8 @@ import zstandard
 
 import streamcp
 from streamcp.state.format import decode_state, encode_state
-from streamcp.state.migrations.trees import read_tree, write_tree
 from streamcp.state.packing import LIVE, pack, unpack
+from streamcp.state.trees import read_tree, write_tree
 from tests.made_events import after, pairs
 from tests.state.day_ahead import CASES, SAVED_AT, events
 from tests.state.test_released_day_ahead import FOLDER, stored
@@ -51,11 +51,11 @@ def damaged(words, draw):
 def with_damage(parts, draw):
     """In the live part, a base or a sealed block, with its checksum put right."""
     key = draw.choice([LIVE, draw.choice(list(parts))])
-    if -3 <= key <= LIVE:
+    if -(2**52) < key <= LIVE:
         return parts | {key: pack(damaged(unpack(parts[key]), draw))}
-    block = bytearray(parts[key][:-4])
-    block[draw.randrange(draw.choice([48, len(block)]))] ^= 1 << draw.randrange(8)
-    return parts | {key: block + struct.pack("<I", zlib.crc32(block))}
+    block = unpack(parts[key]).copy()
+    block.view(np.uint8)[draw.randrange(draw.choice([48, block.nbytes]))] ^= 1 << draw.randrange(8)
+    return parts | {key: pack(block)}
 
 
 def is_refused(snapshot, later, **changes):

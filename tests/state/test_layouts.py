@@ -31,12 +31,26 @@ def test_released_layouts_never_change(version, digest):
     assert hashlib.sha256(text.encode()).hexdigest()[:16] == digest
 
 
-def test_migrations_import_no_live_struct():
-    imported = {
-        node.module
-        for path in FOLDER.with_name("migrations").rglob("*.py")
+def imports_in(paths):
+    return {
+        (node.module, each.name)
+        for path in paths
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("streamcp")
+        for each in node.names
     }
-    others = {module for module in imported if not module.startswith("streamcp.state.migrations")}
-    assert others == {"streamcp.errors", "streamcp.settings.settings", "streamcp.state.packing"}
+
+
+def test_migrations_import_no_live_struct_and_are_used_through_two_functions():
+    own, package = set(FOLDER.with_name("migrations").rglob("*.py")), "streamcp.state.migrations"
+    assert {module for module, _ in imports_in(own) if not module.startswith(package)} == {
+        "streamcp.errors",
+        "streamcp.settings.settings",
+        "streamcp.state.packing",
+        "streamcp.state.trees",
+    }
+    used = imports_in(set(FOLDER.parents[1].rglob("*.py")) - own)
+    assert {name for module, name in used if module.startswith(package)} == {
+        "upgrade_header",
+        "upgrade_series",
+    }

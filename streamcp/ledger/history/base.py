@@ -9,8 +9,9 @@ from the start of its history.
 import math
 
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import attach, child, detach, ensure, exists, release, size
+from streamcp.jit.nodes import attach, child, copy_tree, detach, ensure, exists, release, size
 from streamcp.jit.pointers import Pointer, move, words
+from streamcp.ledger.history.absent import bring_in
 from streamcp.ledger.layout import (
     BASE,
     BASE_CADENCE,
@@ -48,7 +49,6 @@ from streamcp.ledger.step import step_of
 from streamcp.ledger.storage import (
     binding_of,
     cell_at,
-    copy_tree,
     entry_at,
     first_entry,
     holds,
@@ -183,6 +183,7 @@ def _restore_open(run: Run, node: Pointer, rows: Pointer, row_index: int) -> Non
 @kernel
 def restore_base(run: Run, node: Pointer) -> None:
     """Put the method's state back to the base's, or to nothing. The later entries must be `UNISSUED`."""
+    bring_in(node, 0)
     binding, base, cells = binding_of(run, node), child(node, BASE), child(node, CELLS)
     release(node, NEXT_BASE)
     copy_tree(child(base, BASE_SHARED) if exists(base) else base, node, SHARED)

@@ -8,7 +8,8 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import attach, child, detach, ensure, exists, links, release, roomier
-from streamcp.jit.pointers import Pointer, move, words
+from streamcp.jit.pointers import Pointer, address, move, words
+from streamcp.ledger.history.absent import FIRST_BLOCK, ask_keeper, bring_in
 from streamcp.ledger.history.blocks import read_block, write_block
 from streamcp.ledger.layout import (
     BLOCKS,
@@ -48,7 +49,14 @@ _LEAST_GROWTH = 16  # Of the live slots, between one look at them and the next.
 
 @inlined
 def block_at(node: Pointer, index: int) -> Block:
+    """Its bits may be absent."""
     return Block(child(child(node, BLOCKS), index))
+
+
+@inlined
+def whole_block(node: Pointer, index: int) -> Block:
+    bring_in(node, FIRST_BLOCK + index)
+    return block_at(node, index)
 
 
 @kernel
@@ -72,7 +80,9 @@ def remembered_times(node: Pointer) -> int:
 @kernel
 def unseal_block(run: Run, node: Pointer, index: int) -> None:
     history, blocks, count = History(node + HISTORY), child(node, BLOCKS), block_at(node, index).slot_count
-    slots = read_block(run, node, block_at(node, index))
+    if history.keeper:
+        ask_keeper(node, FIRST_BLOCK + index, address(words(run)))
+    slots = child(run.lists, SPARE_SLOTS) if history.keeper else read_block(run, node, block_at(node, index))
     release(blocks, index)
     history.block_count, history.sealed_slots = history.block_count - 1, history.sealed_slots - count
     for later in range(index, history.block_count):

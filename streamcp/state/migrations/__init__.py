@@ -2,7 +2,7 @@
 
 A component that changed in version N has a file in `to_N`. Its `upgrade(series, settings)` rewrites that
 component's parts of a `SavedSeries` in place. It runs after those of the components that it uses.
-The ledger's file then puts the parts together.
+The ledger's file then puts the parts together. Only the two `upgrade_` functions are used from outside.
 """
 
 import struct
@@ -17,8 +17,30 @@ from streamcp.errors import StateError
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import FOLDER
 from streamcp.state.migrations.saved import SavedSeries, take_apart
-from streamcp.state.migrations.trees import Words, read_tree, write_tree
 from streamcp.state.packing import unpack
+from streamcp.state.trees import Words, read_tree, write_tree
+
+_DEFAULTS_OF_VERSION_1 = {
+    "method": "auto",
+    "levels": [90],
+    "limits": [None, None],
+    "delay": 0.0,
+    "max_open": 50_000,
+    "memory": 200,
+    "max_series": 1_000_000,
+    "monitor": False,
+    "anomaly_rate": 0.01,
+    "drift_threshold": 100.0,
+}
+
+
+def upgrade_header(header: dict[str, Any]) -> None:
+    if header["version"] == 1:
+        # It did not say what was chosen, so a value that was then the default counts as not chosen.
+        saved = header["settings"]
+        header["chosen"] = [name for name in saved if saved[name] != _DEFAULTS_OF_VERSION_1.get(name)]
+        if "tally" in header:
+            header["tally"][6:6] = [0]  # The count of replaced forecasts.
 
 
 def _holds(series: SavedSeries, component: str) -> bool:

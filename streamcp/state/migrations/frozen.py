@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
-from streamcp.state.migrations.trees import Words
+from streamcp.state.trees import Words
 
 FOLDER = Path(__file__).parents[1] / "layouts"
 Records = NDArray[Any]

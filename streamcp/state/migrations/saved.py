@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import Records, frozen
-from streamcp.state.migrations.trees import Node, Words
+from streamcp.state.trees import Node, Words
 
 _MEMO_WORDS = {"auto": 3, "retrieval": 4, "rarecp": 5, "cqr": 2, "normalized": 3, "pid": 1, "weighted": 2}
 _SET_MEMO_WORDS = 5

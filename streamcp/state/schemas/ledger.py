@@ -4,13 +4,15 @@ import math
 
 from streamcp.jit.checks import check_fields, has_room, is_count, require
 from streamcp.jit.compiler import compact_entry_point, inlined, kernel
-from streamcp.jit.nodes import child, ensure, exists, links, release, size
+from streamcp.jit.nodes import child, copy_tree, ensure, exists, links, release, size
 from streamcp.jit.pointers import Pointer, Struct, ints, invoke, words
 from streamcp.kernels.decimals import MAX_DIGITS
 from streamcp.ledger import layout
 from streamcp.ledger.calls import prepare
+from streamcp.ledger.history.absent import FIRST_BLOCK, ask_keeper, bring_in, is_absent, part_at, part_count
 from streamcp.ledger.history.base import open_width
-from streamcp.ledger.history.sealing import block_at, unseal_block
+from streamcp.ledger.history.blocks import read_block, read_outcomes
+from streamcp.ledger.history.parts import load_part
 from streamcp.ledger.layout import (
     BACKLOG,
     BASE,
@@ -80,11 +82,12 @@ from streamcp.ledger.layout import (
 )
 from streamcp.ledger.storage import (
     binding_of,
-    copy_tree,
     entry_at,
+    first_entry,
     holds,
     items_of,
     locate,
+    next_entry,
     reissues,
     revisions_of,
     series_at,
@@ -106,8 +109,7 @@ class Checks(Struct):
     scratch: Pointer  # A node with two links.
 
 
-_CHECKS_WORDS, _LABEL_WORDS, _BLOCK_WORDS = Checks.WORDS, Label.WORDS, Block.WORDS
-_OPEN_WORDS = OpenForecast.WORDS
+_CHECKS_WORDS, _LABEL_WORDS, _OPEN_WORDS = Checks.WORDS, Label.WORDS, OpenForecast.WORDS
 _SEEN, _COPY = range(2)
 
 
@@ -157,8 +159,7 @@ def _check_cells(run: Run, checks: Checks, node: Pointer) -> None:
 def _check_base(run: Run, checks: Checks, node: Pointer, base: Pointer) -> None:
     binding, call, count = binding_of(run, node), Call(run.call), links(base) - BASE_FIRST_CELL
     require(0 < count <= Series(node).cell_count and size(base) == BASE_CELLS + count * CELL_WORDS, "a base")
-    check_fields(Base(base))
-    check_fields(Cadence(base + BASE_CADENCE))
+    call.parameters = binding.parameters
     _check_shared(binding, checks, call, child(base, BASE_SHARED))
     for cell in range(count):
         _check_cell(binding, checks, call, child(base, BASE_FIRST_CELL + cell))
@@ -179,7 +180,7 @@ def _claim(node: Pointer, seen: Pointer, index: int) -> None:
     seen[index] = 1
 
 
-@inlined
+@kernel
 def _check_entry(run: Run, checks: Checks, node: Pointer, slot: Slot, index: int) -> None:
     entry, items = entry_at(run, node, index), items_of(node, index)
     check_fields(entry)
@@ -208,7 +209,13 @@ def _check_entry(run: Run, checks: Checks, node: Pointer, slot: Slot, index: int
         _run(checks.open, call)
 
 
-@kernel
+@inlined
+def _check_time(slot: Slot, previous: float) -> None:
+    is_time = (EARLIEST < slot.time < LATEST) | (TIMELESS_START <= slot.time < TIMELESS_END)
+    require(previous < slot.time and is_time and slot.actual != math.inf, "the order of times")
+
+
+@inlined
 def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
     series, binding, entries = Series(node), binding_of(run, node), child(node, ENTRIES)
     require(
@@ -221,8 +228,7 @@ def _check_slots(run: Run, checks: Checks, node: Pointer) -> None:
     seen, previous, pending, queued = ensure(checks.scratch, _SEEN, series.entry_count, 0), -math.inf, 0, 0
     for place in range(series.slot_count):
         slot = slot_at(node, place)
-        is_time = (EARLIEST < slot.time < LATEST) | (TIMELESS_START <= slot.time < TIMELESS_END)
-        require(previous < slot.time and is_time and slot.actual != math.inf, "the order of times")
+        _check_time(slot, previous)
         previous, index, count = slot.time, slot.last, 0
         waiting = int(slot.last == NONE and math.isfinite(slot.actual))
         while index != NONE:
@@ -263,39 +269,104 @@ def _check_queue(checks: Checks, node: Pointer) -> None:
 
 
 @inlined
-def _check_blocks(run: Run, checks: Checks, node: Pointer) -> None:
-    """A copy is unsealed, and must then pass as any live series does."""
-    history, blocks, last = History(node + HISTORY), child(node, BLOCKS), -math.inf
-    require(not exists(blocks) or history.block_count <= links(blocks), "the sealed blocks")
-    for index in range(max(history.block_count, links(blocks) if exists(blocks) else 0)):
-        require(
-            exists(blocks) and exists(child(blocks, index)) == (index < history.block_count),
-            "the sealed blocks",
-        )
-        if index < history.block_count:
-            require(size(child(blocks, index)) > _BLOCK_WORDS + 1, "a sealed block")
-            block = block_at(node, index)
+def _check_heads(node: Pointer) -> None:
+    """Of the bases and blocks, which are all absent from the live part."""
+    history, blocks, last, slot_count = History(node + HISTORY), child(node, BLOCKS), -math.inf, 0
+    require(not history.block_count or has_room(blocks, 0, history.block_count), "the sealed blocks")
+    for index in range(links(blocks) if exists(blocks) else 0):
+        require(exists(child(blocks, index)) == (index < history.block_count), "the sealed blocks")
+    for number in range(part_count(node)):
+        head = part_at(node, number)
+        require(not exists(head) or is_absent(node, number), "a part of its history")
+        if number >= FIRST_BLOCK:
+            block = Block(head)
             check_fields(block)
             require(last < block.first <= block.last < Series(node).frontier, "a sealed block")
-            last = block.last
-    require(history.sealed_until == last, "the sealed blocks")
-    if history.block_count:
-        require(Series(node).kind == INTERVALS and Series(node).cell_count > 0, "the sealed blocks")
-        copy_tree(node, checks.scratch, _COPY)
-        copy = child(checks.scratch, _COPY)
-        for index in range(history.block_count):
-            unseal_block(run, copy, 0)
-            for time in (block_at(node, index).first, block_at(node, index).last):
-                require(holds(copy, locate(copy, time), time), "a sealed block")
-        require(History(copy + HISTORY).sealed_slots == 0, "the sealed blocks")
-        _check_slots(run, checks, copy)
-        release(checks.scratch, _COPY)
-    require(history.block_count or not history.sealed_slots, "the sealed blocks")
+            last, slot_count = block.last, slot_count + block.slot_count
+        elif exists(head):
+            check_fields(Base(head))
+            check_fields(Cadence(head + BASE_CADENCE))
+    require(history.sealed_until == last and history.sealed_slots == slot_count, "the sealed blocks")
+    has_intervals = Series(node).kind == INTERVALS and Series(node).cell_count > 0
+    require(has_intervals or not history.block_count, "the sealed blocks")
+
+
+@kernel
+def _check_sealed_times(node: Pointer, block: Block, slots: Pointer) -> None:
+    previous = -math.inf
+    for place in range(block.slot_count):
+        slot = Slot(slots + place * SLOT_WORDS)
+        _check_time(slot, previous)
+        require(not holds(node, locate(node, slot.time), slot.time), "the order of times")
+        previous = slot.time
+    require(Slot(slots).time == block.first and previous == block.last, "a sealed block")
+
+
+@kernel
+def _read_checked(run: Run, checks: Checks, node: Pointer, block: Block, reader: Run) -> None:
+    """Nothing in a block waits for anything, so it can be checked in the middle of an event."""
+    slots = read_block(reader, node, block)
+    _check_sealed_times(node, block, slots)
+    for place in range(block.slot_count):
+        slot = Slot(slots + place * SLOT_WORDS)
+        require(slot.stage >= SETTLED and (slot.count or slot.actual == MISSING), "a time's stage")
+        index = first_entry(run, node, slot)
+        while index != NONE:
+            _check_entry(run, checks, node, slot, index)
+            require(entry_at(run, node, index).stage > READY, "a time's stage")
+            index = next_entry(run, node, slot, index)
+        require(not math.isnan(slot.actual), "a time's stage")
+
+
+@inlined
+def _checks_for(checks_address: int, node: Pointer) -> Checks:
+    return Checks(words(checks_address) + Series(node).kind * _CHECKS_WORDS)
 
 
 @compact_entry_point
-def check_series(run_address: int, checks_address: int, index: int) -> bool:
-    """Returns whether the series has paths, which are checked in Python."""
+def supply_part(
+    run_address: int,
+    checks_address: int,
+    node_address: int,
+    number: int,
+    reader: int,
+    source: int,
+    length: int,
+) -> None:
+    """What `Keeper.supply` does, given the words of the part if it is absent."""
+    run, node = Run(words(run_address)), words(node_address)
+    checks = _checks_for(checks_address, node)
+    if is_absent(node, number):
+        load_part(node, number, words(source), length, checks.scratch)
+    part = part_at(node, number)
+    if number < FIRST_BLOCK:
+        _check_base(run, checks, node, part)
+    elif reader:
+        _read_checked(run, checks, node, Block(part), Run(words(reader)))
+    else:
+        _check_sealed_times(node, Block(part), read_outcomes(run.lists, Block(part)))
+
+
+@compact_entry_point
+def complete_series(run_address: int, checks_address: int, index: int) -> None:
+    """Bring in and check all that is absent. The series then needs no keeper."""
+    node = series_at(Run(words(run_address)).root, index)
+    if not History(node + HISTORY).keeper:
+        return
+    for number in range(part_count(node)):
+        bring_in(node, number)
+    scratch = _checks_for(checks_address, node).scratch
+    if part_count(node) > FIRST_BLOCK:
+        copy_tree(node, scratch, _COPY)  # Reading a block adds its entries to the series.
+        for number in range(FIRST_BLOCK, part_count(node)):
+            ask_keeper(child(scratch, _COPY), number, run_address)
+        release(scratch, _COPY)
+    History(node + HISTORY).keeper = 0
+
+
+@compact_entry_point
+def check_series(run_address: int, checks_address: int, index: int, keeper: int) -> bool:
+    """Its live part, as it was loaded. Returns whether it has paths, which are checked in Python."""
     run = Run(words(run_address))
     node, call = series_at(run.root, index), Call(run.call)
     require(size(node) == HITS + 2 * call.level_count and links(node) == SERIES_LINKS, "its size")
@@ -313,14 +384,12 @@ def check_series(run_address: int, checks_address: int, index: int) -> bool:
     require(History(node + HISTORY).span_count <= size(child(node, SPANS)) // SPAN_WORDS, "its spans")
     likeness = child(node, LIKENESS)
     require(not exists(likeness) or size(likeness) == LIKENESS_HOURS + HOURS, "its likeness to another")
-    checks = Checks(words(checks_address) + Series(node).kind * _CHECKS_WORDS)
+    checks = _checks_for(checks_address, node)
     _check_cells(run, checks, node)
-    for link in range(BASE, NEXT_BASE + 1):
-        if exists(child(node, link)):
-            _check_base(run, checks, node, child(node, link))
     _check_slots(run, checks, node)
     _check_queue(checks, node)
-    _check_blocks(run, checks, node)
+    _check_heads(node)
+    History(node + HISTORY).keeper = keeper
     return exists(child(node, PATHS))
 
 

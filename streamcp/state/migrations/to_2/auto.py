@@ -12,7 +12,7 @@ from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
 from streamcp.state.migrations.saved import SavedSeries
 from streamcp.state.migrations.to_2.histogram import upgrade_histogram
-from streamcp.state.migrations.trees import Node, Words
+from streamcp.state.trees import Node, Words
 
 _HALF = 16
 _EXACT_WINDOW = 1000

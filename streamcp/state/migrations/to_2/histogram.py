@@ -5,7 +5,7 @@ import numpy as np
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
 from streamcp.state.migrations.saved import SavedSeries
-from streamcp.state.migrations.trees import Node
+from streamcp.state.trees import Node
 
 
 def upgrade(series: SavedSeries, settings: Settings) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
 from streamcp.state.migrations.saved import SavedSeries, relearns
-from streamcp.state.migrations.trees import Node, Words
+from streamcp.state.trees import Node, Words
 
 _BEFORE_ALL_TIMES = -(2.0**59)  # And after those that stand in for none.
 

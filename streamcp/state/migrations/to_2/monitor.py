@@ -6,7 +6,7 @@ from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import frozen
 from streamcp.state.migrations.saved import SavedSeries
 from streamcp.state.migrations.to_2.windows import read_window, write_window
-from streamcp.state.migrations.trees import Node
+from streamcp.state.trees import Node
 
 
 def upgrade(series: SavedSeries, settings: Settings) -> None:

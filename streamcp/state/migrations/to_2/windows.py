@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamcp.state.migrations.frozen import frozen
-from streamcp.state.migrations.trees import Node, Words
+from streamcp.state.trees import Node, Words
 
 
 def read_window(node: Node) -> Words:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import Records, frozen
 from streamcp.state.migrations.saved import SavedSeries
-from streamcp.state.migrations.trees import Node, Words
+from streamcp.state.trees import Node, Words
 
 _LANES = 32
 _NEW_LOCATION_FEATURES, _NEW_SCALE_FEATURES = [7], [7, 30]

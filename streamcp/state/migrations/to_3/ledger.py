@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamcp.settings.settings import Settings
 from streamcp.state.migrations.frozen import Records, frozen
 from streamcp.state.migrations.saved import SavedSeries
-from streamcp.state.migrations.trees import Node, Words
+from streamcp.state.trees import Node, Words
 
 _LAG_MARGIN = 1 - 1e-6  # A float32 lag may have been rounded up.
 _MOVED_BACK = 24  # Times since then, by which version 2 had made up its mind about a wrong clock.
