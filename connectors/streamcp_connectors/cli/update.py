@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,10 +16,24 @@ from streamcp_connectors.cli.reading import print_columns, print_refusals
 from streamcp_connectors.cli.resuming import changes_to
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from streamcp.engine import OpenEngine
     from streamcp.state import Header
     from streamcp_connectors.files import Choices, Loaded
 
 _UPDATE = "update with "
+
+
+class _Run(Enum):
+    """Whether a run's data was taken before, and whether it comes with new flags."""
+
+    NEW, LATEST, LATEST_WITH_FLAGS, EARLIER, EARLIER_WITH_FLAGS = range(5)
+
+
+_LATEST = _Run.LATEST, _Run.LATEST_WITH_FLAGS  # These start from the state as it was before that run.
+_EARLIER = _Run.EARLIER, _Run.EARLIER_WITH_FLAGS
+_UNSAVED = _Run.LATEST, _Run.EARLIER
 
 
 def update(
@@ -54,13 +69,14 @@ def update(
 
     The state remembers the first run's columns, formats and flags. Running a morning again changes nothing.
     """
-    from streamcp.engine import SMALL_BUDGET, OpenEngine, fleet_of, health, open_state
+    from streamcp.engine import SMALL_BUDGET, fleet_of, health, open_state
+    from streamcp.settings import Settings
     from streamcp.state import lock_state, read_header
     from streamcp_connectors.cli.morning_notes import Outcome, contradictions
     from streamcp_connectors.files import updating
     from streamcp_connectors.files.memory import Memory
     from streamcp_connectors.files.sheet import listed
-    from streamcp_connectors.files.writing import check_destination, format_of, write_table
+    from streamcp_connectors.files.writing import check_destination, format_of
 
     to_stdout, new_sums, likes = str(out) == "-", parse_sums(sums), _parse_likes(like or [])
     keywords = flags.keywords() | ({"monitor": True} if monitor else {})
@@ -71,60 +87,45 @@ def update(
         check_destination("--out", out, files)
         format_of(out)
     with lock_state(state), ExitStack() as opened:
+        keywords = changes_to(state, keywords)
+        saved = read_header(state, keywords) if state.exists() else None
+        loaded, changes = _read(files, saved, columns.choices(flags.utc), keywords)
+        memory, settings = (Memory.of(saved), saved.settings) if saved else (Memory(), Settings.of(**changes))
+        data = updating.Data.of(loaded, settings, saved.series if saved else [])
+        adds = bool(new_sums.keys() - memory.sums.keys() or likes.items() - memory.likes.items())
+        run = _kind_of_run(saved, memory.digests, data.digest, adds, again) if saved else _Run.NEW
 
-        def reopen(action: str, instead_of_last: bool = False) -> OpenEngine:
+        def open_for(action: str, instead_of_last: bool = False) -> "OpenEngine":
             opened.close()
             engine = open_state(
                 state, changes, budget=SMALL_BUDGET, action=action, instead_of_last=instead_of_last
             )
             return opened.enter_context(closing(engine))
 
-        keywords = changes_to(state, keywords)
-        saved = read_header(state, keywords) if state.exists() else None
-        loaded, changes = _read(files, saved, columns.choices(flags.utc), keywords)
-        engine = reopen(action := _UPDATE + listed([file.name for file in files], 3))
-        data, memory = updating.Data.of(engine, loaded), Memory.of(engine)
-        is_repeat, is_redone = data.digest in memory.digests, False
-        adds = bool(new_sums.keys() - memory.sums.keys() or likes.items() - memory.likes.items())
-        has_new_flags = adds or bool(saved and saved.is_changed)
-        is_last = memory.digests[-1:] == [data.digest] and (engine.last_action or "").startswith(_UPDATE)
-        if is_last and has_new_flags:
-            engine, is_redone = reopen(action, instead_of_last=True), True
+        engine = open_for(_UPDATE + listed([file.name for file in files], 3), run in _LATEST)
+        if run in _LATEST:
             new_sums, likes = memory.sums | new_sums, memory.likes | likes
-        is_repeat &= not (again or is_redone or adds)
-
         updating.start_alike(engine, likes)
         before, counts = health(fleet_of(engine)), engine.counts
-        morning = updating.update(engine, data, new_sums, before, is_repeat)
+        morning = updating.update(engine, data, new_sums, before)
         print_refusals(morning.refusals, len(morning.refusals))
         outcome = Outcome(morning, before, health(fleet_of(engine)), counts, engine.counts, engine.settings)
-        contradicted = contradictions(outcome, engine, state) if is_repeat else {}
-        if is_repeat and has_new_flags:
-            engine = reopen("change of flags")
-        saves, is_saved = not dry_run and (has_new_flags or not is_repeat), False
-
-        def save() -> None:
-            nonlocal is_saved
-            if saves:
-                engine.commit()
-                is_saved = True
-
-        try:
-            write_table(morning.intervals, out, then=save, zone=engine.settings.timezone)
-        except (OSError, StreamcpError) as error:
-            if not is_saved:
-                raise
-            say(f"{state} is saved, but {out} could not be written ({error}); run the same command again")
-            raise typer.Exit(1) from None
+        contradicted = contradictions(outcome, engine, state) if run in _EARLIER else {}
+        if (
+            run is _Run.EARLIER_WITH_FLAGS
+        ):  # Its data could undo later revisions, so only the flags are saved.
+            engine = open_for("change of flags")
+        _write(morning.intervals, out, engine, state, saves=not dry_run and run not in _UNSAVED)
 
     written = f"wrote {counted(morning.intervals.height, 'interval')}" + ("" if to_stdout else f" to {out}")
     if not saved:
         say(f"{'would start' if dry_run else 'started'} a new state, since {state} did not exist")
-    if is_redone:
+    if run is _Run.LATEST_WITH_FLAGS:
         say("this was the last run's data, which is taken anew under the new flags")
-    if is_repeat:
-        effect = "the new flags hold only for later runs" if has_new_flags else f"{state} is unchanged"
-        say(f"{written}; this data was taken before, so {effect}")
+    if run in _UNSAVED:
+        say(f"{written}; this data was taken before, so {state} is unchanged")
+    elif run is _Run.EARLIER_WITH_FLAGS:
+        say(f"{written}; this data was taken before, so the new flags hold only for later runs")
     else:
         say(f"{written}; {outcome.learned()}")
         if concerns := outcome.concerns(names_new_series=bool(saved)):
@@ -139,6 +140,36 @@ def update(
         say(f"this was a dry run, so {state} is unchanged")
     if morning.refusals or contradicted:
         raise typer.Exit(1)
+
+
+def _kind_of_run(saved: "Header", digests: list[str], digest: str, adds: bool, again: bool) -> _Run:
+    """`adds` is whether there is a new --sum or --like, which needs the data."""
+    if digests[-1:] == [digest] and saved.action.startswith(_UPDATE):
+        return _Run.LATEST_WITH_FLAGS if adds or saved.is_changed else _Run.NEW if again else _Run.LATEST
+    if digest not in digests or adds or again:
+        return _Run.NEW
+    return _Run.EARLIER_WITH_FLAGS if saved.is_changed else _Run.EARLIER
+
+
+def _write(table: "pl.DataFrame", out: Path, engine: "OpenEngine", state: Path, saves: bool) -> None:
+    """The state is saved once the table is whole, and before that takes the old one's place."""
+    from streamcp_connectors.files.writing import write_table
+
+    is_saved = False
+
+    def save() -> None:
+        nonlocal is_saved
+        if saves:
+            engine.commit()
+            is_saved = True
+
+    try:
+        write_table(table, out, then=save, zone=engine.settings.timezone)
+    except (OSError, StreamcpError) as error:
+        if not is_saved:
+            raise
+        say(f"{state} is saved, but {out} could not be written ({error}); run the same command again")
+        raise typer.Exit(1) from None
 
 
 def _parse_likes(flags: list[str]) -> dict[str, str]:

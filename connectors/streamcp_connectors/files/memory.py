@@ -14,7 +14,6 @@ from streamcp.state import Header
 from streamcp_connectors.files.habits import Habits
 
 MOST_DIGESTS = 5_000
-MOST_ANSWER_BYTES = 2**24
 Sums = dict[str, dict[str, float] | list[str] | str]
 
 
@@ -23,8 +22,6 @@ class Memory:
     habits: Habits = field(default_factory=Habits)
     sums: Sums = field(default_factory=dict)
     digests: list[str] = field(default_factory=list)  # of each update's data, oldest first
-    # The latest update's bounds and quantiles: the ledger works quantiles out anew, and forgets old rows.
-    answers: str = ""
     pending: str = ""  # the forecasts of sums' members that a later file may complete or replace
     likes: dict[str, str] = field(default_factory=dict)  # the series that each was started like
 
@@ -32,6 +29,7 @@ class Memory:
     def of(cls, engine: Engine | Header) -> "Memory":
         try:
             saved = dict(engine.bookmark.get("files", {}))
+            saved.pop("answers", None)  # Version 2 kept the last run's table.
             return cls(Habits(**saved.pop("habits", {})), **saved)
         except (TypeError, ValueError):
             raise StateError("the state's memory of its files is damaged, or from a later release") from None
@@ -48,13 +46,8 @@ class Memory:
             and any(each not in self.sums and (members == "*" or each in members) for each in series)
         ]
 
-    def add(self, digest: str, answers: pl.DataFrame) -> None:
+    def add(self, digest: str) -> None:
         self.digests = [*(other for other in self.digests if other != digest), digest][-MOST_DIGESTS:]
-        self.answers = packed(answers) if answers.estimated_size() <= MOST_ANSWER_BYTES else ""
-
-    def answers_to(self, digest: str) -> pl.DataFrame | None:
-        is_kept = self.answers and self.digests[-1:] == [digest]
-        return unpacked(self.answers) if is_kept else None
 
 
 def spelled_members(members: dict[str, float] | list[str] | str) -> list[str]:

@@ -11,6 +11,7 @@ from streamcp.engine import Engine, fleet_of
 from streamcp.errors import ClashError, EventError, SettingsError, TableError
 from streamcp.events import OWN_NAMES
 from streamcp.ledger import label_text
+from streamcp.settings import Settings
 from streamcp.tables import OFFSET, Members, continue_sums, members_of, with_sum_limits
 from streamcp_connectors.files.attention import troubled_intervals
 from streamcp_connectors.files.backtesting import located
@@ -39,20 +40,23 @@ class Data:
     digest: str
 
     @classmethod
-    def of(cls, engine: Engine, loaded: Loaded) -> "Data":
+    def of(cls, loaded: Loaded, settings: Settings, held: list[str]) -> "Data":
+        """For an engine that holds these series."""
         if len(loaded.forecasts) > 1:
             raise SettingsError(
                 f"a state follows one forecast, and there are {listed(loaded.forecasts)}; choose with "
                 "--forecast, and name any others to draw on with --rival"
             )
-        content = loaded.data if isinstance(loaded.data, list) else _as_the_engine_has_it(engine, loaded)
+        content = (
+            loaded.data if isinstance(loaded.data, list) else _as_the_engine_has_it(loaded, settings, held)
+        )
         return cls(loaded, content, _digest(content))
 
 
-def update(engine: Engine, data: Data, sums: Sums, before: pl.DataFrame, is_repeat: bool) -> Morning:
+def update(engine: Engine, data: Data, sums: Sums, before: pl.DataFrame) -> Morning:
     """Apply the files, and note them in the engine's bookmark. `sums` add to those that it remembers.
 
-    `before` is the engine's `health`. A repeat may undo later revisions, so it must not be saved.
+    `before` is the engine's `health`.
     """
     loaded, memory, errors, short_sums = data.loaded, Memory.of(engine), list[EventError](), list[str]()
     if isinstance(data.content, list):
@@ -76,12 +80,9 @@ def update(engine: Engine, data: Data, sums: Sums, before: pl.DataFrame, is_repe
         rows, answers = table.filter(answered), answers.drop(table.columns).filter(answered)
     refusals = loaded.refusals(error for error in errors if (error.position or 0) <= len(loaded.data))
 
-    if not is_repeat:
-        memory.habits = loaded.habits
-        memory.add(data.digest, answers)
-        engine.bookmark.update(memory.bookmark())
-    elif (first := memory.answers_to(data.digest)) is not None and first.shape == answers.shape:
-        answers = first if first.columns == answers.columns else answers
+    memory.habits = loaded.habits
+    memory.add(data.digest)
+    engine.bookmark.update(memory.bookmark())
     intervals = answers if rows.width == 0 else rows.hstack(answers)
     troubled = troubled_intervals(engine, intervals, before)
     return Morning(intervals.drop(OFFSET, strict=False), actuals, refusals, short_sums, troubled)
@@ -97,21 +98,21 @@ def start_alike(engine: Engine, likes: Mapping[str, str]) -> None:
     engine.bookmark.update(memory.bookmark())
 
 
-def _as_the_engine_has_it(engine: Engine, loaded: Loaded) -> pl.DataFrame:
+def _as_the_engine_has_it(loaded: Loaded, settings: Settings, held: list[str]) -> pl.DataFrame:
     """With the engine's series and clock, and the same columns whether or not there are actuals."""
-    table, held = loaded.table, engine.names
+    table = loaded.table
     if "series" not in table.columns and held and "" not in held:
         if len(held) > 1:
             raise TableError(
-                f"the state has the series {listed(list(held), 3)}, and {loaded.sheets[0].name} names none;"
+                f"the state has the series {listed(held, 3)}, and {loaded.sheets[0].name} names none;"
                 " name its column of series with --series"
             )
-        table = table.select(pl.lit(next(iter(held))).alias("series"), pl.all())
-    if loaded.timezone != engine.settings.timezone:
+        table = table.select(pl.lit(held[0]).alias("series"), pl.all())
+    if loaded.timezone != settings.timezone:
         for role in ("time", "issued"):
             if role in table.columns and table[role].dtype.is_temporal():
                 table = as_instants(table, role, loaded.timezone)
-    if engine.settings.paths and loaded.forecasts and {"issued", "horizon"}.isdisjoint(table.columns):
+    if settings.paths and loaded.forecasts and {"issued", "horizon"}.isdisjoint(table.columns):
         raise SettingsError(
             "a path is the forecasts that were issued together; say when with --issued or --issued-at"
         )
