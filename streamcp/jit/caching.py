@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from numba.core import caching, config
+from numba.core.runtime import rtsys
 
 from streamcp.jit.portable import FAMILY, can_run_family
 
@@ -65,6 +66,13 @@ class PortableCache(caching.FunctionCache):  # type: ignore[misc]
 
     def has_entries(self) -> bool:
         return any(files._load_index() for files in self._places)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first spends half a second on importing all that compiling could need."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+        return None
 
     def _load_overload(self, signature: Any, context: Any) -> Any:
         own = self._index_key(signature, context.codegen())
