@@ -267,23 +267,32 @@ class PagedFleet(Fleet):
     def records(self, names: Sequence[str] | None = None) -> NDArray[Any]:
         if names is not None:
             return super().records(names)
-        saved = np.frombuffer(self.database.records(), self.record_type)
-        if not self.store.indices:
-            return saved
-        rows = {name: row for row, name in enumerate(self.held)}
-        records = np.zeros(len(rows), self.record_type)
-        records[[rows[name] for name in self.database.places]] = saved
-        records[[rows[name] for name in self.store.indices]] = super().records(list(self.store.indices))
-        return records
+        return self._with_saved(self._saved_records(), super().records(list(self.store.indices)))
 
     def heads(self) -> NDArray[Any]:
-        return self.records()["head"] if self.away else super().heads()
+        if not self.away:
+            return super().heads()
+        in_memory = self.store.heads()[list(self.store.indices.values())]
+        return self._with_saved(self._saved_records()["head"], in_memory)
+
+    def _saved_records(self) -> NDArray[Any]:
+        return np.frombuffer(self.database.records(), self.record_type)
+
+    def _with_saved(self, saved: NDArray[Any], in_memory: NDArray[Any]) -> NDArray[Any]:
+        """A row for each series that is held."""
+        if not len(in_memory):
+            return saved
+        rows = {name: row for row, name in enumerate(self.held)}
+        joined = np.zeros(len(rows), saved.dtype)
+        joined[[rows[name] for name in self.database.places]] = saved
+        joined[[rows[name] for name in self.store.indices]] = in_memory
+        return joined
 
     def mark_heard(self, clock: float) -> None:
         super().mark_heard(clock)
         if not self.away:
             return
-        records, names = np.frombuffer(self.database.records(), self.record_type), list(self.database.places)
+        records, names = self._saved_records(), list(self.database.places)
         series = records["head"]["series"]
         is_due = (event_count(series) > series["events_at_check"]) | np.isnan(series["heard"])
         series["heard"], series["events_at_check"] = clock, event_count(series)

@@ -43,12 +43,14 @@ class Outcome:
         settled, revised = after.learned - before.learned, after.revised - before.revised
         if not (actuals or settled):
             return "there were no actuals"
+        if not (settled or revised):  # As when an export overlaps the last.
+            return f"{counted(actuals, 'actual')} settled no further forecast"
         text = f"{counted(actuals, 'actual')} settled {counted(settled, 'forecast')}"
         if revised:
             return f"{text}, and revised {counted(revised, 'earlier actual')}"
         level = nearest_to_90(after.hits)
         hits = after.hits[level] - before.hits[level]
-        return f"{text}, {hits:,} inside the {level}% interval" if settled else text
+        return f"{text}, {hits:,} inside the {level}% interval"
 
     def concerns(self, names_new_series: bool) -> list[str]:
         morning, troubled, after = self.morning, dict(self.morning.troubled), self.after
@@ -89,8 +91,8 @@ class Outcome:
             for row in rows.head(_MOST_NAMED).iter_rows(named=True)
         ]
         more = f" and in {rows.height - _MOST_NAMED:,} more series" if rows.height > _MOST_NAMED else ""
-        text = f"readings far out of the ordinary, lastly {', '.join(examples)}{more} (see streamcp retract)"
-        return [text] if examples else []
+        text = f"readings far out of the ordinary, lastly {', '.join(examples)}{more}"
+        return [f"{text} (see streamcp undo and retract)"] if examples else []
 
     def _at(self, time: float | None, dated: float) -> str:
         if time is None:

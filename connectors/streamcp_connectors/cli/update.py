@@ -136,7 +136,7 @@ def update(
             f"{counted(sum(contradicted.values()), 'actual')} of {listed(list(contradicted), 3)}; "
             "if these files are the right ones, add --again"
         )
-    if dry_run:
+    if dry_run and run not in _UNSAVED:
         say(f"this was a dry run, so {state} is unchanged")
     if morning.refusals or contradicted:
         raise typer.Exit(1)
