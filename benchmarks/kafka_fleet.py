@@ -41,6 +41,8 @@ def steps(series):
 
 
 class Group(Pipeline):
+    pause = 0.5
+
     def __init__(self, address, name, series, options):
         super().__init__(address, name, steps(series), options.partitions)
         self.series, self.client = series, options.client

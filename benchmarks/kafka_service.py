@@ -96,6 +96,8 @@ def wait_until(condition, patience=3600, pause=0.02):
 class Pipeline:
     """An input topic, an output topic and the group between them."""
 
+    pause = 0.02  # Between looks at the group's offsets.
+
     def __init__(self, address, name, events, partitions=PARTITIONS):
         self.address, self.name, self.partitions = address, name, partitions
         self.input, self.output = f"{name}-in", f"{name}-out"
@@ -126,7 +128,10 @@ class Pipeline:
         self.burster.commit_transaction()
         started = time.perf_counter()
         wait_until(
-            lambda: all(map(lambda done, end: done.offset >= end, self.watcher.committed(self.sources), ends))
+            lambda: all(
+                map(lambda done, end: done.offset >= end, self.watcher.committed(self.sources), ends)
+            ),
+            pause=self.pause,
         )
         return events / (time.perf_counter() - started)
 

@@ -1,7 +1,6 @@
 """`streamcp kafka` and `streamcp export`."""
 
 import csv
-import gc
 import json
 import logging
 import re
@@ -175,7 +174,6 @@ def kafka(
         return
     for number in stop_signals():
         signal.signal(number, lambda *_: service.stop())
-    gc.freeze()  # Numba leaves many long-lived objects, which every collection would walk again.
     service.run()
 
 

@@ -27,12 +27,19 @@ class Home:
     checkpoint: Checkpoint | None = None
     """Where in the journal `engine` stood when it was found."""
     engine: OpenEngine | None = None
+    """Only where it has a file."""
 
     def new(self, keywords: Mapping[str, Any]) -> Engine:
         return Engine(**keywords)
 
     def changed(self, engine: Engine, changes: Mapping[str, Any]) -> Engine:
         return Engine.from_snapshot(engine.snapshot(), **changes)
+
+    def save(self, checkpoint: Checkpoint | None) -> None:
+        if self.engine:
+            self.engine.bookmark.clear()
+            self.engine.bookmark.update(checkpoint._asdict() if checkpoint else {})
+            self.engine.commit()
 
 
 class FileHome(Home):
@@ -61,12 +68,6 @@ class FileHome(Home):
     def changed(self, engine: Engine, changes: Mapping[str, Any]) -> Engine:
         self.save(None)
         return self._open(changes)
-
-    def save(self, checkpoint: Checkpoint | None) -> None:
-        assert self.engine is not None
-        self.engine.bookmark.clear()
-        self.engine.bookmark.update(checkpoint._asdict() if checkpoint else {})
-        self.engine.commit()
 
     def remove(self) -> None:
         self._close_engine()

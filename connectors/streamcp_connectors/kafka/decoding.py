@@ -38,9 +38,21 @@ class Decoded(NamedTuple):
     json: bytes
     """The events, as an array."""
     causes: dict[int, str]
-    """By index, why the other messages are none."""
+    """By place, why the other messages are not events."""
+
+    @property
+    def size(self) -> int:
+        """The number of messages."""
+        return len(self.events) + len(self.causes)
+
+    @property
+    def places(self) -> Sequence[int]:
+        """Of each event's message."""
+        return without(range(self.size), self.causes)
 
     def before(self, place: int) -> "Decoded":
+        if place == self.size:
+            return self
         causes = {index: cause for index, cause in self.causes.items() if index < place}
         events = self.events[: place - len(causes)]
         return Decoded(events, orjson.dumps(events), causes)

@@ -4,6 +4,10 @@ The log holds accepted events, retirements and snapshots, in the order in which 
 anchored at its newest snapshot, or else at the entry that created it, and everything from the oldest anchor
 (the floor) onward is kept. Applying the kept entries in order therefore rebuilds every series: whatever a
 series was given before its snapshot is replaced by it. Snapshotting the oldest anchors lifts the floor.
+
+Kafka removes what lies below the floor only when it next compacts. So that a restore can skip it, the journal
+reckons the topic's offsets by counting its own messages. An aborted transaction makes that count fall short,
+which costs only a longer read.
 """
 
 import secrets
@@ -12,13 +16,13 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamcp import Engine
 from streamcp_connectors.kafka import state_format
 from streamcp_connectors.kafka.messages import series_of
 from streamcp_connectors.kafka.port import Outgoing, TopicPartition
-from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Checkpoint, Entry
+from streamcp_connectors.kafka.state_format import HEAD_KEY, SETTINGS_KEY, Checkpoint, Entry
 from streamcp_connectors.kafka.work import Allowance
 
 RELEASE = version("streamcp")
@@ -30,11 +34,17 @@ LARGEST_SNAPSHOT = 4 << 20  # Unless it holds a single series.
 TOMBSTONES_PER_TRANSACTION = 2000
 
 
-class Journal:
-    """Goes on from a stored `head`. `first` is the lowest sequence number that the topic holds."""
+class Anchor(NamedTuple):
+    sequence: int
+    offset: int
+    """In the state topic, at or before that entry."""
 
-    def __init__(self, head: Mapping[str, Any] | None = None, first: int = 0) -> None:
-        head = head or {"offsets": [], "topic_ids": {}, "end": 0, "commits": 0}
+
+class Journal:
+    """Goes on from a stored `head`. `offsets` are those of the input."""
+
+    def __init__(self, head: Mapping[str, Any] | None = None, head_offset: int = 0) -> None:
+        head = head or {"offsets": [], "topic_ids": {}, "first": 0, "end": 0, "commits": 0}
         self.offsets: dict[TopicPartition, int] = {
             (topic, number): at for topic, number, at in head["offsets"]
         }
@@ -45,38 +55,45 @@ class Journal:
         self.digest: int = head.get("digest", secrets.randbits(32))
         """Runs over every entry from a random start, so it tells this journal's past from any other's."""
         self.named: dict[bytes, bytes | None] = {}
+        self.next_offset = 0
+        """In the state topic, at or before the next transaction."""
         self.last_events = -1
         """The sequence number of the newest events. A series that is anchored later needs no replay."""
-        self._anchors: OrderedDict[str, int] = OrderedDict()
-        self._first = first
+        self._anchors: OrderedDict[str, Anchor] = OrderedDict()
+        self._first: int = head["first"]  # The lowest sequence number without a tombstone.
+        self._head_offset, self._settings_offset = head_offset, -1
         self._unsent: list[Outgoing] = []
         self._credit = 0
         self._due = -1
         self._series_per_snapshot = 1
 
     @property
-    def floor(self) -> int:
-        return next(iter(self._anchors.values()), self.end)
+    def floor(self) -> Anchor:
+        return next(iter(self._anchors.values()), Anchor(self.end, self.next_offset))
 
     @property
     def has_work(self) -> bool:
         """Whether a transaction is called for, even without input."""
-        return bool(self._unsent) or self.floor <= self._due
+        return bool(self._unsent) or self._is_due
 
-    def checkpoint(self, high: int) -> Checkpoint | None:
-        """`high` is the topic's end, just after the head and a commit marker. None while more is unsent."""
-        manifest, settings = self.named.get(MANIFEST_KEY), self.named.get(SETTINGS_KEY)
-        if self._unsent or not (manifest and settings):
+    @property
+    def _is_due(self) -> bool:
+        return self.floor.sequence <= self._due
+
+    def checkpoint(self) -> Checkpoint | None:
+        """None while anything is unsent."""
+        if self._unsent or not (settings := self.named[SETTINGS_KEY]):
             return None
-        position = self._first, self.end, self.digest, self.last_events
-        return Checkpoint(high - 2, *position, list(self._anchors.items()), manifest.hex(), settings.hex())
+        anchors = [(name, *anchor) for name, anchor in self._anchors.items()]
+        return Checkpoint(self._head_offset, self.end, self.digest, self.last_events, anchors, settings.hex())
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        self._anchors, self.last_events = OrderedDict(checkpoint.anchors), checkpoint.last_events
+        self._anchors = OrderedDict((name, Anchor(*place)) for name, *place in checkpoint.anchors)
+        self.last_events = checkpoint.last_events
 
-    def anchor(self, names: Iterable[str], sequence: int) -> None:
+    def anchor(self, names: Iterable[str], anchor: Anchor) -> None:
         for name in names:
-            self._anchors[name] = sequence
+            self._anchors[name] = anchor
             self._anchors.move_to_end(name)
 
     def release(self, names: Iterable[str]) -> None:
@@ -91,13 +108,15 @@ class Journal:
     def put(self, key: bytes, entry: Entry) -> None:
         (value,) = state_format.encode(entry)
         self.named[key] = value
+        if key == SETTINGS_KEY:
+            self._settings_offset = self.next_offset
         self._unsent.append((key, value, None))
 
     def add_events(
         self, events: bytes, checksums: Sequence[int], created: Iterable[str], dropped: Sequence[str]
     ) -> int:
         """No event may follow its own series' drop. Like `add_snapshot`, this returns the bytes written."""
-        self.anchor(created, self.end)
+        self.anchor(created, Anchor(self.end, self.next_offset))
         self.release(dropped)
         self.last_events = self.end
         self._credit = min(self._credit + SNAPSHOT_BYTES_PER_EVENT_BYTE * len(events), LARGEST_SNAPSHOT)
@@ -109,7 +128,7 @@ class Journal:
         self._append({"kind": "retired", "series": names, "retirement": self.retirement})
 
     def add_snapshot(self, names: Sequence[str], snapshot: bytes) -> int:
-        self.anchor(names, self.end)
+        self.anchor(names, Anchor(self.end, self.next_offset))
         return self._append({"kind": "snapshot", "series": names}, snapshot)
 
     def snapshot_everything(self) -> None:
@@ -119,9 +138,9 @@ class Journal:
     def lift_floor(self, engine: Engine, allowance: Allowance) -> None:
         """Snapshot the series with the oldest anchors, as far as the input has paid for it."""
         start = self.end
-        while (self._credit >= SNAPSHOT_BYTES or self.floor <= self._due) and not allowance.is_spent:
+        while (self._credit >= SNAPSHOT_BYTES or self._is_due) and not allowance.is_spent:
             oldest = islice(self._anchors.items(), self._series_per_snapshot)
-            names = [name for name, sequence in oldest if sequence < start]
+            names = [name for name, anchor in oldest if anchor.sequence < start]
             if not names:
                 self._credit = 0
                 return
@@ -137,9 +156,17 @@ class Journal:
 
     def take_unsent(self) -> list[Outgoing]:
         """The messages for the next transaction: its entries, tombstones below the floor, and the head."""
+        floor = self.floor
+        doomed = range(self._first, min(floor.sequence, self._first + TOMBSTONES_PER_TRANSACTION))
+        self._unsent += [(state_format.key_of(sequence), None, None) for sequence in doomed]
+        self._first += len(doomed)
+        if self._settings_offset < floor.offset:  # A restore that begins at the floor needs them too.
+            self._unsent.append((SETTINGS_KEY, self.named[SETTINGS_KEY], None))
+            self._settings_offset = self.next_offset
         self.commits += 1
         head = {
-            "floor": self.floor,
+            "first": self._first,
+            "floor": floor.sequence,
             "end": self.end,
             "commits": self.commits,
             "digest": self.digest,
@@ -147,10 +174,9 @@ class Journal:
             "topic_ids": self.topic_ids,
             "retirement": self.retirement,
         }
-        doomed = range(self._first, min(self.floor, self._first + TOMBSTONES_PER_TRANSACTION))
-        self._first += len(doomed)
-        self._unsent += [(state_format.key_of(sequence), None, None) for sequence in doomed]
-        self.put(state_format.HEAD_KEY, Entry(head))
+        self._head_offset = self.next_offset + len(self._unsent)
+        self.next_offset = self._head_offset + 2  # The commit marker takes an offset too.
+        self.put(HEAD_KEY, Entry(head))
         unsent, self._unsent = self._unsent, []
         return unsent
 

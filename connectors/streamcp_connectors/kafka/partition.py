@@ -4,9 +4,8 @@ import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
 
@@ -16,13 +15,13 @@ from streamcp import Counts, Settings
 from streamcp.engine import series_counts
 from streamcp.errors import EventError, FeedWarning, StateError
 from streamcp_connectors.kafka import group, messages, positions
-from streamcp_connectors.kafka.cache import FileHome, Home
+from streamcp_connectors.kafka.cache import Home
 from streamcp_connectors.kafka.decoding import MAX_INPUT_BYTES, Decoded, Decoder
 from streamcp_connectors.kafka.inbox import Inbox
 from streamcp_connectors.kafka.messages import MAX_OUTPUT_BYTES, is_drop, series_of
 from streamcp_connectors.kafka.port import Commit, Message, RegistryUnavailableError, TopicPartition
 from streamcp_connectors.kafka.replay import Replay, chosen_keywords, keywords_of, under
-from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
+from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry, commit_metadata
 from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
@@ -63,17 +62,15 @@ class Partition:
         self._counted: Counter[str | float] = Counter()
         self._gaps: list[tuple[str, int]] = []
         self._moved = False
-        # A checkpoint points at the topic's last message, which must be a head that this release wrote.
-        self._needs_head = isinstance(home, FileHome) and not stored.checkpoint
         self._saved_commits, self._saved_at = -1, -math.inf
         self._restoring: Iterator[None] = iter(())
 
-        head, manifest = stored.head(), stored.named(MANIFEST_KEY)
-        if head is None or manifest is None:
+        if (head := stored.head()) is None:
             self.journal = group.new_journal(config, settings, layout.count)
             self.engine = under(home.new(chosen_keywords(settings)), {}, home)
             return
-        group.check_manifest(manifest, config, settings, layout.count)
+        if manifest := stored.named(MANIFEST_KEY):  # If the read skipped it, an earlier owner checked it.
+            group.check_manifest(manifest, config, settings, layout.count)
         replay = Replay(stored, head, settings, config.recompute, home)
         self.journal, self.engine = replay.journal, replay.engine
         topics = {topic for topic, _ in self.journal.offsets}
@@ -121,16 +118,12 @@ class Partition:
     @property
     def has_work(self) -> bool:
         """Whether it needs a transaction, even without input."""
-        return self._moved or self._needs_head or self.journal.has_work
+        return self._moved or self.journal.has_work
 
-    def needs_saving(self, every: float) -> bool:
-        """Whether its file is behind, and was last saved at least that many seconds ago."""
-        is_behind = self.home.engine and self._saved_commits != self.journal.commits and not self._needs_head
-        return bool(is_behind) and time.monotonic() - self._saved_at >= every
-
-    def save(self, high: int) -> None:
-        """Only for committed state. `high` is the end of its partition of the state topic."""
-        if isinstance(self.home, FileHome) and (checkpoint := self.journal.checkpoint(high)):
+    def save(self, every: float = 0.0) -> None:
+        """Write committed state to its file, unless that was done in the last `every` seconds."""
+        is_due = self._saved_commits != self.journal.commits and time.monotonic() - self._saved_at >= every
+        if self.home.engine and is_due and (checkpoint := self.journal.checkpoint()):
             self.home.save(checkpoint)
             self._saved_commits, self._saved_at = self.journal.commits, time.monotonic()
 
@@ -146,9 +139,10 @@ class Partition:
     def route(self, work: Work, inbox: Inbox, drained: Sources, limit: int) -> None:
         """Pass up to `limit` input messages on to the repartition topic."""
         while limit > 0 and (step := self._take(work, inbox, drained, min(limit, STEP_MESSAGES))):
-            taken, (events, text, causes) = step
+            taken, decoded = step
+            events, text, causes = decoded
             self._advance(work, inbox, taken)
-            for place, event in zip(messages.without(range(len(taken)), causes), events, strict=True):
+            for place, event in zip(decoded.places, events, strict=True):
                 try:
                     series, value = series_of(event), orjson.dumps(event)
                     if len(value) > MAX_INPUT_BYTES:
@@ -173,13 +167,11 @@ class Partition:
             if not (step := self._take(work, inbox, drained, size)):
                 break
             taken, decoded = step
-            if end := _first_return(decoded):
-                inbox.put_back(taken[end:])
-                taken = taken[:end]
-                decoded = decoded.before(end)
-            if self._warm_start and not self._start_warm(self._warm_start, decoded.events, work):
-                inbox.put_back(taken)
-                break
+            decoded = decoded.before(_first_return(decoded))
+            if self._warm_start:
+                decoded = decoded.before(self._start_warm(self._warm_start, decoded, work))
+            inbox.put_back(taken[decoded.size :])
+            del taken[decoded.size :]
             self._advance(work, inbox, taken)
             self._feed(taken, decoded, work)
             if clock and clock[UNTIL_RETIREMENT] <= 0:
@@ -193,10 +185,8 @@ class Partition:
         self.journal.lift_floor(self.engine, work.allowance)
         work.state = self.journal.take_unsent()
         work.gaps, self._gaps, self._moved = self._gaps, [], False
-        self._needs_head = False
-        # The count makes every transaction show in the group's offsets, even one that read nothing.
-        count = str(self.journal.commits)
-        work.commits = {source: Commit(at, count) for source, at in self.journal.offsets.items()}
+        metadata = commit_metadata(self.journal.commits, self.journal.floor.offset)
+        work.commits = {source: Commit(at, metadata) for source, at in self.journal.offsets.items()}
         work.follows, self.committed = self.committed, work.commits
         return True
 
@@ -220,9 +210,8 @@ class Partition:
 
     def _feed(self, taken: list[Message], decoded: Decoded, work: Work) -> None:
         events, text, causes = decoded
-        places = messages.without(range(len(taken)), causes)
-        known = len(self.engine.names)
-        if _DROP in text and (doomed := self.engine.names & set(_names(filter(is_drop, events)))):
+        places, known = decoded.places, len(self.engine.names)
+        if doomed := self.engine.names & _dropped(decoded):
             self._counted.subtract(_flat(series_counts(self.engine, doomed)))
         batch = self.engine.feed(events)
         outputs = messages.keyed_by_series(batch.records)
@@ -264,21 +253,29 @@ class Partition:
         work.allowance.spend(sum(len(letter[1] or b"") for letter in letters))
         work.dead_letters += letters
 
-    def _start_warm(self, warm_start: WarmStart, events: list[dict[str, Any]], work: Work) -> bool:
-        """Whether the transaction had room for all the saved series that these events need."""
-        for name in _names(filterfalse(is_drop, events)):
-            if name in self.engine.names or not (snapshot := warm_start.snapshot(name)):
+    def _start_warm(self, warm_start: WarmStart, decoded: Decoded, work: Work) -> int:
+        """Load the saved series that one step has room for. Returns how many messages that serves.
+
+        Steps are kept small, so that under --state-dir a series gets its events before it leaves memory.
+        """
+        loaded = 0
+        for place, name, event in _named(decoded):
+            if name in self.engine.names or name not in warm_start.names or is_drop(event):
                 continue
-            if work.allowance.is_spent:
-                return False
+            if loaded and (loaded >= STEP_BYTES or work.allowance.is_spent):
+                return place
+            snapshot = warm_start.snapshot(name)
             try:
                 self.engine.restore(snapshot)
-            except StateError:
+            except StateError as error:
+                if error.path:
+                    raise
                 continue  # The engine holds all the series that it may, and will refuse the event.
+            loaded += len(snapshot)
             work.allowance.spend(self.journal.add_snapshot([name], snapshot))
             self._counted.update(_flat(warm_start.counts(name)))
             work.created.append(name)
-        return True
+        return decoded.size
 
     def _retire(self, work: Work) -> None:
         """Runs on the engine's own count of events, so that batches and restarts change nothing."""
@@ -288,25 +285,26 @@ class Partition:
         work.retired += len(names)
 
 
-def _names(events: Iterable[dict[str, Any]]) -> Iterator[str]:
-    for event in events:
+def _named(decoded: Decoded) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """Each event, after its message's place and its series."""
+    for place, event in zip(decoded.places, decoded.events, strict=True):
         with suppress(EventError):  # The engine is about to refuse it.
-            yield series_of(event)
+            yield place, series_of(event), event
 
 
-def _first_return(decoded: Decoded) -> int | None:
+def _dropped(decoded: Decoded) -> set[str]:
+    return {name for _, name, event in _named(decoded) if is_drop(event)} if _DROP in decoded.json else set()
+
+
+def _first_return(decoded: Decoded) -> int:
     """The place of the first message for a series that an earlier one drops. A journal entry ends there."""
-    if _DROP not in decoded.json:
-        return None
     dropped = set()
-    places = messages.without(range(len(decoded.events) + len(decoded.causes)), decoded.causes)
-    for place, event in zip(places, decoded.events, strict=True):
-        for name in _names([event]):
-            if name in dropped:
-                return place
-            if is_drop(event):
-                dropped.add(name)
-    return None
+    for place, name, event in _named(decoded) if _DROP in decoded.json else ():
+        if name in dropped:
+            return place
+        if is_drop(event):
+            dropped.add(name)
+    return decoded.size
 
 
 def _flat(counts: Counts) -> Counter[str | float]:

@@ -9,7 +9,7 @@ from streamcp.errors import StateError
 from streamcp.state import within_ranges
 from streamcp_connectors.kafka import journal, messages, state_format, version_1
 from streamcp_connectors.kafka.cache import Home
-from streamcp_connectors.kafka.journal import Journal
+from streamcp_connectors.kafka.journal import Anchor, Journal
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
 from streamcp_connectors.kafka.stored_log import StoredLog
 
@@ -57,7 +57,7 @@ class Replay:
         home: Home,
         only: Set[str] | None = None,
     ) -> None:
-        self.journal = Journal(head, stored.first(head["end"]))
+        self.journal = Journal(head, stored.head_offset)
         self.journal.named |= stored.named_values
         self._home, self._only = home, only
         self.recomputed = False
@@ -77,35 +77,35 @@ class Replay:
     def steps(self) -> Iterator[None]:
         # About half of the kept events are for series that a later entry replaces, drops or retires.
         replaced_at: dict[str, int] = {}
-        for sequence, entry in self._stored.entries(self._start, self.journal.end):
-            replaced_at |= dict.fromkeys(entry.header.get("series", ()), sequence)
+        for at, entry in self._stored.entries(self._start, self.journal.end):
+            replaced_at |= dict.fromkeys(entry.header.get("series", ()), at.sequence)
             yield
         later = [] if self._stored.checkpoint else self.periods[1:]
-        for sequence, entry in self._stored.entries(self._start, self.journal.end, drain=True):
-            while later and later[0][0] <= sequence:
+        for at, entry in self._stored.entries(self._start, self.journal.end, drain=True):
+            while later and later[0][0] <= at.sequence:
                 self.engine = under(self.engine, later.pop(0)[1], self._home)
-            self._apply(sequence, entry, replaced_at)
+            self._apply(at, entry, replaced_at)
             yield
         for _, keywords in later:
             self.engine = under(self.engine, keywords, self._home)
 
-    def _apply(self, sequence: int, entry: Entry, replaced_at: Mapping[str, int]) -> None:
+    def _apply(self, at: Anchor, entry: Entry, replaced_at: Mapping[str, int]) -> None:
         match entry.header["kind"]:
             case "decoded":
                 events, checksums = state_format.unpack_events(entry.body)
-                needed = self._needed(events, sequence, replaced_at)
-                if self._feed([events[at] for at in needed], sequence) != [checksums[at] for at in needed]:
+                needed = self._needed(events, at.sequence, replaced_at)
+                if self._feed([events[each] for each in needed], at) != [checksums[each] for each in needed]:
                     self._differs(entry.header["release"])
                 self.engine.drop(dropped := entry.header.get("series", ()))
                 self.journal.release(dropped)
             case "events":
                 events = version_1.events_of(entry.body)
-                self._feed([events[at] for at in self._needed(events, sequence, replaced_at)], sequence)
+                self._feed([events[each] for each in self._needed(events, at.sequence, replaced_at)], at)
                 self.recomputed = True
             case "snapshot":
                 if self._only is None or not self._only.isdisjoint(entry.header["series"]):
                     self.engine.restore(entry.body)
-                self.journal.anchor(entry.header["series"], sequence)
+                self.journal.anchor(entry.header["series"], at)
             case "retired":
                 self.engine.retirement = entry.header["retirement"]
                 self.engine.replay_retirement(entry.header["series"])
@@ -122,14 +122,15 @@ class Replay:
             if replaced_at.get(name, -1) < sequence and (self._only is None or name in self._only)
         ]
 
-    def _feed(self, events: list[dict[str, Any]], sequence: int) -> list[int]:
+    def _feed(self, events: list[dict[str, Any]], at: Anchor) -> list[int]:
+        """Returns the checksums of their records."""
         known = len(self.engine.names)
         batch = self.engine.feed(events)
         for _, error in batch.refusals[:1]:
             log.warning("%d stored events are now refused: %s", len(batch.refusals), error.cause)
         if len(self.engine.names) != known:
-            self.journal.anchor(self.journal.new_series(events, self.engine), sequence)
-        self.journal.last_events = sequence
+            self.journal.anchor(self.journal.new_series(events, self.engine), at)
+        self.journal.last_events = at.sequence
         return messages.checksums(messages.keyed_by_series(batch.records), batch.sources, len(events))
 
     def _differs(self, release: str) -> None:

@@ -26,6 +26,7 @@ class Reporter:
         """A partition at a time, the one counted longest ago, so that no event waits for them all."""
         if (started := time.monotonic()) < self._count_at:
             return
+        cpu = time.thread_time()
         restored = [number for number, partition in self._partitions.items() if partition.restored]
         counted = self._statuses = {each: self._statuses[each] for each in self._statuses if each in restored}
         if restored:
@@ -34,7 +35,7 @@ class Reporter:
             counted[number] = self._partitions[number].statuses()
         self._metrics.show_statuses(sum(counted.values(), Counter()))
         pause = STATUS_SECONDS / max(1, len(restored))
-        self._count_at = started + max(pause, (time.monotonic() - started) / STATUS_SHARE)
+        self._count_at = started + max(pause, (time.thread_time() - cpu) / STATUS_SHARE)
 
     def show_lag(self, intakes: Sequence[Intake]) -> None:
         done = {

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from streamcp_connectors.kafka.partition import Partition
 from streamcp_connectors.kafka.port import Admin, Client, Commit, Consumer, Member, TopicPartition
+from streamcp_connectors.kafka.state_format import Checkpoint, start_in
 from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_log
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.worker import Worker
@@ -28,6 +29,12 @@ def group_commits(
     return {n: {each: committed[each] for each in layout.sources(n) if each in committed} for n in numbers}
 
 
+def shortest_log(number: int, commits: Commits, checkpoint: Checkpoint | None) -> StoredLog:
+    """One that begins at the cache's checkpoint, or at the journal's floor if that has passed it."""
+    start = min((start_in(each.metadata) for each in commits.values()), default=0)
+    return StoredLog(number, start, checkpoint if checkpoint and checkpoint.offset >= start else None)
+
+
 def restore(
     worker: Worker, client: Client, admin: Admin, layout: Layout, commits: Mapping[int, Commits]
 ) -> Iterator[Partition | None]:
@@ -45,7 +52,9 @@ def restore(
             with blaming(topic, partition.number):
                 partition.replay(time.monotonic() + SLICE_SECONDS)
             yield None
-        first, high = admin.offsets(own, "first"), admin.offsets(own, "high")
+        state = (topic, partition.number)
+        first, high = admin.offsets(own, "first"), admin.offsets([*own, state], "high")
+        partition.journal.next_offset = high[state]
         partition.settle(
             layout, {each: range(first[each], high[each]) for each in own}, commits[partition.number]
         )
@@ -67,9 +76,9 @@ def restore(
     with closing(client.reader()) as reader:
         for number in missing:
             home = worker.cache.home(number)
-            yield from read(stored := StoredLog(number, home.checkpoint), reader)
-            if home.checkpoint and not stored.is_whole:
-                log.info("partition %d has left its cache behind, and is read whole", number)
+            yield from read(stored := shortest_log(number, commits[number], home.checkpoint), reader)
+            if stored.start and not stored.is_whole:
+                log.info("partition %d is read again, from its beginning", number)
                 with closing(client.reader()) as again:
                     yield from read(stored := StoredLog(number), again)
             with blaming(topic, number):

@@ -1,9 +1,10 @@
 """The worker's life: check, connect, serve, and reconnect after a failure."""
 
+import gc
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -41,8 +42,23 @@ log = logging.getLogger(__name__)
 # A session that has run this long is sound, even if it had nothing to commit.
 SOUND_SECONDS = 30.0
 LONGEST_BACKOFF_SECONDS = 2.0
+# A transaction keeps this many objects alive, and makes few cycles. Python's default collects every 700.
+OBJECTS_PER_COLLECTION = 100_000
 _PRACTICE_STEPS = 200
 WAITING = "waiting for the schema registry"
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    threshold = gc.get_threshold()[0]
+    if not 0 < threshold < OBJECTS_PER_COLLECTION:  # The program or another worker has seen to it.
+        yield
+        return
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(threshold)
 
 
 class Service:
@@ -84,6 +100,7 @@ class Service:
         """Make `run` snapshot its series, leave the group and return. Safe in a signal handler."""
         self._stopping = True
 
+    @_collecting_seldom()
     def run(self) -> None:
         """Serve until `stop`. Raises a StreamcpError if the service cannot start or cannot recover."""
         config = self.config

@@ -94,8 +94,7 @@ class Session:
         if time.monotonic() - self._checked_at >= CHECK_SECONDS:
             self._check_cluster()
             self.save_cache(SAVE_SECONDS, time.monotonic() + WORK_SECONDS / 4)
-        else:
-            self._reporter.count_statuses()
+        self._reporter.count_statuses()
 
     def snapshot_everything(self, deadline: float) -> bool:
         """Leave nothing to replay, so that whichever release comes next starts from the intervals as sent.
@@ -127,10 +126,8 @@ class Session:
         return was_whole and all(map(is_done, due))
 
     def save_cache(self, every: float = 0.0, deadline: float = math.inf) -> None:
-        topic = self._config.state_topic
-        due = [(topic, each) for each in self._ready if self._partitions[each].needs_saving(every)]
-        for (_, number), high in self._admin.offsets(due, "high").items() if due else ():
-            self._partitions[number].save(high)
+        for number in self._ready:
+            self._partitions[number].save(every)
             if time.monotonic() >= deadline:
                 return
 

@@ -26,14 +26,23 @@ class Checkpoint(NamedTuple):
 
     offset: int
     """In the state topic, at or before the head that it had reached."""
-    first: int
     end: int
     digest: int
     last_events: int
-    anchors: list[tuple[str, int]]
-    manifest: str
+    anchors: list[tuple[str, int, int]]
     settings: str
-    """This and `manifest` are those messages' values, in hexadecimal."""
+    """That message's value, in hexadecimal."""
+
+
+def commit_metadata(commits: int, start: int) -> str:
+    """The count makes every transaction show in the group's offsets, even one that read nothing."""
+    return f"{commits} {start}"
+
+
+def start_in(metadata: str) -> int:
+    """The state topic's offset at which a restore may begin. Offsets that others committed have none."""
+    _, _, start = metadata.partition(" ")
+    return int(start) if start.isdecimal() else 0
 
 
 def key_of(sequence: int) -> bytes:

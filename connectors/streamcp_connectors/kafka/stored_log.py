@@ -7,6 +7,7 @@ from typing import Any
 
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import state_format, version_1
+from streamcp_connectors.kafka.journal import Anchor
 from streamcp_connectors.kafka.port import Admin, Consumer, Message
 from streamcp_connectors.kafka.state_format import HEAD_KEY, MANIFEST_KEY, SETTINGS_KEY, Checkpoint, Entry
 
@@ -17,32 +18,35 @@ MOST_EXTENSIONS = 20
 class StoredLog:
     """Messages stay compressed until they are applied, since a later one may still remove them.
 
-    With a `checkpoint`, it need only hold what came after that.
+    It is read from the offset `start`, or from a `checkpoint`. Either may be wrong: ask `is_whole`.
     """
 
-    def __init__(self, number: int, checkpoint: Checkpoint | None = None) -> None:
+    def __init__(self, number: int, start: int = 0, checkpoint: Checkpoint | None = None) -> None:
         self.number, self.checkpoint = number, checkpoint
+        self.start = checkpoint.offset if checkpoint else start
         self.named_values: dict[bytes, bytes | None] = dict.fromkeys((MANIFEST_KEY, HEAD_KEY, SETTINGS_KEY))
+        self.head_offset = 0
         self._values: dict[int, bytes] = {}
+        self._offsets: dict[int, int] = {}
         if checkpoint:
-            self.named_values[MANIFEST_KEY] = bytes.fromhex(checkpoint.manifest)
             self.named_values[SETTINGS_KEY] = bytes.fromhex(checkpoint.settings)
 
     def add(self, messages: list[Message]) -> None:
-        for _, _, _, key, value, _ in messages:
+        for _, _, offset, key, value, _ in messages:
             if key in self.named_values:
                 self.named_values[key] = value
+                if key == HEAD_KEY:
+                    self.head_offset = offset
             elif value is None:
-                self._values.pop(state_format.sequence_of(key), None)
+                self._values.pop(sequence := state_format.sequence_of(key), None)
+                self._offsets.pop(sequence, None)
             else:
-                self._values[state_format.sequence_of(key)] = value
+                sequence = state_format.sequence_of(key)
+                self._values[sequence], self._offsets[sequence] = value, offset
 
     def named(self, key: bytes) -> Entry | None:
         value = self.named_values[key]
         return None if value is None else state_format.decode([value])
-
-    def first(self, default: int) -> int:
-        return self.checkpoint.first if self.checkpoint else min(self._values, default=default)
 
     @property
     def is_whole(self) -> bool:
@@ -56,7 +60,7 @@ class StoredLog:
         """Where the partition stands, once it is certain that nothing needed has been deleted."""
         if self.checkpoint:
             return self._head_after(self.checkpoint)
-        if not (self._values or any(self.named_values.values())):
+        if not (self.start or self._values or any(self.named_values.values())):
             return None
         end = max(self._values, default=-1) + 1
         head = self.named(HEAD_KEY)
@@ -69,13 +73,13 @@ class StoredLog:
             header = version_1.head_of(newest, self.number, end)
         if (
             header is None
-            or self.named_values[MANIFEST_KEY] is None
+            or not (self.start or self.named_values[MANIFEST_KEY])
             or any(sequence not in self._values for sequence in range(header["floor"], header["end"]))
         ):
             raise StateError("messages have been deleted from it")
         if end > header["end"]:
             raise StateError("it has entries beyond its head: stop every worker of 0.1.0 before an upgrade")
-        return header
+        return {"first": min(self._values, default=header["end"])} | header  # Versions 1 and 2 lack it.
 
     def _head_after(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """The digest proves that the checkpoint and the entries since are this very journal."""
@@ -85,31 +89,29 @@ class StoredLog:
             if sequence not in self._values:
                 raise StateError("the checkpoint is too old")
             digest = zlib.crc32(self._values[sequence], digest)
-        found = [(self.named_values[key] or b"").hex() for key in (MANIFEST_KEY, SETTINGS_KEY)]
         if (
             head is None
             or (head.header["end"], head.header.get("digest")) != (end, digest)
-            or found != [checkpoint.manifest, checkpoint.settings]
+            or self.named_values[SETTINGS_KEY] != bytes.fromhex(checkpoint.settings)
         ):
             raise StateError("the checkpoint is of another journal, or of other settings")
         return head.header
 
-    def entries(self, floor: int, end: int, drain: bool = False) -> Iterator[tuple[int, Entry]]:
-        """Each entry from `floor` on, with its sequence number. With `drain`, memory is freed on the way."""
+    def entries(self, floor: int, end: int, drain: bool = False) -> Iterator[tuple[Anchor, Entry]]:
+        """Each entry from `floor` on, and where it begins. With `drain`, memory is freed on the way."""
         values = []
         for sequence in range(floor, end):
             values.append(self._values.pop(sequence) if drain else self._values[sequence])
             if not state_format.continues(values[-1]):
-                yield sequence + 1 - len(values), state_format.decode(values)
+                first = sequence + 1 - len(values)
+                yield Anchor(first, self._offsets[first]), state_format.decode(values)
                 values = []
 
 
 def read_log(reader: Consumer, admin: Admin, topic: str, stored: StoredLog) -> Iterator[int]:
     """Fills `stored` to its partition's end. After every poll it yields the bytes that came."""
     source = (topic, stored.number)
-    start = max(
-        admin.offsets([source], "first")[source], stored.checkpoint.offset if stored.checkpoint else 0
-    )
+    start = max(admin.offsets([source], "first")[source], stored.start)
     # Not the last stable offset: an open transaction can hold that below committed state.
     if start >= (high := admin.offsets([source], "high")[source]):
         return

@@ -12,10 +12,10 @@ class WarmStart:
 
     def __init__(self, path: str | Path, **settings: Any) -> None:
         self._saved = read_state(path, settings)
-        self.settings = self._saved.settings
+        self.settings, self.names = self._saved.settings, self._saved.names
 
-    def snapshot(self, name: str) -> bytes | None:
-        return self._saved.snapshot([name]) if name in self._saved.names else None
+    def snapshot(self, name: str) -> bytes:
+        return self._saved.snapshot([name])
 
     def counts(self, name: str) -> Counts:
         return series_counts(self._saved, [name])

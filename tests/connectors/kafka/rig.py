@@ -13,6 +13,7 @@ from streamcp_connectors.kafka.inbox import Inbox
 from streamcp_connectors.kafka.partition import Partition
 from streamcp_connectors.kafka.port import Topic
 from streamcp_connectors.kafka.registry import Registry
+from streamcp_connectors.kafka.restore import shortest_log
 from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
@@ -30,11 +31,19 @@ class Rig:
         self.keywords, self.options = SETTINGS | settings, options or {}
         self.warm_start = warm_start and WarmStart(warm_start, **self.keywords)
         self.topic, self.records, self.works, self.offset = [], [], [], 0
+        self.commits = {}
         self.restart()
 
-    def stored(self, checkpoint=None):
-        stored, start = StoredLog(0, checkpoint), checkpoint.offset if checkpoint else 0
-        stored.add([(0, ("state", 0), 0, key, value, None) for key, value in self.topic[start:]])
+    def messages(self):
+        """The topic with its offsets. A commit marker follows each head."""
+        offset = 0
+        for key, value in self.topic:
+            yield 0, ("state", 0), offset, key, value, None
+            offset += 1 + (key == b"head")
+
+    def stored(self, stored=None):
+        stored = stored or StoredLog(0)
+        stored.add([each for each in self.messages() if each[2] >= stored.start])
         return stored
 
     def entries(self):
@@ -49,14 +58,15 @@ class Rig:
         registry = config.schema_registry and Registry(config.schema_registry, config.security)
         decoder = Decoder(config, settings.names, registry)
         home = self.cache.home(0)
-        if not (stored := self.stored(home.checkpoint)).is_whole:
+        if not (stored := self.stored(shortest_log(0, self.commits, home.checkpoint))).is_whole:
             stored = self.stored()
-        self.used_cache = stored.checkpoint is not None
+        self.used_cache, self.read_from = stored.checkpoint is not None, stored.start
         self.partition = Partition(
             stored, layout, replace(settings, names=decoder.own_names), decoder, self.warm_start, home
         )
         while not self.partition.restored:
             self.partition.replay(0)
+        self.partition.journal.next_offset = max((each[2] + 2 for each in self.messages()), default=0)
         self.inbox = Inbox([SOURCE])
 
     def stop(self):
@@ -64,9 +74,10 @@ class Rig:
         self.run()
 
     def save(self):
-        self.partition.save(len(self.topic) + 1)  # Kafka's would end with a marker.
+        self.partition.save()
 
     def compact(self):
+        """Offsets change too, as in a copy on another cluster."""
         self.topic = [(key, value) for key, value in dict(self.topic).items() if value is not None]
 
     def feed(self, events, key=None):
@@ -86,6 +97,7 @@ class Rig:
             if not self.partition.finish(work):
                 return
             self.works.append(work)
+            self.commits = work.commits
             self.topic += [(key, value) for key, value, _ in work.state]
             self.records += [orjson.loads(value) for _, value, _ in work.outputs]
 

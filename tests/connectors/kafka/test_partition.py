@@ -9,6 +9,7 @@ import pytest
 from streamcp import Engine
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import journal, state_format
+from streamcp_connectors.kafka.port import Commit
 from streamcp_connectors.kafka.stored_log import StoredLog, read_log
 from tests.connectors.kafka.rig import Rig
 from tests.connectors.kafka.streams import SETTINGS, ticks, uninterrupted
@@ -115,6 +116,32 @@ def test_the_topic_levels_off_and_its_traffic_is_paced():
     assert written < 3 * sum(work.input_bytes for work in rig.works)
     rig.restart()
     assert "quiet" in rig.partition.engine.series
+
+
+def test_a_restore_skips_what_lies_below_the_floor(small_messages):
+    rig = Rig()
+    for start in range(0, 300, 20):
+        rig.restart(limits=(None if start < 100 else -2, None))
+        rig.feed(ticks(start, start + 20))
+        if start % 60 == 0:
+            rig.stop()
+        live, floor = rig.state(), b"%d" % rig.partition.journal.floor.sequence
+        rig.restart()
+        assert rig.state() == live
+        before = [each[3] for each in rig.messages() if each[2] >= rig.read_from]
+        assert b"head" not in before[: before.index(floor)]
+    deleted = [int(key) for key, value in rig.topic if value is None]
+    assert deleted == list(range(len(deleted))) != []
+
+
+@pytest.mark.parametrize("metadata", ["", "7", "by hand", "1 3", "1 999999"])
+def test_offsets_that_name_no_floor_or_a_wrong_one_cost_only_a_longer_read(metadata):
+    rig = Rig()
+    for time in range(5):
+        rig.feed(ticks(time, time + 1))
+    live, rig.commits = rig.state(), {("in", 0): Commit(rig.offset, metadata)}
+    rig.restart()
+    assert (rig.state(), rig.read_from) == (live, 0)
 
 
 def test_retired_series_leave_the_topic(small_messages):

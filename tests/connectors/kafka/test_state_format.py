@@ -48,6 +48,7 @@ def test_what_is_written_today_follows_the_manual():
     assert body == checksums + b'[{"forecast":1,"series":"fr"},{"actual":2,"series":"fr"}]'
     assert head == {
         "digest": rig.partition.journal.digest,
+        "first": 0,
         "floor": 0,
         "end": 1,
         "commits": 1,
@@ -55,3 +56,4 @@ def test_what_is_written_today_follows_the_manual():
         "topic_ids": {},
         "retirement": None,
     }
+    assert rig.commits == {("in", 0): (2, "1 0")}
