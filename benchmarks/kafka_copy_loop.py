@@ -15,6 +15,7 @@ from prometheus_client import start_http_server
 from streamcp_connectors.kafka import Config, Security, confluent_client, python_client
 from streamcp_connectors.kafka.port import POLL_MESSAGES
 from streamcp_connectors.kafka.python_connection import Connector
+from streamcp_connectors.kafka.service import OBJECTS_PER_COLLECTION
 
 
 def copy_with_kafka_python(config):
@@ -57,6 +58,5 @@ def copy_with_confluent(config):
 if __name__ == "__main__":
     config = Config(*sys.argv[1:6], security=Security())
     start_http_server(int(sys.argv[6]), "127.0.0.1")
-    gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     (copy_with_confluent if config.client == "confluent" else copy_with_kafka_python)(config)

@@ -133,8 +133,8 @@ def large(address, options):
     group = Group(address, "large", options.large, options)
     for start, folder in (
         ("From the warm start", "a"),
-        ("With its folder", "a"),
         ("With an empty folder", "b"),
+        ("With that folder again", "b"),
     ):
         flags = ["--state-dir", folder, "--stop-timeout", "0", "--session-timeout", "60"]
         with group.worker(*flags) as worker:

@@ -1,6 +1,6 @@
 """`streamcp kafka` beside a bare transactional copy loop, on the same client and a throwaway broker.
 
-    python benchmarks/kafka_service.py [--method auto] [--series 1000] [--history 1000]
+    python benchmarks/kafka_service.py [--method auto] [--series 1000] [--history 1000] [--no-paths]
 
 Every event is a pair, so both sides write one message for each that they read. Every series has
 `--history` scores before anything is timed. The broker, the workers and the load share this machine.
@@ -295,6 +295,7 @@ def main():
     parser.add_argument("--series", type=int, default=1000)
     parser.add_argument("--history", type=int, default=1000)
     parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
+    parser.add_argument("--paths", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
 
     with Broker(jvm=["-XX:+UseSerialGC"]) as broker:
@@ -303,7 +304,8 @@ def main():
             wait_until(worker.is_running)
             service.burst(options.series * options.history)
         results = [
-            measure(service, client, options) | measure_paths(broker.address, client, options)
+            measure(service, client, options)
+            | (measure_paths(broker.address, client, options) if options.paths else {})
             for client in options.clients
         ]
     print_table(

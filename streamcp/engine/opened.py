@@ -50,7 +50,9 @@ class OpenEngine(Engine):
 
     @budget.setter
     def budget(self, budget: int) -> None:
-        self._fleet.budget = _checked(budget)
+        with self._turns:
+            self._fleet.budget = _checked(budget)
+            self._fleet.trim(0)
 
     def commit(self) -> None:
         """Save the series that have changed and the bookmark, all or nothing. The engine stays open."""

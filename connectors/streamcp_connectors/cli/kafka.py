@@ -6,6 +6,7 @@ import logging
 import re
 import signal
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -46,38 +47,85 @@ Verbose = Annotated[
 ]
 
 
+@dataclass
+class WorkerFlags:
+    """Each is a field of `Config`."""
+
+    client: Client = ""
+    instance_id: Annotated[
+        str | None, _flag("Kafka", "This worker's lasting name. A restart then keeps its partitions.", "NAME")
+    ] = None
+    state_topic: StateTopic = ""
+    dead_letter_topic: Annotated[str, _flag("Kafka", "Default: GROUP-dead-letters.", "TOPIC")] = ""
+    monitor_topic: Annotated[
+        str | None, _flag("Kafka", "Write a record here for each settled forecast.", "TOPIC")
+    ] = None
+    repartition: Annotated[
+        int | None,
+        _flag("Kafka", "Route events by series through N partitions, whatever the inputs' keys.", "N"),
+    ] = None
+    repartition_topic: Annotated[str, _flag("Kafka", "Default: GROUP-repartition.", "TOPIC")] = ""
+    start: Annotated[
+        str, _flag("Kafka", "Where a new group begins: earliest, latest, committed or a time.", "WHERE")
+    ] = "earliest"
+    warm_start: Annotated[
+        Path | None, _flag("Kafka", "Saved state for new series. Its settings are the defaults.", "FILE")
+    ] = None
+    state_dir: Annotated[
+        Path | None, _flag("Kafka", "A folder to cache state in, for quick restarts and large fleets.", "DIR")
+    ] = None
+    budget: Annotated[float, _flag("Kafka", "The memory for series under --state-dir.", "MB")] = 256
+    schema_registry: Annotated[
+        str | None, _flag("Messages", "Read Avro, Protobuf and JSON Schema with this registry.", "URL")
+    ] = None
+    key_format: Annotated[str, _flag("Messages", "auto, or integer for Java's binary numbers.", "NAME")] = (
+        "auto"
+    )
+    output_format: Annotated[str, _flag("Messages", "json or avro.", "NAME")] = "json"
+    output_timestamp: Annotated[
+        str, _flag("Messages", "A record's timestamp: now, or that of its input.", "now|input")
+    ] = "now"
+    metrics_port: Annotated[int | None, _flag("Operation", "Serve /metrics, /health and /live.", "PORT")] = (
+        None
+    )
+    metrics_host: Annotated[str, _flag("Operation", "The address to serve them on.", "HOST")] = "127.0.0.1"
+    session_timeout: Annotated[
+        float | None,
+        _flag(
+            "Operation",
+            "A worker that is silent this long loses its partitions. Default: 6, or 45 with --instance-id.",
+            "SECONDS",
+        ),
+    ] = None
+    transaction_timeout: Annotated[
+        float, _flag("Operation", "The broker aborts a transaction after this long.", "SECONDS")
+    ] = 10
+    poll_interval: Annotated[
+        float, _flag("Operation", "A worker that is stuck this long loses its partitions.", "SECONDS")
+    ] = 60
+    give_up_after: Annotated[float, _flag("Operation", "Exit after failing this long.", "SECONDS")] = 120
+    stop_timeout: Annotated[
+        float, _flag("Operation", "How long a stopping worker may spend on snapshots.", "SECONDS")
+    ] = 10
+    recompute: Annotated[
+        bool,
+        typer.Option(
+            "--recompute",
+            help="Accept that this release changes intervals that another sent.",
+            rich_help_panel="Operation",
+        ),
+    ] = False
+
+
 def kafka(
+    worker: WorkerFlags,
     flags: EngineFlags,
     names: NameFlags,
     bootstrap_servers: Servers,
     inputs: Annotated[str, _flag("Kafka", "Topics of forecasts and outcomes.", "TOPIC[,TOPIC]", "--input")],
     output: Annotated[str, _flag("Kafka", "The topic for intervals. It must exist.", "TOPIC")],
     group: Annotated[str, _flag("Kafka", "Workers with one group share the partitions.", "NAME")],
-    client: Client = "",
     client_config: ClientConfig = None,
-    instance_id: Annotated[
-        str | None, _flag("Kafka", "This worker's lasting name. A restart then keeps its partitions.", "NAME")
-    ] = None,
-    state_topic: StateTopic = "",
-    dead_letter_topic: Annotated[str, _flag("Kafka", "Default: GROUP-dead-letters.", "TOPIC")] = "",
-    monitor_topic: Annotated[
-        str | None, _flag("Kafka", "Write a record here for each settled forecast.", "TOPIC")
-    ] = None,
-    repartition: Annotated[
-        int | None,
-        _flag("Kafka", "Route events by series through N partitions, whatever the inputs' keys.", "N"),
-    ] = None,
-    repartition_topic: Annotated[str, _flag("Kafka", "Default: GROUP-repartition.", "TOPIC")] = "",
-    start: Annotated[
-        str, _flag("Kafka", "Where a new group begins: earliest, latest, committed or a time.", "WHERE")
-    ] = "earliest",
-    warm_start: Annotated[
-        Path | None, _flag("Kafka", "Saved state for new series. Its settings are the defaults.", "FILE")
-    ] = None,
-    state_dir: Annotated[
-        Path | None, _flag("Kafka", "A folder to cache state in, for quick restarts and large fleets.", "DIR")
-    ] = None,
-    budget: Annotated[float, _flag("Kafka", "The memory for series under --state-dir.", "MB")] = 256,
     topic_field: Annotated[
         list[str] | None,
         _flag(
@@ -86,50 +134,10 @@ def kafka(
             "TOPIC:FIELD=NAME",
         ),
     ] = None,
-    schema_registry: Annotated[
-        str | None, _flag("Messages", "Read Avro, Protobuf and JSON Schema with this registry.", "URL")
-    ] = None,
-    key_format: Annotated[
-        str, _flag("Messages", "auto, or integer for Java's binary numbers.", "NAME")
-    ] = "auto",
-    output_format: Annotated[str, _flag("Messages", "json or avro.", "NAME")] = "json",
-    output_timestamp: Annotated[
-        str, _flag("Messages", "A record's timestamp: now, or that of its input.", "now|input")
-    ] = "now",
     print_schemas: Annotated[
         bool,
         typer.Option(
             "--print-schemas", help="Print the Avro output's schemas, and exit.", rich_help_panel="Messages"
-        ),
-    ] = False,
-    metrics_port: Annotated[
-        int | None, _flag("Operation", "Serve /metrics, /health and /live.", "PORT")
-    ] = None,
-    metrics_host: Annotated[str, _flag("Operation", "The address to serve them on.", "HOST")] = "127.0.0.1",
-    session_timeout: Annotated[
-        float | None,
-        _flag(
-            "Operation",
-            "A worker that is silent this long loses its partitions. Default: 6, or 45 with --instance-id.",
-            "SECONDS",
-        ),
-    ] = None,
-    transaction_timeout: Annotated[
-        float, _flag("Operation", "The broker aborts a transaction after this long.", "SECONDS")
-    ] = 10,
-    poll_interval: Annotated[
-        float, _flag("Operation", "A worker that is stuck this long loses its partitions.", "SECONDS")
-    ] = 60,
-    give_up_after: Annotated[float, _flag("Operation", "Exit after failing this long.", "SECONDS")] = 120,
-    stop_timeout: Annotated[
-        float, _flag("Operation", "How long a stopping worker may spend on snapshots.", "SECONDS")
-    ] = 10,
-    recompute: Annotated[
-        bool,
-        typer.Option(
-            "--recompute",
-            help="Accept that this release changes intervals that another sent.",
-            rich_help_panel="Operation",
         ),
     ] = False,
     verbose: Verbose = False,
@@ -137,36 +145,9 @@ def kafka(
     """Read forecasts and outcomes from Kafka, and write each forecast's interval back, exactly once."""
     from streamcp_connectors.kafka import Config, Service
 
+    security, topic_names = _security_and_logging(client_config, verbose), _topic_names(topic_field or [])
     config = Config(
-        bootstrap_servers,
-        inputs,
-        output,
-        group,
-        client=client,
-        state_topic=state_topic,
-        dead_letter_topic=dead_letter_topic,
-        monitor_topic=monitor_topic,
-        warm_start=warm_start,
-        security=_security_and_logging(client_config, verbose),
-        metrics_port=metrics_port,
-        metrics_host=metrics_host,
-        session_timeout=session_timeout or 0,
-        transaction_timeout=transaction_timeout,
-        poll_interval=poll_interval,
-        give_up_after=give_up_after,
-        stop_timeout=stop_timeout,
-        start=start,
-        recompute=recompute,
-        repartition=repartition,
-        repartition_topic=repartition_topic,
-        topic_names=_topic_names(topic_field or []),
-        key_format=key_format,
-        output_format=output_format,
-        schema_registry=schema_registry,
-        instance_id=instance_id,
-        state_dir=state_dir,
-        budget=budget,
-        output_timestamp=output_timestamp,
+        bootstrap_servers, inputs, output, group, security=security, topic_names=topic_names, **asdict(worker)
     )
     service = Service(config, **flags.keywords(), **names.keywords())
     if print_schemas:
@@ -187,6 +168,10 @@ def export(
     series: Annotated[
         list[str] | None,
         typer.Option(help="Save only these. Put a name with a comma in double quotes.", metavar="A,B"),
+    ] = None,
+    warm_start: Annotated[
+        Path | None,
+        typer.Option(help="The group's warm start, for series that have had no message.", metavar="FILE"),
     ] = None,
     model: Annotated[Path | None, typer.Option(help="Where rarecp's model is, if it has moved.")] = None,
     verbose: Verbose = False,
@@ -209,6 +194,7 @@ def export(
             security=security,
             model=model,
             series=names,
+            warm_start=warm_start,
         )
     say(f"saved {count:,} series to {state}")
 

@@ -99,8 +99,8 @@ class Cache:
         self._failures: Counter[int] = Counter()
 
     def home(self, number: int) -> Home:
-        """While it is restored, it has a whole budget of its own."""
-        self.close([number])
+        """It has the whole budget, for its restore, until `limit` gives it its share."""
+        self.keep_only(self._homes.keys() - {number})
         if self._folder is None or self._failures[number] > 1:
             return Home()
         try:
@@ -129,12 +129,9 @@ class Cache:
                 return number
         return None
 
-    def close(self, numbers: Collection[int]) -> None:
-        for number in self._homes.keys() & numbers:
-            self._homes.pop(number).close()
-
     def keep_only(self, numbers: Collection[int]) -> None:
-        self.close(self._homes.keys() - numbers)
+        for number in self._homes.keys() - numbers:
+            self._homes.pop(number).close()
 
     def prune(self, numbers: Collection[int]) -> None:
         """Remove the files of other partitions than these, once no worker has used them for long."""

@@ -36,7 +36,7 @@ class Config:
     security: Security = field(default_factory=Security.load)
     metrics_port: int | None = None
     metrics_host: str = "127.0.0.1"
-    session_timeout: float = 0.0
+    session_timeout: float = 0.0  # Without one, it depends on `instance_id`.
     transaction_timeout: float = 10.0
     poll_interval: float = 60.0
     give_up_after: float = 120.0

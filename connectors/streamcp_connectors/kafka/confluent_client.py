@@ -165,13 +165,8 @@ class Admin:
         self, sources: Collection[TopicPartition], at: port.Boundary | int
     ) -> dict[TopicPartition, int]:
         specs: Any = OffsetSpec
-        spec = (
-            specs.for_timestamp(at)
-            if isinstance(at, int)
-            else specs.earliest()
-            if at == "first"
-            else specs.latest()
-        )
+        boundary = specs.earliest() if at == "first" else specs.latest()
+        spec = specs.for_timestamp(at) if isinstance(at, int) else boundary
         levels = ck.IsolationLevel
         with _translated(f"listing the offsets of {', '.join(sorted({topic for topic, _ in sources}))}"):
             answers = self._admin.list_offsets(

@@ -80,7 +80,7 @@ class Decoder:
             topic: _Naming({**(names or {}), **config.topic_names.get(topic, {})}) for topic in config.inputs
         }
         self.own_names = own_names(names, *config.topic_names.values())
-        """What it takes to read the decoded events."""
+        """The names under which an engine reads the decoded events."""
         if config.repartition:
             self._namings[config.repartition_topic] = _Naming(self.own_names or {})
         self._plain_keys = frozenset.intersection(

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from streamcp import Engine
-from streamcp.engine import SMALL_BUDGET, series_counts
+from streamcp.engine import SMALL_BUDGET, read_state, series_counts
 from streamcp.errors import FeedWarning
 from streamcp_connectors.kafka.cache import FileHome, Home
 from streamcp_connectors.kafka.config import Config
 from streamcp_connectors.kafka.port import ClientError, ServiceError
-from streamcp_connectors.kafka.replay import Replay, chosen_keywords, keywords_of, under
+from streamcp_connectors.kafka.replay import Replay, chosen_keywords, keywords_of, with_settings
 from streamcp_connectors.kafka.security import Security
 from streamcp_connectors.kafka.service import connect, load_client
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY
-from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_log
+from streamcp_connectors.kafka.stored_log import StoredLog, naming_topic, read_log
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,9 @@ def export(bootstrap_servers: str, group: str, **options: Any) -> Engine:
 def export_to(path: str | Path, bootstrap_servers: str, group: str, **options: Any) -> int:
     """Replace a state file with the group's series, which need not fit in memory, and count them.
 
-    The options are `client`, `state_topic` and `security`; `series`, the only names wanted; and `model`,
-    where RareCP's model is if it has moved.
+    The options are `client`, `state_topic` and `security`; `series`, the only names wanted;
+    `warm_start`, the group's own, for the series that it has yet to meet; and `model`, where RareCP's model
+    is if it has moved.
     """
     beside = None if Path(path).exists() and not Path(path).is_file() else Path(path).resolve().parent
     with (
@@ -60,6 +61,7 @@ def _export(
     security: Security | None = None,
     model: str | Path | None = None,
     series: Collection[str] | None = None,
+    warm_start: str | Path | None = None,
 ) -> Engine:
     topic = state_topic or f"{group}-state"
     unused: dict[str, Any] = {role: f"unused-{role}" for role in ("inputs", "output", "dead_letter_topic")}
@@ -71,14 +73,17 @@ def _export(
     merged = None
     try:
         for stored in _logs(config):
-            with blaming(topic, stored.number):
+            with naming_topic(topic, stored.number):
                 if engine := _engine_of(stored, each, model, wanted):
                     merged = merged or whole.new(chosen_keywords(engine.settings))
-                    _merge(merged, under(engine, keywords_of(merged.settings), each), wanted)
+                    _merge(merged, with_settings(engine, keywords_of(merged.settings), each), wanted)
     except (ClientError, ServiceError) as error:
         raise ServiceError(config.security.mask(f"cannot export group {group!r}: {error}")) from None
     if merged is None:
         raise ServiceError(f"group {group!r} has no state in topic {topic!r}")
+    if warm_start:
+        with read_state(warm_start, merged.settings.keywords()) as saved:
+            _merge(merged, saved, (saved.names if wanted is None else wanted) - merged.names)
     if absent := sorted((wanted or set()) - merged.names):
         raise ServiceError(f"group {group!r} has no series {', '.join(map(repr, absent[:10]))}")
     return merged

@@ -18,9 +18,9 @@ from streamcp_connectors.kafka.port import (
     ServiceError,
     TopicPartition,
 )
-from streamcp_connectors.kafka.replay import keywords_of
+from streamcp_connectors.kafka.replay import keywords_of, model_of
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry
-from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_log
+from streamcp_connectors.kafka.stored_log import StoredLog, naming_topic, read_log
 from streamcp_connectors.kafka.topics import MOVING, Layout, partition_count_changed
 
 log = logging.getLogger(__name__)
@@ -50,8 +50,7 @@ def check_manifest(manifest: Entry, config: Config, settings: Settings, partitio
     # The body holds no series. Loading it refuses the changes that no calibration would survive.
     Engine.from_settings(settings).restore(manifest.body)
     # These changes cannot be undone, and some series may refuse them: half the group could be left each way.
-    model = {name: value for name, value in settings.options.items() if name == "model"}
-    theirs = Engine.from_snapshot(manifest.body, **model).settings
+    theirs = Engine.from_snapshot(manifest.body, **model_of(settings)).settings
     for name in ("timezone", "utc", "time_unit"):
         if (was := getattr(theirs, name)) != (now := getattr(settings, name)):
             raise StateError(f"{name} was {was!r} and is now {now!r}. To change it, stop the group, {MOVING}")
@@ -60,7 +59,7 @@ def check_manifest(manifest: Entry, config: Config, settings: Settings, partitio
 def check(client: Client, admin: Admin, config: Config, settings: Settings, partitions: int) -> bool:
     """Whether the group has state. If it has, these settings must fit it."""
     if found := _first_manifest(client, admin, config.state_topic):
-        with blaming(config.state_topic, found[0]):
+        with naming_topic(config.state_topic, found[0]):
             check_manifest(found[1], config, settings, partitions)
     return bool(found)
 

@@ -15,7 +15,6 @@ from streamcp_connectors.kafka.port import Outgoing, TopicPartition
 from streamcp_connectors.kafka.work import Work
 
 LEDGER_COUNTS = [item.name for item in fields(Counts) if item.type is int and item.name != "refused"]
-# Coverage looks back over at least this many outcomes, and width over this many sampled records.
 RECENT = 2000
 SAMPLES_PER_TRANSACTION = 50
 
@@ -31,18 +30,21 @@ class Metrics:
         self._input_bytes = counter("input_bytes", "Bytes of accepted events, as JSON")
         self._routed = counter("routed_messages", "Events written to the repartition topic")
         self._gaps = counter("input_gaps", "Times that input was lost or skipped unread", ["topic"])
-        self._skipped = counter("skipped_offsets", "Offsets known to be in those gaps", ["topic"])
+        self._skipped = counter("skipped_offsets", "Offsets known to be in gaps, markers included", ["topic"])
         self._state_bytes = counter("state_bytes", "Key and value bytes written to the state topic")
         self._retired = counter("retired_series", "Series forgotten as quiet")
-        self._splits = counter("split_series", "Times that a series was found in a second partition")
-        self._failures = counter("failures", "Failures that led to a reconnect")
+        self.splits = counter("split_series", "Times that a series was found in a second partition")
+        self.failures = counter("failures", "Failures that led to a reconnect")
         self._ledger = counter("ledger", "The ledger's counts; refused ones are dead letters", ["count"])
         self._hits = counter("hits", "Learned outcomes that fell inside their interval", ["level"])
-        self._lag = gauge("lag", "Input offsets not yet processed", ["topic", "partition"])
-        self._lag_seconds = gauge("lag_seconds", "Age of the next input message", ["topic", "partition"])
+        by_source = ["topic", "partition"]
+        self._lag = gauge(
+            "lag", "Input offsets not yet processed. It stands still while reconnecting", by_source
+        )
+        self._lag_seconds = gauge("lag_seconds", "Age of the next input message, by its timestamp", by_source)
         self._partitions = gauge("partitions", "Partitions assigned to this worker")
-        self._restoring = gauge("restoring_partitions", "Those of them that do not answer yet")
-        self._restored_bytes = counter("restored_bytes", "Bytes read back from the state topic")
+        self._restoring = gauge("restoring_partitions", "Assigned partitions that do not answer yet")
+        self.restored_bytes = counter("restored_bytes", "Bytes read back from the state topic")
         self._series = gauge("series", "Series held")
         self._statuses = {
             "stale": gauge("stale_series", "Series whose outcomes are long overdue"),
@@ -53,10 +55,10 @@ class Metrics:
         )
         self._levels = levels
         self._lagging: set[TopicPartition] = set()
-        self._outcomes: deque[dict[str | float, int]] = deque()
+        self._outcomes: deque[Mapping[str | float, int]] = deque()
         self._samples: deque[Outgoing] = deque(maxlen=RECENT)
-        coverage = gauge("recent_coverage", "Share of recent outcomes inside their interval", ["level"])
-        width = gauge("recent_width", "Mean width of recent finite intervals, or size of sets", ["level"])
+        coverage = gauge("recent_coverage", f"Coverage of the last {RECENT} outcomes or more", ["level"])
+        width = gauge("recent_width", f"Mean finite width or set size of {RECENT} sampled records", ["level"])
         for level in levels:
             self._hits.labels(level)
             coverage.labels(level).set_function(partial(self._coverage, level))
@@ -86,25 +88,16 @@ class Metrics:
                 sum(each.offset for each in work.commits.values()) % 1009 % stride :: stride
             ]
 
-    def count_ledgers(self, changes: Sequence[Mapping[str | float, int]]) -> None:
-        names: list[str | float] = [*LEDGER_COUNTS, *self._levels]
-        total = {name: sum(change[name] for change in changes) for name in names}
-        for name, count in total.items():
-            (self._ledger if isinstance(name, str) else self._hits).labels(name).inc(max(0, count))
-        if total["learned"] > 0:
-            self._outcomes.append(total)
+    def count_ledger(self, change: Mapping[str | float, int]) -> None:
+        for name in LEDGER_COUNTS:
+            self._ledger.labels(name).inc(max(0, change[name]))
+        for level in self._levels:
+            self._hits.labels(level).inc(max(0, change[level]))
+        if change["learned"] > 0:
+            self._outcomes.append(change)
             surplus = sum(each["learned"] for each in self._outcomes) - RECENT
             while surplus >= self._outcomes[0]["learned"]:
                 surplus -= self._outcomes.popleft()["learned"]
-
-    def count_split(self) -> None:
-        self._splits.inc()
-
-    def count_failure(self) -> None:
-        self._failures.inc()
-
-    def count_restored(self, size: int) -> None:
-        self._restored_bytes.inc(size)
 
     def show_partitions(self, assigned: int, ready: int) -> None:
         self._partitions.set(assigned)
@@ -122,12 +115,10 @@ class Metrics:
             )
         self._lagging = set(lags)
 
-    def show_series(self, count: int) -> None:
+    def show_series(self, count: int, statuses: Mapping[str, int]) -> None:
         self._series.set(count)
-
-    def show_statuses(self, counts: Mapping[str, int]) -> None:
         for status, gauge in self._statuses.items():
-            gauge.set(counts.get(status, 0))
+            gauge.set(statuses.get(status, 0))
 
     # These two run on the HTTP server's thread, so they work on copies.
     def _coverage(self, level: float) -> float:

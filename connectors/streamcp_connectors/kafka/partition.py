@@ -20,16 +20,16 @@ from streamcp_connectors.kafka.decoding import MAX_INPUT_BYTES, Decoded, Decoder
 from streamcp_connectors.kafka.inbox import Inbox
 from streamcp_connectors.kafka.messages import MAX_OUTPUT_BYTES, is_drop, series_of
 from streamcp_connectors.kafka.port import Commit, Message, RegistryUnavailableError, TopicPartition
-from streamcp_connectors.kafka.replay import Replay, chosen_keywords, keywords_of, under
+from streamcp_connectors.kafka.replay import Replay, chosen_keywords, keywords_of, with_settings
 from streamcp_connectors.kafka.state_format import MANIFEST_KEY, SETTINGS_KEY, Entry, commit_metadata
 from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
 from streamcp_connectors.kafka.work import Work
 
-# A longer step brings more of a series' events together. Its bytes bound the objects that are made of them.
+# A step is one call of the engine. A long one is faster for each event, and takes more memory.
 STEP_MESSAGES, STEP_BYTES = 5000, 1 << 20
-# Where any message may have to load its series from a file.
+# With a file, any message may have to load its series, and a long step would outlast the transaction.
 SHORT_STEP_MESSAGES = 400
 UNTIL_RETIREMENT = "events_until_check"
 _DROP = b'"action":"drop"'  # As decoded events spell it.
@@ -61,13 +61,13 @@ class Partition:
         self._stamps = config.output_timestamp == "input"
         self._counted: Counter[str | float] = Counter()
         self._gaps: list[tuple[str, int]] = []
-        self._moved = False
+        self._moved = False  # Whether `settle` changed the offsets, which must then be committed.
         self._saved_commits, self._saved_at = -1, -math.inf
         self._restoring: Iterator[None] = iter(())
 
         if (head := stored.head()) is None:
             self.journal = group.new_journal(config, settings, layout.count)
-            self.engine = under(home.new(chosen_keywords(settings)), {}, home)
+            self.engine = with_settings(home.new(chosen_keywords(settings)), {}, home)
             return
         if manifest := stored.named(MANIFEST_KEY):  # If the read skipped it, an earlier owner checked it.
             group.check_manifest(manifest, config, settings, layout.count)
@@ -82,7 +82,7 @@ class Partition:
 
     def _restore(self, replay: Replay, settings: Settings, has_periods: bool) -> Iterator[None]:
         yield from replay.steps()
-        self.engine = under(replay.engine, settings.keywords(), self.home)
+        self.engine = with_settings(replay.engine, settings.keywords(), self.home)
         if self.engine is not replay.engine or not has_periods:
             periods = [*replay.periods, (self.journal.end, keywords_of(settings))]
             self.journal.put(SETTINGS_KEY, Entry({"periods": periods}))

@@ -3,10 +3,10 @@
 import base64
 import io
 from collections.abc import Callable, Iterable, Mapping
-from decimal import Decimal
 from typing import Any
 
-import confluent_kafka.schema_registry.protobuf  # noqa: F401  It loads the files that a registry takes as given.
+# Importing this also loads the descriptors that a registry takes as given.
+from confluent_kafka.schema_registry.protobuf import protobuf_to_decimal
 from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 from google.protobuf.message import DecodeError
@@ -63,7 +63,7 @@ def _plain(message: Any) -> Any:
     """Protobuf's own JSON would turn 64-bit numbers into text, and leave out a forecast of 0."""
     kind = message.DESCRIPTOR
     if kind.full_name == "confluent.type.Decimal":
-        return Decimal(int.from_bytes(message.value, signed=True)).scaleb(-message.scale)
+        return protobuf_to_decimal(message)
     if kind.file.name == "google/protobuf/wrappers.proto":
         return message.value
     if kind.full_name in ("google.protobuf.Timestamp", "google.protobuf.Struct"):

@@ -113,7 +113,7 @@ class Registry:
                 theirs = _without_defaults(latest.schema.schema_str or "")
                 if to_parsing_canonical_form(theirs) == to_parsing_canonical_form(ours):
                     return latest.schema_id or 0
-        if self._security.auto_register == "false":
+        if self._security.registry.get("auto.register.schemas") == "false":
             raise ServiceError(
                 f"subject {subject} lacks the output's schema, and auto.register.schemas is false: register "
                 "the one that --print-schemas gives"
@@ -197,25 +197,21 @@ class Registry:
 
 
 def _access(security: Security) -> dict[str, Any]:
-    given: dict[str, Any] = {
-        "basic.auth.user.info": security.registry_login,
-        "ssl.ca.location": security.https_ca_file,
-        "ssl.certificate.location": security.registry_certificate_file,
-        "ssl.key.location": security.registry_key_file,
-    }
-    settings = {name: value for name, value in given.items() if value}
-    if security.registry_certificate_file:
-        # With none, OpenSSL would ask for an encrypted key's password on the terminal.
-        settings["ssl.key.password"] = security.registry_key_password or ""
-    if security.bearer_source:
+    given = {name.removeprefix("schema.registry."): value for name, value in security.registry.items()}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if name.startswith("ssl.")}
+    if settings:
+        settings.setdefault("ssl.key.password", "")  # Or OpenSSL would ask for it on the terminal.
+    common = {"basic.auth.user.info": security.registry_login, "ssl.ca.location": security.https_ca_file}
+    settings |= {name: value for name, value in common.items() if value}
+    if "bearer.auth.credentials.source" in given:
+        # The library's own OAuth client takes no certificate authority, and demands Confluent Cloud's fields.
         tokens = security.registry_grant and TokenSource(security.registry_grant)
-        fields = {"bearer.auth.logical.cluster": security.bearer_cluster or ""}
-        fields |= {"bearer.auth.identity.pool.id": security.bearer_pool} if security.bearer_pool else {}
+        fields = {"bearer.auth.logical.cluster": ""} | given
         settings |= {
             "bearer.auth.credentials.source": "CUSTOM",
             "bearer.auth.custom.provider.config": {},
             "bearer.auth.custom.provider.function": lambda _: (
-                fields | {"bearer.auth.token": tokens.token() if tokens else security.bearer_token}
+                fields | {"bearer.auth.token": tokens.token()} if tokens else fields
             ),
         }
     return settings

@@ -24,11 +24,16 @@ def keywords_of(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in settings.keywords().items() if name != "model"}
 
 
+def model_of(settings: Settings) -> dict[str, Any]:
+    """The keyword that `keywords_of` leaves out, if there is one."""
+    return {name: value for name, value in settings.options.items() if name == "model"}
+
+
 def chosen_keywords(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in settings.keywords().items() if name in settings.chosen}
 
 
-def under(engine: Engine, keywords: Mapping[str, Any], home: Home) -> Engine:
+def with_settings(engine: Engine, keywords: Mapping[str, Any], home: Home) -> Engine:
     """The same series under other settings, if their calibration allows it."""
     if changes := _changes(engine.settings, keywords):
         engine = home.changed(engine, changes)
@@ -69,7 +74,7 @@ class Replay:
         if stored.checkpoint and home.engine:
             self._start = stored.checkpoint.end
             self.journal.resume(stored.checkpoint)
-            self.engine = under(home.engine, self.periods[-1][1], home)
+            self.engine = with_settings(home.engine, self.periods[-1][1], home)
         else:
             self.engine = home.new(chosen_keywords(settings) | _changes(settings, self.periods[0][1]))
             self.engine.retire_only_on_request()
@@ -83,11 +88,11 @@ class Replay:
         later = [] if self._stored.checkpoint else self.periods[1:]
         for at, entry in self._stored.entries(self._start, self.journal.end, drain=True):
             while later and later[0][0] <= at.sequence:
-                self.engine = under(self.engine, later.pop(0)[1], self._home)
+                self.engine = with_settings(self.engine, later.pop(0)[1], self._home)
             self._apply(at, entry, replaced_at)
             yield
         for _, keywords in later:
-            self.engine = under(self.engine, keywords, self._home)
+            self.engine = with_settings(self.engine, keywords, self._home)
 
     def _apply(self, at: Anchor, entry: Entry, replaced_at: Mapping[str, int]) -> None:
         match entry.header["kind"]:
@@ -154,9 +159,5 @@ def _periods(stored: StoredLog, settings: Settings) -> list[Period]:
         return [(start, keywords) for start, keywords in entry.header["periods"]]
     manifest = stored.named(MANIFEST_KEY)
     assert manifest is not None
-    free = {
-        name: value
-        for name, value in settings.keywords().items()
-        if name in (*version_1.FREE_SETTINGS, "model")
-    }
-    return [(0, keywords_of(Engine.from_snapshot(manifest.body, **free).settings))]
+    free = {name: value for name, value in settings.keywords().items() if name in version_1.FREE_SETTINGS}
+    return [(0, keywords_of(Engine.from_snapshot(manifest.body, **free, **model_of(settings)).settings))]

@@ -10,9 +10,9 @@ from streamcp_connectors.kafka.port import Admin, TopicPartition
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.worker import Worker
 
-# Counting statuses visits every series, so it takes no more than this share of the time.
-STATUS_SHARE = 0.01
-STATUS_SECONDS = 2.0
+# Counts and statuses take a visit to every series, which gets no more than this share of the time.
+SURVEY_SHARE = 0.02
+SURVEY_SECONDS = 2.0
 
 
 class Reporter:
@@ -20,22 +20,24 @@ class Reporter:
         self._worker, self._admin, self._layout = worker, admin, layout
         self._partitions, self._metrics = worker.partitions, worker.metrics
         self._statuses: dict[int, Counter[str]] = {}
-        self._count_at = 0.0
+        self._survey_at = 0.0
 
-    def count_statuses(self) -> None:
+    def survey(self) -> None:
         """A partition at a time, the one counted longest ago, so that no event waits for them all."""
-        if (started := time.monotonic()) < self._count_at:
+        if (started := time.monotonic()) < self._survey_at:
             return
-        cpu = time.thread_time()
-        restored = [number for number, partition in self._partitions.items() if partition.restored]
+        restored = {number: each for number, each in self._partitions.items() if each.restored}
         counted = self._statuses = {each: self._statuses[each] for each in self._statuses if each in restored}
         if restored:
             number = next(chain((each for each in restored if each not in counted), counted))
             counted.pop(number, None)
-            counted[number] = self._partitions[number].statuses()
-        self._metrics.show_statuses(sum(counted.values(), Counter()))
-        pause = STATUS_SECONDS / max(1, len(restored))
-        self._count_at = started + max(pause, (time.thread_time() - cpu) / STATUS_SHARE)
+            counted[number] = restored[number].statuses()
+            self._metrics.count_ledger(restored[number].take_counts())
+        self._metrics.show_series(
+            sum(len(each.engine.names) for each in restored.values()), sum(counted.values(), Counter())
+        )
+        pause = SURVEY_SECONDS / max(1, len(restored))
+        self._survey_at = started + max(pause, (time.monotonic() - started) / SURVEY_SHARE)
 
     def show_lag(self, intakes: Sequence[Intake]) -> None:
         done = {
@@ -51,11 +53,6 @@ class Reporter:
         ends = self._admin.offsets(done, "stable") if done else {}
         self._metrics.show_lag({each: max(0, end - done[each]) for each, end in ends.items()}, timestamps)
 
-    def count_ledgers(self) -> None:
-        restored = [partition for partition in self._partitions.values() if partition.restored]
-        self._metrics.count_ledgers([partition.take_counts() for partition in restored])
-        self._metrics.show_series(sum(len(partition.engine.names) for partition in restored))
-
     def find_splits(self, new: Mapping[int, Collection[str]], ready: Collection[int]) -> None:
         """`new` holds the series that are new to each partition. None is reported twice."""
         unchecked = {number: set(names) for number, names in new.items() if names}
@@ -63,5 +60,5 @@ class Reporter:
             number, names = unchecked.popitem()
             for other in (self._partitions.keys() & ready) - {number}:
                 for name in (self._partitions[other].engine.names & names) - unchecked.get(other, set()):
-                    self._metrics.count_split()
+                    self._metrics.splits.inc()
                     self._worker.notices.split_series(name, number, other)

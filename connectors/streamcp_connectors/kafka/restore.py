@@ -8,7 +8,7 @@ from contextlib import closing
 from streamcp_connectors.kafka.partition import Partition
 from streamcp_connectors.kafka.port import Admin, Client, Commit, Consumer, Member, TopicPartition
 from streamcp_connectors.kafka.state_format import Checkpoint, start_in
-from streamcp_connectors.kafka.stored_log import StoredLog, blaming, read_log
+from streamcp_connectors.kafka.stored_log import StoredLog, naming_topic, read_log
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.worker import Worker
 
@@ -49,7 +49,7 @@ def restore(
         own = layout.sources(partition.number)
         partition.committed = commits[partition.number]
         while not partition.restored:
-            with blaming(topic, partition.number):
+            with naming_topic(topic, partition.number):
                 partition.replay(time.monotonic() + SLICE_SECONDS)
             yield None
         state = (topic, partition.number)
@@ -62,12 +62,11 @@ def restore(
 
     def read(stored: StoredLog, reader: Consumer) -> Iterator[None]:
         for size in read_log(reader, admin, topic, stored):
-            worker.metrics.count_restored(size)
+            worker.metrics.restored_bytes.inc(size)
             yield None
 
     for number in [number for number, kept in partitions.items() if kept.committed != commits.get(number)]:
         del partitions[number]
-        worker.cache.close([number])
     for partition in sorted(partitions.values(), key=lambda kept: not kept.restored):
         yield from resume(partition)
 
@@ -81,6 +80,6 @@ def restore(
                 log.info("partition %d is read again, from its beginning", number)
                 with closing(client.reader()) as again:
                     yield from read(stored := StoredLog(number), again)
-            with blaming(topic, number):
+            with naming_topic(topic, number):
                 partitions[number] = worker.new_partition(stored, layout, home)
             yield from resume(partitions[number])

@@ -28,22 +28,21 @@ PROPERTIES = {
     "sasl.oauthbearer.extensions": "extensions",
     "https.ca.location": "https_ca_file",
 }
-REGISTRY_PROPERTIES = {
-    "schema.registry.url": "registry_url",
-    "basic.auth.user.info": "registry_login",
-    "schema.registry.ssl.certificate.location": "registry_certificate_file",
-    "schema.registry.ssl.key.location": "registry_key_file",
-    "schema.registry.ssl.key.password": "registry_key_password",
-    "bearer.auth.credentials.source": "bearer_source",
-    "bearer.auth.issuer.endpoint.url": "bearer_url",
-    "bearer.auth.client.id": "bearer_client_id",
-    "bearer.auth.client.secret": "bearer_client_secret",
-    "bearer.auth.scope": "bearer_scope",
-    "bearer.auth.token": "bearer_token",
-    "bearer.auth.logical.cluster": "bearer_cluster",
-    "bearer.auth.identity.pool.id": "bearer_pool",
-    "auto.register.schemas": "auto_register",
-}
+REGISTRY_FIELDS = {"schema.registry.url": "registry_url", "basic.auth.user.info": "registry_login"}
+REGISTRY_PROPERTIES = (
+    "schema.registry.ssl.certificate.location",
+    "schema.registry.ssl.key.location",
+    "schema.registry.ssl.key.password",
+    "bearer.auth.credentials.source",
+    "bearer.auth.issuer.endpoint.url",
+    "bearer.auth.client.id",
+    "bearer.auth.client.secret",
+    "bearer.auth.scope",
+    "bearer.auth.token",
+    "bearer.auth.logical.cluster",
+    "bearer.auth.identity.pool.id",
+    "auto.register.schemas",
+)
 # What each source of the registry's token needs.
 BEARER_SOURCES = {
     "OAUTHBEARER": ("bearer.auth.issuer.endpoint.url", "bearer.auth.client.id", "bearer.auth.client.secret"),
@@ -77,7 +76,7 @@ class Grant:
 
 @dataclass(frozen=True)
 class Security:
-    """Host names are always verified under TLS. `tuning` holds properties that TUNING lists."""
+    """Host names are always verified under TLS. `tuning` holds TUNING, and `registry` REGISTRY_PROPERTIES."""
 
     protocol: str = "PLAINTEXT"
     mechanism: str | None = None
@@ -96,24 +95,13 @@ class Security:
     registry_url: str | None = field(default=None, repr=False)
     registry_login: str | None = field(default=None, repr=False)
     tuning: Mapping[str, str] = field(default_factory=dict, hash=False)
-    registry_certificate_file: str | None = None
-    registry_key_file: str | None = None
-    registry_key_password: str | None = field(default=None, repr=False)
-    bearer_source: str | None = None
-    bearer_url: str | None = None
-    bearer_client_id: str | None = field(default=None, repr=False)
-    bearer_client_secret: str | None = field(default=None, repr=False)
-    bearer_scope: str | None = None
-    bearer_token: str | None = field(default=None, repr=False)
-    bearer_cluster: str | None = None
-    bearer_pool: str | None = None
-    auto_register: str = "true"
+    registry: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
 
     def __post_init__(self) -> None:
         # No message repeats a value: a secret pasted on the wrong line would end up in a log.
         if self.protocol not in PROTOCOLS:
             raise SettingsError(f"security.protocol must be one of {', '.join(PROTOCOLS)}")
-        given = self.properties(PROPERTIES | REGISTRY_PROPERTIES)
+        given = self.properties() | dict(self.registry)
         if not self.protocol.startswith("SASL"):
             if any(name.startswith("sasl.") for name in given):
                 raise SettingsError("SASL settings need security.protocol=SASL_SSL or SASL_PLAINTEXT")
@@ -141,21 +129,22 @@ class Security:
     def _check_registry(self, given: Mapping[str, str]) -> None:
         if self.registry_login and ":" not in self.registry_login:
             raise SettingsError("basic.auth.user.info takes USER:PASSWORD")
-        if self.auto_register not in ("true", "false"):
+        if given.get("auto.register.schemas", "true") not in ("true", "false"):
             raise SettingsError("auto.register.schemas must be true or false")
-        if (self.registry_key_file or self.registry_key_password) and not self.registry_certificate_file:
+        has_key = any(name.startswith("schema.registry.ssl.key.") for name in given)
+        if has_key and "schema.registry.ssl.certificate.location" not in given:
             raise SettingsError("the registry's key needs schema.registry.ssl.certificate.location")
         if not any(name.startswith("bearer.") for name in given):
             return
-        if self.bearer_source not in BEARER_SOURCES:
+        if (source := given.get("bearer.auth.credentials.source", "")) not in BEARER_SOURCES:
             raise SettingsError(f"bearer.auth.credentials.source must be one of {', '.join(BEARER_SOURCES)}")
         if self.registry_login:
             raise SettingsError("the registry takes basic.auth.user.info or bearer.auth settings, not both")
-        for name in BEARER_SOURCES[self.bearer_source]:
+        for name in BEARER_SOURCES[source]:
             if name not in given:
-                raise SettingsError(f"{self.bearer_source} needs {name}")
-        if self.bearer_url:
-            check_url("bearer.auth.issuer.endpoint.url", self.bearer_url)
+                raise SettingsError(f"{source} needs {name}")
+        if url := given.get("bearer.auth.issuer.endpoint.url"):
+            check_url("bearer.auth.issuer.endpoint.url", url)
 
     @property
     def grant(self) -> Grant:
@@ -163,28 +152,33 @@ class Security:
 
     @property
     def registry_grant(self) -> Grant | None:
-        login = (self.bearer_client_id, self.bearer_client_secret, self.bearer_scope)
-        own = Grant(self.bearer_url or "", *login, self.https_ca_file)
-        return {"OAUTHBEARER": own, "SASL_OAUTHBEARER_INHERIT": self.grant}.get(self.bearer_source or "")
+        names = ("credentials.source", "issuer.endpoint.url", "client.id", "client.secret", "scope")
+        source, url, client, secret, scope = (self.registry.get(f"bearer.auth.{name}", "") for name in names)
+        own = Grant(url, client, secret, scope, self.https_ca_file)
+        return {"OAUTHBEARER": own, "SASL_OAUTHBEARER_INHERIT": self.grant}.get(source)
 
     @classmethod
     def load(cls, path: str | Path | None = None, environ: Mapping[str, str] = os.environ) -> "Security":
         """Read `path`, if given. Variables such as STREAMCP_KAFKA_SASL_PASSWORD override it."""
-        attributes = PROPERTIES | REGISTRY_PROPERTIES
-        known = [*attributes, *TUNING]
+        attributes = PROPERTIES | REGISTRY_FIELDS
+        known = [*attributes, *REGISTRY_PROPERTIES, *TUNING]
         given = read_properties(Path(path), known, environ) if path else {}
         for name in known:
             if value := environ.get("STREAMCP_KAFKA_" + name.upper().replace(".", "_")):
                 given[name] = value
         for name in given.keys() & {"security.protocol", "sasl.mechanism", "bearer.auth.credentials.source"}:
             given[name] = given[name].upper()
-        given["auto.register.schemas"] = given.get("auto.register.schemas", "true").lower()
-        tuning = {name: value for name in TUNING if (value := given.pop(name, ""))}
-        return cls(**{attributes[name]: value for name, value in given.items()}, tuning=tuning)
+        given["auto.register.schemas"] = given.get("auto.register.schemas", "").lower()
+        tuning, registry = (
+            {name: value for name in names if (value := given.pop(name, ""))}
+            for names in (TUNING, REGISTRY_PROPERTIES)
+        )
+        fields = {attributes[name]: value for name, value in given.items()}
+        return cls(**fields, tuning=tuning, registry=registry)
 
-    def properties(self, known: Mapping[str, str] = PROPERTIES) -> dict[str, str]:
-        """The settings that are given, secrets included, under librdkafka's names."""
-        return {name: value for name, attribute in known.items() if (value := getattr(self, attribute))}
+    def properties(self) -> dict[str, str]:
+        """The brokers' settings that are given, secrets included, under librdkafka's names."""
+        return {name: value for name, attribute in PROPERTIES.items() if (value := getattr(self, attribute))}
 
     def tuning_for(self, role: str) -> dict[str, str | int]:
         return {name: _tuned(name, value) for name, value in self.tuning.items() if TUNING[name][0] == role}
@@ -192,7 +186,9 @@ class Security:
     def mask(self, text: str) -> str:
         registry_password = (self.registry_login or "").partition(":")[2]
         secrets = [self.password, self.key_password, self.client_secret, registry_password]
-        secrets += [self.registry_key_password, self.bearer_client_secret, self.bearer_token]
+        secrets += [
+            value for name, value in self.registry.items() if name.endswith(("password", "secret", "token"))
+        ]
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text

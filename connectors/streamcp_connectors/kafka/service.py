@@ -3,38 +3,29 @@
 import gc
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from streamcp import Engine, Settings
 from streamcp.errors import SettingsError, StateError
 from streamcp_connectors.kafka import group, topics
-from streamcp_connectors.kafka.cache import Cache, Home
 from streamcp_connectors.kafka.config import Config
-from streamcp_connectors.kafka.decoding import Decoder
 from streamcp_connectors.kafka.endpoint import Health, serve
-from streamcp_connectors.kafka.metrics import Metrics
-from streamcp_connectors.kafka.notices import Notices
-from streamcp_connectors.kafka.partition import Partition
 from streamcp_connectors.kafka.port import (
     Admin,
     Client,
     ClientError,
-    Outgoing,
     RegistryUnavailableError,
     ServiceError,
 )
 from streamcp_connectors.kafka.session import Session
-from streamcp_connectors.kafka.stored_log import StoredLog
 from streamcp_connectors.kafka.topics import Layout
 from streamcp_connectors.kafka.warm_start import WarmStart
 from streamcp_connectors.kafka.worker import Worker
 
 if TYPE_CHECKING:
-    from streamcp_connectors.kafka.avro_output import AvroWriter
     from streamcp_connectors.kafka.registry import Registry
 
 log = logging.getLogger(__name__)
@@ -72,17 +63,11 @@ class Service:
             raise SettingsError("monitoring is turned on by naming a monitor topic")
         self.config = config
         self.client = load_client(config)
-        self._warm_start = WarmStart(config.warm_start, **settings) if config.warm_start else None
-        self.settings = self._warm_start.settings if self._warm_start else Settings.of(**settings)
-        self.metrics = Metrics(self.settings.levels, {*config.inputs, *config.sources})
-        self.health = Health(config.poll_interval)
+        warm_start = WarmStart(config.warm_start, **settings) if config.warm_start else None
+        self.settings = warm_start.settings if warm_start else Settings.of(**settings)
         self._registry = _load_registry(config)
-        self._decoder = Decoder(config, self.settings.names, self._registry)
-        self._writers: dict[str, AvroWriter] = {}
-        notices = Notices(config.dead_letter_topic)
-        model = {name: value for name, value in self.settings.options.items() if name == "model"}
-        cache = Cache(config.state_dir, config.state_topic, int(config.budget * 10**6), model)
-        self._worker = Worker(config, self._new_partition, self._encode, self.metrics, notices, cache)
+        self._worker = Worker(config, self.settings, warm_start, self._registry)
+        self.metrics, self.health = self._worker.metrics, Health(config.poll_interval)
         self._checked: tuple[str, str | None] | None = None  # The state topic, and its id at the time.
         self._failing_since: float | None = None
         # Not an Event, whose lock a signal handler could find held by the thread that it interrupted.
@@ -123,9 +108,9 @@ class Service:
         except ServiceError as error:
             raise ServiceError(self._one_line(error)) from None
         finally:
-            self._worker.close()
-            if self._warm_start:
-                self._warm_start.close()
+            self._worker.keep_only(())
+            if self._worker.warm_start:
+                self._worker.warm_start.close()
             self.health.report("stopped")
 
     def _serve(self, admin: Admin) -> None:
@@ -150,24 +135,24 @@ class Service:
 
     def _prepare(self, admin: Admin) -> Layout:
         """All that may refuse this worker, or take long, happens before it joins and disturbs the group."""
-        config = self.config
+        config, worker = self.config, self._worker
         layout = Layout.read(admin, config) if self._checked else None
         if layout is None or self._checked != (config.state_topic, layout.ids[config.state_topic]):
-            self._worker.close()
+            worker.keep_only(())
             count = topics.partition_count(admin, config)
             _compile(self.settings)
             # First, so that a worker which is refused leaves no topic behind.
-            has_state = group.check(self.client, admin, config, self._engine_settings, count)
+            has_state = group.check(self.client, admin, config, worker.settings, count)
             topics.prepare_own(admin, config, count)
             layout = Layout.read(admin, config)
             if not has_state:
-                group.found(self.client, admin, layout, self._engine_settings)
+                group.found(self.client, admin, layout, worker.settings)
             self._checked = (config.state_topic, layout.ids[config.state_topic])
-        while self._registry and config.output_format == "avro" and not (self._writers or self._stopping):
+        while self._registry and config.output_format == "avro" and not (worker.writers or self._stopping):
             from streamcp_connectors.kafka.avro_output import writers
 
             try:
-                self._writers = writers(self._registry, config, self.settings)
+                worker.writers = writers(self._registry, config, self.settings)
             except RegistryUnavailableError:
                 self.health.report(WAITING)
                 time.sleep(1.0)
@@ -184,7 +169,7 @@ class Service:
 
     def _back_off(self, error: ClientError) -> None:
         self.health.report("reconnecting")
-        self.metrics.count_failure()
+        self.metrics.failures.inc()
         self._failing_since = self._failing_since or time.monotonic()
         failing_for = time.monotonic() - self._failing_since
         if failing_for >= self.config.give_up_after:
@@ -193,17 +178,6 @@ class Service:
             "%s after a failure: %s", "stopping" if self._stopping else "reconnecting", self._one_line(error)
         )
         time.sleep(min(0.1 + failing_for / 4, LONGEST_BACKOFF_SECONDS))
-
-    @property
-    def _engine_settings(self) -> Settings:
-        """Events reach the engine, and its journal, under the engine's own names."""
-        return replace(self.settings, names=self._decoder.own_names)
-
-    def _new_partition(self, stored: StoredLog, layout: Layout, home: Home) -> Partition:
-        return Partition(stored, layout, self._engine_settings, self._decoder, self._warm_start, home)
-
-    def _encode(self, topic: str, records: Sequence[Outgoing]) -> Sequence[Outgoing]:
-        return self._writers[topic].encode(records) if self._writers else records
 
     def _one_line(self, error: Exception) -> str:
         return " ".join(self.config.security.mask(str(error)).split())

@@ -36,7 +36,7 @@ GATHER_SECONDS = 0.02
 # In a backlog, a fast worker takes several polls into one transaction, and so waits for fewer commits.
 BACKLOG_TRANSACTION_SECONDS = 0.4
 MOST_MESSAGES = 8 * POLL_MESSAGES
-# The engine and compression run without the GIL. They take about half of the time, so more would only wait.
+# Only the engine and compression run without the GIL, which keeps no more threads than these busy.
 THREADS = 2
 JOIN_POLL_SECONDS = 0.5
 CHECK_SECONDS = 2.0
@@ -57,18 +57,18 @@ class Session:
         self._brokers = admin.brokers()
         self._member = client.member()
         self._assignment: Assignment | None = None
-        self._outdated: Assignment | None = None
+        self._outdated: Assignment | None = None  # One that the broker refused, though the client has it yet.
         self._connections = ExitStack()
         self._producer: Producer | None = None
         self._restoring: Iterator[Partition | None] | None = None
-        self._ready: list[int] = []
-        self._vetted: frozenset[int] = frozenset()
+        self._ready: list[int] = []  # The partitions that take input, in the order of their turns.
+        self._assigned: frozenset[int] = frozenset()  # Set once the group is known to read the same topics.
         self._overtaken: list[Ahead] = []
         """A transaction that a rebalance aborted."""
         self._intake: Intake | None = None
         self._routing: Intake | None = None
         self._backlog = self._is_stopping = False
-        self._quota = POLL_MESSAGES
+        self._quota = POLL_MESSAGES  # The messages for the next transaction.
         self._polled_at = self._checked_at = 0.0
         self._unassigned_at = time.monotonic()
         self._threads = ThreadPoolExecutor(THREADS, "streamcp-partition")
@@ -94,12 +94,12 @@ class Session:
         if time.monotonic() - self._checked_at >= CHECK_SECONDS:
             self._check_cluster()
             self.save_cache(SAVE_SECONDS, time.monotonic() + WORK_SECONDS / 4)
-        self._reporter.count_statuses()
+        self._reporter.survey()
 
     def snapshot_everything(self, deadline: float) -> bool:
         """Leave nothing to replay, so that whichever release comes next starts from the intervals as sent.
 
-        It then takes no more input or partitions, and heeds the group only when a rebalance makes it.
+        From here on, the session takes no new input or partitions, and polls the group only to rejoin it.
         """
         while (
             (self._partitions or self._restoring or self._overtaken)
@@ -154,20 +154,21 @@ class Session:
         self._assignment, self._unassigned_at, self._ready = assignment, time.monotonic(), []
         self._restoring = self._intake = self._routing = self._producer = None
         self._connections.close()
-        self._reporter.count_ledgers()
         if assignment is None:
             return
         log.info("assigned partitions %s", sorted(assignment.numbers))
         self._worker.keep_only(assignment.numbers)
+        self._worker.cache.prune(assignment.numbers)
         self._overtaken = [each for each in self._overtaken if each[0].number in assignment.numbers]
         self._layout.check(self._admin, assignment.numbers)
         self._metrics.show_partitions(len(assignment.numbers), 0)
-        self._vetted &= assignment.numbers
+        self._assigned &= assignment.numbers
         if assignment.numbers:
             self._restoring = self._resume(assignment.numbers)
 
     def _resume(self, numbers: frozenset[int]) -> Iterator[Partition | None]:
-        while numbers - self._vetted:
+        """All that comes between an assignment and its input, in the steps that `restore` describes."""
+        while numbers - self._assigned:
             if (topics := self._admin.assigned_topics(self._config.group)) is None:
                 time.sleep(GATHER_SECONDS)
                 yield None
@@ -176,7 +177,7 @@ class Session:
                 kind = ClientError if self._partitions else ServiceError
                 raise kind("the group reads other topics: give all its workers the same input topics")
             else:
-                self._vetted = numbers
+                self._assigned = numbers
         self._producer = self._connections.enter_context(closing(self._take_over(numbers)))
         if self._overtaken:
             held = [work.number for _, work in self._overtaken]
@@ -206,7 +207,7 @@ class Session:
         return claim(min(numbers))
 
     def _has_open_transaction(self) -> bool:
-        """Each claim takes a client of its own, which is worth sparing. Every transaction writes state."""
+        """Every transaction writes to the state topic. Asking there is cheaper than claiming ids in vain."""
         topic = self._config.state_topic
         leaderless = Layout.read(self._admin, self._config).topics[topic].leaderless
         state = [(topic, number) for number in range(self._layout.count) if number not in leaderless]
@@ -225,7 +226,7 @@ class Session:
         number, offsets = partition.number, partition.journal.offsets
         self._reporter.find_splits({number: partition.engine.names}, self._ready)
         self._ready.append(number)
-        self._worker.cache.limit(number, len(self._vetted))
+        self._worker.cache.limit(number, len(self._assigned))
         if self._is_stopping:
             return
         self._intake = self._intake or self._new_intake()
@@ -233,7 +234,7 @@ class Session:
         if routed := {source: offsets[source] for source in self._layout.routed(number)}:
             self._routing = self._new_intake()
             self._routing.start(number, routed)
-        self._metrics.show_partitions(len(self._vetted), len(self._ready))
+        self._metrics.show_partitions(len(self._assigned), len(self._ready))
         log.info("partition %d is ready, with %d series", number, len(partition.engine.names))
 
     def _new_intake(self) -> Intake:
@@ -254,7 +255,7 @@ class Session:
         jobs = [self._threads.submit(self._advance, each, allowance, drained, total) for each in partitions]
         if jobs:
             # What was read may be from a topic just made again, or from a series that growth has moved.
-            self._layout.check(self._admin, self._vetted)
+            self._layout.check(self._admin, self._assigned)
         ahead = []
         for partition, work in zip(partitions, [job.result() for job in jobs], strict=True):
             if work:
@@ -349,7 +350,6 @@ class Session:
         # Without partitions to read, the last figures stand: a worker that is cut off has not caught up.
         if self._ready or self.status == "running":
             self._reporter.show_lag(self._intakes())
-        self._reporter.count_ledgers()
         self._checked_at = time.monotonic()
 
     def _intakes(self) -> list[Intake]:

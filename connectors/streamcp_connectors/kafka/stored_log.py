@@ -119,7 +119,7 @@ def read_log(reader: Consumer, admin: Admin, topic: str, stored: StoredLog) -> I
     for _ in range(MOST_EXTENSIONS):
         # Transaction markers take up offsets, so the last message's offset would fall short.
         while reader.position(source) < high:
-            with blaming(*source):
+            with naming_topic(*source):
                 stored.add(fetched := reader.poll(POLL_SECONDS).get(source, []))
             yield sum(len(message[4] or b"") for message in fetched)
         # While a worker writes, a read can end inside a transaction, or lack what a later one replaced.
@@ -130,7 +130,7 @@ def read_log(reader: Consumer, admin: Admin, topic: str, stored: StoredLog) -> I
 
 
 @contextmanager
-def blaming(topic: str, number: int) -> Iterator[None]:
+def naming_topic(topic: str, number: int) -> Iterator[None]:
     """Errors in the block name the topic, unless they are about a file."""
     try:
         yield

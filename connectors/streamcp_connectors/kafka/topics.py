@@ -18,12 +18,12 @@ from streamcp_connectors.kafka.port import (
 
 log = logging.getLogger(__name__)
 
-# Kafka never compacts the open segment, so its size bounds what a restore reads in vain. Confluent Cloud
+# Kafka never compacts the open segment, so its size bounds the waste on the brokers. Confluent Cloud
 # allows none smaller than this.
 STATE_TOPIC_TUNING = {"segment.bytes": str(50 << 20), "min.cleanable.dirty.ratio": "0.3"}
 MOVING = (
-    "save its state with `streamcp export`, and restart with that as --warm-start, --start committed, and a "
-    "new --state-topic (and --repartition-topic, if it had one)"
+    "save its state with `streamcp export` (given any --warm-start that it had), and restart with that as "
+    "--warm-start, --start committed, and a new --state-topic (and --repartition-topic, if it had one)"
 )
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import confluent_kafka as ck
 import orjson
+import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 from kafka import KafkaAdminClient
 from kafka.protocol.admin import AlterClientQuotasRequest
@@ -26,6 +27,10 @@ PARTITIONS = 3
 FAILURE = "reconnecting after a failure"
 # Generous, because a cold worker compiles first. No passing test waits this long.
 PATIENCE = 150
+# For what lies above the port, or is slow to test. `make faults` runs the other client.
+either_client = pytest.mark.parametrize(
+    "client", ["confluent", pytest.param("kafka-python", marks=pytest.mark.faults)]
+)
 
 
 def wait_until(condition, what, patience=PATIENCE):
@@ -56,14 +61,14 @@ def metric(service, name, **labels):
 
 
 @contextmanager
-def load(scene):
+def load(scene, pause=0.04):
     """Input keeps arriving during the block, and some more after it."""
     done = threading.Event()
     sent = 0
 
     def produce():
         nonlocal sent
-        while not done.wait(0.04) and sent < 5000:
+        while not done.wait(pause) and sent < 5000:
             scene.send(ticks(sent, sent + 1))
             sent += 1
 

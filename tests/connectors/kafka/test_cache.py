@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import signal
 import sqlite3
@@ -12,11 +13,13 @@ from contextlib import closing
 import pytest
 
 from streamcp import Engine
+from streamcp.engine import fleet_of
 from streamcp.errors import StateError
+from streamcp.state.reading import read_header
 from streamcp_connectors.kafka import Security, ServiceError, export, journal
 from streamcp_connectors.kafka.cache import Cache
 from tests.connectors.kafka.rig import Rig
-from tests.connectors.kafka.scene import PARTITIONS, PATIENCE, load, metric
+from tests.connectors.kafka.scene import PARTITIONS, PATIENCE, either_client, load, metric
 from tests.connectors.kafka.streams import SETTINGS, as_json, ticks, uninterrupted
 from tests.connectors.kafka.test_operations import serve
 from tests.connectors.kafka.test_partition import with_actions
@@ -66,6 +69,16 @@ def test_a_restart_needs_nothing_from_before_its_checkpoint(cached):
     rig.restart()
     rig.feed(ticks(55, 60))
     assert rig.records == uninterrupted(ticks(0, 60))
+
+
+def test_a_restored_partition_gives_its_memory_back_before_the_next_is_read(tmp_path):
+    rig = Rig(cache=Cache(tmp_path, "state", 10**8, {}))
+    rig.feed(ticks(0, 10))
+    rig.restart()
+    assert not fleet_of(rig.partition.engine).away
+    rig.cache.limit(0, 10**8)
+    assert len(fleet_of(rig.partition.engine).away) == 12
+    rig.cache.keep_only(())
 
 
 def test_settings_change_over_a_cache_and_behind_its_back(cached):
@@ -148,6 +161,7 @@ def test_only_long_unused_files_of_other_partitions_are_removed(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == set(names) - {names[1]}
 
 
+@either_client
 def test_a_worker_reads_back_only_what_its_folder_lacks(scene, caplog):
     options = {"state_dir": scene.folder / "cache", "budget": 0.1}
     serve(scene, ticks(0, 100), **options)
@@ -162,18 +176,30 @@ def test_a_worker_reads_back_only_what_its_folder_lacks(scene, caplog):
     scene.assert_output(uninterrupted(scene.events))
 
 
+@either_client
+def test_a_restore_reads_nothing_from_below_the_floor(scene, caplog):
+    caplog.set_level("INFO", "streamcp_connectors")
+    written = [metric(serve(scene, ticks(at, at + 5)), "state_bytes_total") for at in (0, 5, 10)]
+    read = metric(serve(scene, ticks(15, 20)), "restored_bytes_total")
+    assert read < written[-1]
+    assert "read again" not in caplog.text
+    scene.assert_output(uninterrupted(scene.events))
+
+
 @slow
 @pytest.mark.parametrize("point", ["processed", "offsets", "committed"])
 def test_a_static_worker_with_a_folder_is_killed_and_returns(scene, point):
     options = {"state_dir": str(scene.folder / "cache"), "budget": 0.05, "instance_id": "a"}
-    victim = scene.spawn({"at": point, "do": "kill", "skip": 60, "save_seconds": 0}, **options)
+    victim = scene.spawn({"at": point, "do": "kill", "skip": 15, "save_seconds": 0}, **options)
     victim.wait_for("is ready", PARTITIONS)
-    with load(scene):
+    with load(scene, pause=0.2):
         assert victim.wait(PATIENCE) == -signal.SIGKILL
+        saved = [read_header(path, {}).bookmark for path in (scene.folder / "cache").glob("*.cache")]
         heir = scene.spawn(**options)
         heir.wait_for("committed", 5)
     scene.assert_identical()
-    assert "of no use" not in heir.log
+    assert [checkpoint["end"] > 0 for checkpoint in saved] == [True] * PARTITIONS
+    assert not re.search("of no use|read again", heir.log)
 
 
 @slow
@@ -182,7 +208,7 @@ def test_workers_with_folders_roll_under_load(scene):
         return scene.spawn({"save_seconds": 0}, state_dir=str(scene.folder / name), budget=0.05)
 
     workers = {name: start(name) for name in "ab"}
-    with load(scene):
+    with load(scene, pause=0.2):
         for name in "abab":
             for worker in workers.values():
                 worker.wait_for("committed", worker.log.count("committed") + 5)
@@ -202,6 +228,7 @@ def test_the_folder_of_a_state_topic_that_was_made_again_is_not_used(scene):
     scene.assert_output(uninterrupted(ticks(0, 5)) + uninterrupted(ticks(5, 40)))
 
 
+@either_client
 def test_chosen_series_are_exported(scene):
     serve(scene, ticks(0, 30), stop_timeout=0)
     flags = ["--bootstrap-servers", scene.broker.address, "--group", scene.group, "--client", scene.client]

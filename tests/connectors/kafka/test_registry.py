@@ -37,7 +37,7 @@ from streamcp_connectors.kafka.port import RegistryUnavailableError
 from streamcp_connectors.kafka.registry import Registry
 from tests.broker import free_ports
 from tests.connectors.kafka.rig import Rig
-from tests.connectors.kafka.scene import get, scrape, wait_until
+from tests.connectors.kafka.scene import either_client, get, scrape, wait_until
 from tests.connectors.kafka.stand_ins import RegistryStandIn, TokenStandIn
 from tests.connectors.kafka.streams import as_json, by_series, ticks, uninterrupted
 
@@ -305,7 +305,7 @@ def test_a_busy_registry_is_waited_for_when_registering(registry, status):
 @pytest.mark.parametrize("extra", [{}, {"doc": "Owned by the desk"}])
 def test_an_output_schema_may_be_registered_beforehand(registry, extra):
     registry.refuse = lambda path, body: body and path.endswith("/versions") and 403
-    for security in (Security(), Security(auto_register="false")):
+    for security in (Security(), Security(registry={"auto.register.schemas": "false"})):
         with pytest.raises(ServiceError, match="--print-schemas"):
             output_of(registry, security)
     flags = "--bootstrap-servers broker:9092 --input in --output out --group g --output-format avro"
@@ -351,13 +351,13 @@ def test_a_client_certificate_for_the_registry(tmp_path):
     tls.load_cert_chain(certificate, key, "hush")
     tls.verify_mode = ssl.CERT_REQUIRED
     trusting = Security(https_ca_file=certificate)
-    keyed = replace(trusting, registry_certificate_file=certificate, registry_key_file=key)
+    keys = {"schema.registry.ssl.certificate.location": certificate, "schema.registry.ssl.key.location": key}
     with closing(RegistryStandIn(tls)) as registry:
         with pytest.raises(RegistryUnavailableError):
             output_of(registry, trusting)
         with pytest.raises(ServiceError, match="PEM files"):
-            output_of(registry, keyed)
-        output_of(registry, replace(keyed, registry_key_password="hush"))
+            output_of(registry, replace(trusting, registry=keys))
+        output_of(registry, replace(trusting, registry=keys | {"schema.registry.ssl.key.password": "hush"}))
         assert list(registry.subjects) == ["out-value"]
 
 
@@ -394,6 +394,24 @@ def test_avro_output_has_every_field_of_every_kind_of_record(registry):
     assert set(registry.subjects) == {"out-value", "monitor-value"}
 
 
+@pytest.mark.faults
+def test_ids_in_headers_and_an_unreadable_schema_through_a_restart(scene, registry):
+    conf = BY_TOPIC | {"schema.id.serializer": header_schema_id_serializer}
+    value = AvroSerializer(client_of(registry), json.dumps(READING), conf=conf)
+    unreadable = b"\0" + registry.add(f"{scene.input}-value", {"schema": "{"}).to_bytes(4) + b"abc"
+    for start in (0, 5):
+        scene.send_raw([(None, unreadable)], partition=0)
+        for event in ticks(start, start + 5):
+            sent = value(event, SerializationContext(scene.input, "value", headers := []))
+            scene.producer.produce(scene.input, sent, event["series"], headers=headers)
+        scene.send_raw([])
+        with scene.serving(schema_registry=registry.url, stop_timeout=0):
+            scene.catch_up()
+    scene.assert_output(uninterrupted(ticks(0, 10)))
+    assert ["cannot be read" in letter["cause"] for letter in scene.values(scene.dead_letters)] == [True] * 2
+
+
+@either_client
 def test_the_command_reads_and_writes_avro_and_waits_for_the_registry(scene, registry):
     registry.login = "me:registry-secret"
     scene.send_raw(as_avro(registry, ticks(0, 30)))

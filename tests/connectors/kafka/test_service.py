@@ -1,5 +1,6 @@
 """The service as its users meet it, on a real broker."""
 
+import gc
 import logging
 import re
 import socket
@@ -11,10 +12,10 @@ import pytest
 
 from streamcp import Engine
 from streamcp.errors import StateError
-from streamcp_connectors.kafka import Security, ServiceError, inbox, session
+from streamcp_connectors.kafka import Config, Security, Service, ServiceError, export, inbox, session
 from streamcp_connectors.kafka.config import CLIENTS
 from tests.broker import PASSWORD, USER, free_ports, run
-from tests.connectors.kafka.scene import PATIENCE, get, metric, scrape, wait_until
+from tests.connectors.kafka.scene import PATIENCE, either_client, get, metric, scrape, wait_until
 from tests.connectors.kafka.streams import SETTINGS, as_json, by_series, ticks, uninterrupted
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -49,6 +50,7 @@ def test_command_serves_over_tls_and_scram_with_metrics_and_monitoring(scene):
 
     counts = engine.counts
     wait_until(lambda: scrape(port)["streamcp_ledger_total", "learned"] == counts.learned, "the counts")
+    wait_until(lambda: scrape(port).get(("streamcp_lag", "0", scene.input)) == 0, "the lag")
     metrics = scrape(port)
     assert metrics["streamcp_input_messages_total",] == len(scene.events)
     assert metrics["streamcp_output_records_total",] == len(batch.records)
@@ -99,6 +101,7 @@ def test_plain_connection_to_a_secured_port_is_refused(scene):
     assert "security.protocol" in str(failure.value)
 
 
+@slow
 def test_unreachable_broker_is_named(scene):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -136,6 +139,7 @@ def test_client_certificate_with_an_encrypted_key(scene):
         scene.assert_identical()
 
 
+@either_client
 def test_unfit_topics_are_refused(scene):
     narrow = scene.create(f"{scene.group}-narrow", partitions=1)
     deleting = scene.create(f"{scene.group}-deleting", config={"cleanup.policy": "compact,delete"})
@@ -149,6 +153,7 @@ def test_unfit_topics_are_refused(scene):
             scene.service(**change).run()
 
 
+@either_client
 def test_backlog_of_two_topics_is_merged_by_timestamp(scene, monkeypatch):
     monkeypatch.setattr(inbox, "FULL_MESSAGES", 500)
     outcomes = scene.create(f"{scene.group}-outcomes")
@@ -175,6 +180,7 @@ def test_backlog_of_two_topics_is_merged_by_timestamp(scene, monkeypatch):
         scene.assert_identical(topics)
 
 
+@either_client
 def test_backlog_goes_through_in_transactions_of_several_polls(scene, monkeypatch):
     monkeypatch.setattr("streamcp_connectors.kafka.port.POLL_MESSAGES", 100)
     monkeypatch.setattr(session, "POLL_MESSAGES", 100)
@@ -187,9 +193,10 @@ def test_backlog_goes_through_in_transactions_of_several_polls(scene, monkeypatc
     assert len(scene.events) / 400 <= transactions < len(scene.events) / 150
 
 
+@either_client
 def test_warm_start_calibrates_the_first_interval(scene):
     past, path = Engine(**SETTINGS), scene.folder / "backtest.state"
-    past.feed(ticks(0, 100))
+    past.feed(ticks(0, 100, series=13))
     past.save(path)
     for start in (100, 120):
         scene.send(ticks(start, start + 20))
@@ -198,8 +205,14 @@ def test_warm_start_calibrates_the_first_interval(scene):
     with scene.serving():
         scene.assert_identical(expected=as_json(past.feed(scene.events).records))
     assert scene.values(scene.output)[0]["n"] == SETTINGS["window"]
+    saved = export(
+        scene.broker.address, scene.group, client=scene.client, security=Security(), warm_start=path
+    )
+    later = ticks(140, 145, series=13)  # The last of these series has had no message.
+    assert saved.feed(later).records == past.feed(later).records
 
 
+@either_client
 def test_retirement_survives_a_restart(scene):
     settings = {"retire_after": 10}
     for events in (ticks(0, 20), ticks(20, 300, series=3), ticks(300, 320)):
@@ -224,6 +237,7 @@ def test_records_can_carry_their_input_s_timestamp(scene, repartition):
     )
 
 
+@either_client
 def test_series_in_two_partitions_is_reported(scene, caplog):
     with scene.serving() as service:
         for number in (0, 2):
@@ -231,6 +245,22 @@ def test_series_in_two_partitions_is_reported(scene, caplog):
         scene.catch_up()
     assert caplog.text.count("series 'meter-0' is in partitions 0 and 2") == 1
     assert metric(service, "split_series_total") == 1
+
+
+@pytest.mark.parametrize("threshold", [700, 0, 10**6])
+def test_the_collector_runs_seldom_only_while_the_service_runs(threshold, monkeypatch):
+    def connect(*_):
+        raise ServiceError(f"at {gc.get_threshold()[0]}")
+
+    monkeypatch.setattr("streamcp_connectors.kafka.service.connect", connect)
+    before = gc.get_threshold()
+    gc.set_threshold(threshold)
+    try:
+        with pytest.raises(ServiceError, match=f"at {threshold and max(threshold, 100_000)}$"):
+            Service(Config("127.0.0.1:1", "in", "out", "g", security=Security())).run()
+        assert gc.get_threshold()[0] == threshold
+    finally:
+        gc.set_threshold(*before)
 
 
 @slow
