@@ -1,5 +1,6 @@
 """The fault table, on a real broker. Rows without the `faults` mark are the quick subset."""
 
+import random
 import re
 import signal
 import threading
@@ -12,8 +13,9 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from streamcp_connectors.kafka import ServiceError
-from tests.connectors.kafka.scene import FAILURE, PARTITIONS, PATIENCE, load, wait_until
+from tests.connectors.kafka.scene import FAILURE, PARTITIONS, PATIENCE, either_client, load, wait_until
 from tests.connectors.kafka.streams import ticks, uninterrupted
+from tests.connectors.kafka.test_partition import with_actions
 
 pytestmark = pytest.mark.xdist_group("kafka")
 slow = pytest.mark.faults
@@ -46,6 +48,18 @@ def test_sigkill_during_restore(scene):
     end = lay_down_state(scene, stop_timeout=0)
     scene.send(ticks(end, end + 30))
     assert scene.spawn({"at": "replay", "do": "kill", "skip": 2}).wait(PATIENCE) == -signal.SIGKILL
+    with scene.serving():
+        scene.assert_identical()
+
+
+@slow
+def test_drops_and_retractions_through_a_kill(scene):
+    events = with_actions(random.Random(0))[:900]
+    victim = scene.spawn({"at": "offsets", "do": "kill", "skip": 2})
+    for start in range(0, len(events), 100):
+        scene.send(events[start : start + 100])
+        wait_until(lambda: victim.poll() or not scene.lag(), "a commit or the kill")
+    assert victim.wait(PATIENCE) == -signal.SIGKILL
     with scene.serving():
         scene.assert_identical()
 
@@ -147,6 +161,7 @@ def test_expired_state_batch_is_never_committed(scene):
         scene.assert_identical()
 
 
+@either_client
 @pytest.mark.parametrize("point", [pytest.param("sent", marks=slow), "committed"])
 def test_failure_with_an_unknown_result_is_settled_by_the_restore(scene, point):
     worker = scene.spawn({"at": point, "do": "fail", "skip": 10})
@@ -156,6 +171,7 @@ def test_failure_with_an_unknown_result_is_settled_by_the_restore(scene, point):
     scene.assert_identical()
 
 
+@either_client
 def test_a_client_that_loses_its_position_repeats_nothing(scene, monkeypatch, caplog):
     end = lay_down_state(scene, waves=1)
     scene.send(ticks(end, end + 30))
@@ -174,7 +190,9 @@ def test_a_client_that_loses_its_position_repeats_nothing(scene, monkeypatch, ca
 
 
 @pytest.mark.parametrize("client", ["confluent"])
-@pytest.mark.parametrize("call", ["send_offsets_to_transaction", "commit_transaction"])
+@pytest.mark.parametrize(
+    "call", ["send_offsets_to_transaction", pytest.param("commit_transaction", marks=slow)]
+)
 def test_a_call_that_ignores_its_timeout_is_left_behind_and_cannot_commit(scene, call, monkeypatch, caplog):
     end = lay_down_state(scene, waves=1)
     scene.send(ticks(end, end + 30))
@@ -254,6 +272,7 @@ def test_restart_after_compaction(scene):
         scene.assert_identical()
 
 
+@either_client
 def test_each_bad_message_gets_one_dead_letter(scene, caplog):
     near_limit = orjson.dumps({"forecast": 1, "group": "g" * 990_000})
     bad = [

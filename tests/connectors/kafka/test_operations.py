@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import confluent_kafka as ck
@@ -18,7 +19,7 @@ from streamcp import Engine
 from streamcp.errors import StateError
 from streamcp_connectors.kafka import Security, ServiceError, export, topics
 from streamcp_connectors.kafka.intake import Intake
-from tests.connectors.kafka.scene import PATIENCE, load, metric, wait_until
+from tests.connectors.kafka.scene import PATIENCE, either_client, load, metric, wait_until
 from tests.connectors.kafka.streams import SETTINGS, as_json, by_series, ticks, uninterrupted
 from tests.connectors.kafka.test_decoding import DEBEZIUM_NAMES, debezium
 from tests.connectors.kafka.test_upgrades import stored
@@ -34,6 +35,7 @@ def serve(scene, events, settings=None, **options):
     return service
 
 
+@either_client
 def test_a_recreated_input_is_read_from_its_start(scene, caplog):
     serve(scene, ticks(0, 20))
     scene.recreate(scene.input)
@@ -86,6 +88,7 @@ def test_offsets_beyond_the_end_stop_the_worker(scene):
         scene.service().run()
 
 
+@either_client
 def test_other_settings_are_refused_before_joining_even_with_no_input_yet(scene, caplog):
     caplog.set_level("INFO", "streamcp_connectors")
     with scene.serving():
@@ -109,6 +112,7 @@ def test_of_two_founders_with_other_settings_one_is_refused(scene):
     scene.assert_identical(expected=uninterrupted(scene.events, window=41 - workers.index(refused[0])))
 
 
+@either_client
 def test_a_group_whose_state_is_gone_starts_cold_only_on_request(scene, caplog):
     serve(scene, ticks(0, 20))
     scene.delete(scene.state)
@@ -129,6 +133,7 @@ def test_an_optional_topic_setting_that_is_refused_is_left_out(scene, monkeypatc
     assert f"topic {scene.state} is made without segment.bytes=1" in caplog.text
 
 
+@either_client
 def test_names_by_topic_keys_and_headers_through_the_command(scene):
     actuals, trace = scene.create(f"{scene.group}-actuals"), [("traceparent", b"00-ab-cd-01")]
     scene.events = ticks(0, 30)
@@ -154,6 +159,7 @@ def test_names_by_topic_keys_and_headers_through_the_command(scene):
     assert ["the key is binary" in letter["cause"] for letter in scene.values(scene.dead_letters)] == [True]
 
 
+@either_client
 def test_a_worker_that_refuses_nearly_everything_says_so(scene, caplog):
     scene.send_raw([(b"fr", orjson.dumps(debezium(event))) for event in ticks(0, 5)])
     with scene.serving() as service:
@@ -175,6 +181,7 @@ def send_apart(scene, actuals, events):
     assert [producer.flush(PATIENCE) for producer in producers.values()] == [0, 0]
 
 
+@either_client
 def test_repartition_joins_topics_that_are_keyed_and_sized_differently(scene):
     actuals = scene.create(f"{scene.group}-actuals", partitions=5)
     options = {"inputs": [scene.input, actuals], "repartition": 2}
@@ -301,6 +308,7 @@ def test_a_large_warm_start_commits_under_a_produce_quota(scene, caplog):
     assert metric(service, "transaction_seconds_count") > 2
 
 
+@either_client
 def test_stale_series_are_counted(scene):
     scene.send(
         [
@@ -314,26 +322,57 @@ def test_stale_series_are_counted(scene):
     assert by_series(scene.values(scene.output))["meter-0"][-1]["status"] == "stale"
 
 
+@contextmanager
+def earlier_group(scene, content):
+    """Topics as an earlier release left them. Its state names the group and the input."""
+    scene.create(scene.state, 1, {"cleanup.policy": "compact"})
+    scene.send_raw(content["topic"] + content.get("stop", []), scene.state)
+    scene.create("in", 1)
+    try:
+        scene.send_raw([(b"de", b'{"time": "2024-02-15T00:00Z", "forecast": 0}')] * content["offset"], "in")
+        own = {"state_topic": scene.state, "dead_letter_topic": scene.dead_letters}
+        yield {"inputs": ["in"], "group": "g", **own}
+    finally:
+        scene.delete("in")
+
+
+def counts_of_earlier_group(scene):
+    return export(
+        scene.broker.address, "g", client=scene.client, state_topic=scene.state, security=Security()
+    ).counts
+
+
 @slow
 def test_a_group_that_ran_the_first_release_goes_on(scene):
     content = stored("state_topic_v1_auto.json.xz")
-    options = {
-        "inputs": ["in"],
-        "group": "g",
-        "state_topic": scene.state,
-        "dead_letter_topic": scene.dead_letters,
-    }
-    scene.create(scene.state, 1, {"cleanup.policy": "compact"})
-    scene.send_raw(content["topic"], scene.state)
-    scene.create("in", 1)
-    try:
-        scene.send_raw([(b"de", b'{"time": "2024-02-15T00:00Z", "actual": 0}')] * content["offset"], "in")
+    with earlier_group(scene, content) as options:
         scene.send_raw(
             [(key, orjson.dumps(event)) for key, events in content["next"] for event in events], "in"
         )
         with scene.serving(content["settings"], **options):
             wait_until(lambda: len(scene.read(scene.output)) == len(content["records"]), "the output")
-        counts = export(scene.broker.address, "g", state_topic=scene.state, security=Security()).counts
-        assert (counts.learned, counts.revised, counts.repeated) == (content["learned"], 0, 0)
-    finally:
-        scene.delete("in")
+        counts = counts_of_earlier_group(scene)
+    assert (counts.learned, counts.revised, counts.repeated) == (content["learned"], 0, 0)
+
+
+@slow
+def test_a_group_that_ran_the_second_release_goes_on_through_a_restart(scene):
+    content = stored("state_topic_v2.json.xz")
+    half = len(content["next"]) // 2
+    with earlier_group(scene, content) as options:
+        options |= {"monitor_topic": scene.create(f"{scene.group}-monitor"), "state_dir": scene.folder}
+        for events in (content["next"][:half], content["next"][half:]):
+            scene.send(events, "in")
+            with scene.serving(content["settings"], **options) as service:
+                wait_until(
+                    lambda sent=events, by=service: metric(by, "input_messages_total") >= len(sent),
+                    "the input",
+                )
+        counts = counts_of_earlier_group(scene)
+    expected = content["later_counts"]
+    assert {name: counts[name] for name in expected} == expected
+    ours, theirs = (
+        sorted((each["series"], each["time"]) for each in records)
+        for records in (scene.values(scene.output), content["records"])
+    )
+    assert ours == theirs

@@ -36,7 +36,7 @@ def comings_and_goings(draw):
 
 
 @pytest.mark.usefixtures("small_messages")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.faults) for seed in (1, 2))])
 @pytest.mark.parametrize(
     "settings", [{}, {"retire_after": 10}, {"monitor": True}, {"method": "auto", "step": None}], ids=str
 )

@@ -35,6 +35,18 @@ def test_the_stored_topic_has_every_feature_of_version_1():
     assert any(value[1] for _, value in topic if value)
 
 
+def test_the_stored_topic_has_every_feature_of_version_3():
+    topic = stored("state_topic_v3.json.xz")["topic"]
+    headers = [header for header, _ in entries(topic, 3)]
+    assert {(header.get("kind"), "series" in header) for header in headers} == {
+        *((kind, False) for kind in (None, "manifest", "decoded")),
+        *((kind, True) for kind in ("decoded", "snapshot", "retired")),
+    }
+    assert any(len(header.get("periods", ())) > 1 for header in headers)
+    assert any(value is None for _, value in topic)
+    assert any(value[1] for _, value in topic if value)
+
+
 def test_what_is_written_today_follows_the_manual():
     rig = Rig()
     rig.feed([{"forecast": 1}, {"y": 2}], key=b"fr")

@@ -1,4 +1,4 @@
-"""From one release or setting to the next. 0.1.0 and 0.2.0 wrote the stored topics: never regenerate them."""
+"""From one release or setting to the next. Never regenerate a stored topic once its format is released."""
 
 import base64
 import lzma
@@ -89,13 +89,14 @@ def test_version_1_opens_at_other_levels():
 
 
 @pytest.mark.parametrize("stopped", [True, False], ids=["stopped", "killed"])
-def test_auto_goes_on_from_version_2_with_nothing_lost_or_doubled(stopped, monkeypatch):
-    """Day-ahead series with paths, rivals, labels and held readings, under a monitor. One has retired.
+@pytest.mark.parametrize("version", [2, 3])
+def test_auto_goes_on_from_later_versions_with_nothing_lost_or_doubled(version, stopped, monkeypatch):
+    """Both have paths, a monitor and a retired series. 2 has rivals, labels and held readings; 3 has actions.
 
     `topic` ends with events under two periods of settings, and `stop` is what SIGTERM then added.
     """
     monkeypatch.setattr(journal, "RELEASE", "99.0")
-    content = stored("state_topic_v2.json.xz")
+    content = stored(f"state_topic_v{version}.json.xz")
     content["topic"] += content["stop"] if stopped else []
     rig = resumed(content, options={"recompute": not stopped})
 
