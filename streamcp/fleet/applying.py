@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import repeat
 
 import numpy as np
@@ -12,10 +11,9 @@ from streamcp.errors import EventError
 from streamcp.events.columns import Columns, Floats, Ints
 from streamcp.events.encoding import LEDGER_REFUSALS
 from streamcp.fleet.fleet import Fleet
-from streamcp.ledger.apply import Column
+from streamcp.ledger.apply import Column, may_refuse_rows
 from streamcp.ledger.binding import NO_CONTEXT, Runner
-from streamcp.ledger.layout import EVENT_WORDS, NO_RECORD, NONE, Event
-from streamcp.ledger.refusals import may_refuse_steps
+from streamcp.ledger.layout import NO_RECORD, NONE, Event
 
 _WORDS = {name: word for word, name in enumerate([*(Event.DTYPE.names or ()), *NO_CONTEXT])}
 _BLANK_EVENT = [NO_CONTEXT.get(name, math.nan) for name in _WORDS]
@@ -103,33 +101,20 @@ class Application:
         refused = np.flatnonzero(self.answers[1] < NO_RECORD).tolist()
         return {row: LEDGER_REFUSALS[int(self.answers[1, row])] for row in refused}
 
-    def objections(self, run_address: int, start: int, stop: int) -> dict[int, str]:
-        """The rows that the ledger would refuse, in a stretch of the order that is all of one series.
+    def objections(self, runner: Runner, start: int, stop: int) -> dict[int, str]:
+        """The rows that the ledger would refuse, in a stretch of the order. `runner` is aimed at this batch.
 
         Where a quick look cannot rule a refusal out, the rows are tried and taken back.
         """
-        if not may_refuse_steps(
-            run_address, self._heads_address + 8 * EVENT_WORDS * start, EVENT_WORDS, stop - start
-        ):
+        if not may_refuse_rows(runner.address, start, stop):
             return {}
-        store, trial = self._fleet.store, self.aim(self._fleet.new_runner())
-        put_back = store.back_up([store.names[int(self._heads[start, 0])]])
+        assert self.order is not None
+        rows, store, trial = self.order[start:stop], self._fleet.store, self.aim(self._fleet.new_runner())
+        put_back = store.back_up(store.names[int(index)] for index in np.unique(self.series[rows]))
         try:
             trial.apply(trial.address, start, stop)
         finally:
             put_back()
-        assert self.order is not None
-        rows = self.order[start:stop]
         statuses, self.answers[1, rows] = self.answers[1, rows].astype(np.int64).tolist(), NO_RECORD
         pairs = zip(rows.tolist(), statuses, strict=True)
         return {row: LEDGER_REFUSALS[status] for row, status in pairs if status < NO_RECORD}
-
-    @cached_property
-    def _heads(self) -> Floats:
-        """The `Event` of each row, in order."""
-        assert self.order is not None
-        return np.array([self._fields[name] for name in Event.DTYPE.names or ()]).T.take(self.order, axis=0)
-
-    @cached_property
-    def _heads_address(self) -> int:
-        return self._heads.ctypes.data

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -73,15 +72,13 @@ def apply_arrays(fleet: Fleet, runner: Runner, arrays: Arrays, on_error: OnError
     with placed(fleet, batch) as indices:
         order = by_series(batch, indices)
         application = Application(fleet, batch, indices, order)
+        application.aim(runner)
         if on_error is None:
-            starts = np.flatnonzero(np.diff(application.series[order], prepend=-1)).tolist()
-            run_address = runner.run.ctypes.data
-            for start, stop in pairwise([*starts, len(order)]):
-                batch.refusals.update(application.objections(run_address, start, stop))
+            batch.refusals.update(application.objections(runner, 0, len(order)))
             if batch.refusals:
                 fleet.tally[REFUSED] += 1
                 raise refusal_at(arrays, *min(batch.refusals.items()))
-        troubled = application.aim(runner).apply(runner.address, 0, len(order))
+        troubled = runner.apply(runner.address, 0, len(order))
     batch.refusals.update(application.refusals() if troubled else ())
     fleet.tally[REFUSED] += len(batch.refusals)
 

@@ -243,7 +243,7 @@ class Feeder:
         """Each list is applied whole or not at all. Returns the records of paths, by their first rows."""
         runner, order, book = application.aim(self._runner), application.order, self._fleet.paths
         assert order is not None
-        records, done, run_address = {}, 0, runner.run.ctypes.data
+        records, done = {}, 0
         fields = columns.fields
         paths = BatchPaths(book, fields, columns.count) if book and lists else None
         is_first = np.zeros(columns.count, np.bool_)
@@ -254,7 +254,7 @@ class Feeder:
             if done < start:
                 self._troubled |= runner.apply(runner.address, done, start)
             done = start + steps.count
-            if objections := application.objections(run_address, start, done):
+            if objections := application.objections(runner, start, done):
                 row, cause = min(objections.items())
                 columns.refusals[first] = f"step {row - first + 1}: {cause}"
                 continue

@@ -2,10 +2,11 @@
 
 import math
 
-from streamcp.jit.compiler import compact_entry_point, inlined
+from streamcp.jit.compiler import atomic_entry_point, compact_entry_point, inlined
 from streamcp.jit.pointers import Pointer, Struct, address, ints, prefetch, words
 from streamcp.ledger.history.sealing import seal_if_due
 from streamcp.ledger.layout import EVENT_WORDS, HAS_CONTEXT, NONE, PROBABILITIES, Event, Run
+from streamcp.ledger.refusals import may_refuse_between
 from streamcp.ledger.rules import apply_event
 from streamcp.ledger.storage import series_at
 from streamcp.methods.base.interface import CONTEXT_WORDS, Call, Context
@@ -102,3 +103,26 @@ def apply_events(job_address: int, start: int, stop: int) -> int:
     if last != NONE:
         seal_if_due(run, series_at(run.root, last))
     return run.refused | run.expired | run.noticed
+
+
+@atomic_entry_point  # Handing the GIL to another thread would cost more than the call.
+def may_refuse_rows(job_address: int, start: int, stop: int) -> bool:
+    """False only if `apply_events` would refuse none. The job's order holds each series' rows together."""
+    job, position = Job(words(job_address)), start
+    event = Event(job.events)
+    while position < stop:
+        index, flags, count, first, last = NONE, 0, 0, math.inf, -math.inf
+        while position < stop:
+            _gather(job.events, job.columns, job.column_count, ints(job.order)[position])
+            if count and event.series != index:
+                break
+            index, flags, count, position = (
+                int(event.series),
+                flags | int(event.flags),
+                count + 1,
+                position + 1,
+            )
+            first, last = min(first, event.time), max(last, event.time)
+        if may_refuse_between(Run(job.run), index, flags, count, first, last):
+            return True
+    return False

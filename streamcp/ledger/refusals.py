@@ -2,7 +2,7 @@
 
 import math
 
-from streamcp.jit.compiler import atomic_entry_point, entry_point, inlined
+from streamcp.jit.compiler import entry_point, inlined
 from streamcp.jit.nodes import exists
 from streamcp.jit.pointers import Pointer, words
 from streamcp.ledger.history.sealing import block_at, blocks_before
@@ -22,7 +22,6 @@ from streamcp.ledger.layout import (
     TEXT_LABEL,
     WRONG_CLOCK,
     WRONG_KIND,
-    Event,
     History,
     Run,
     Series,
@@ -61,7 +60,8 @@ def _most_forecasts(node: Pointer, first: float, last: float) -> int:
 
 
 @inlined
-def _may_refuse(run: Run, index: int, flags: int, count: int, first: float, last: float) -> bool:
+def may_refuse_between(run: Run, index: int, flags: int, count: int, first: float, last: float) -> bool:
+    """False only if a series accepts any `count` events for these times whose flags together are these."""
     node, cells, forecasts = series_at(run.root, index), 0, 0
     if exists(node):
         cells, forecasts = Series(node).cell_count, _most_forecasts(node, first, last)
@@ -71,15 +71,4 @@ def _may_refuse(run: Run, index: int, flags: int, count: int, first: float, last
 
 @entry_point
 def may_refuse(run_address: int, index: int, flags: int, count: int) -> bool:
-    """False only if a series accepts any `count` events whose flags together are these."""
-    return _may_refuse(Run(words(run_address)), index, flags, count, -math.inf, math.inf)
-
-
-@atomic_entry_point  # Handing the GIL to another thread would cost more than the call.
-def may_refuse_steps(run_address: int, events: int, stride: int, count: int) -> bool:
-    """The same for one series' `Event`s, which have times and lie `stride` words apart."""
-    flags, first, last = 0, math.inf, -math.inf
-    for step in range(count):
-        event = Event(words(events) + step * stride)
-        flags, first, last = flags | int(event.flags), min(first, event.time), max(last, event.time)
-    return _may_refuse(Run(words(run_address)), int(Event(words(events)).series), flags, count, first, last)
+    return may_refuse_between(Run(words(run_address)), index, flags, count, -math.inf, math.inf)
