@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from streamcp.errors import EventError, FeedWarning, SettingsError, TableError
+from streamcp.errors import EventError, SettingsError, TableError
 from streamcp.events.fields import no_distribution
+from streamcp.fleet.applying import Application, placed
 from streamcp.fleet.fleet import Fleet
 from streamcp.kernels.grouping import order_by_code
 from streamcp.paths import MAX_STEPS, scenarios
 from streamcp.paths.book import past_paths
 from streamcp.tables.columns import Floats, Ints
-from streamcp.tables.process import process_table
+from streamcp.tables.order import order_rows
 from streamcp.tables.rows import Rows, read_rows
 
 
@@ -24,8 +25,9 @@ def draw_scenarios(fleet: Fleet, table: pl.DataFrame, n: int, seed: int) -> Floa
         raise SettingsError(no_distribution(settings, "scenarios"))
     if not fleet.paths:
         raise SettingsError("scenarios rest on past paths, which an engine keeps only with paths=True")
-    table = table.drop("actual", "threshold", strict=False)
-    rows = read_rows(fleet, table)
+    rows = read_rows(fleet, table.drop("actual", "threshold", strict=False))
+    order, _ = order_rows(rows)
+    _raise_first(rows.refusals)
     paths = _paths(rows)
     scenarios.check_request(n, seed, rows.count)
 
@@ -43,9 +45,13 @@ def draw_scenarios(fleet: Fleet, table: pl.DataFrame, n: int, seed: int) -> Floa
         pasts[name] = past_paths(runner, copy.store, name, issued, times)
         columns[own] = len(steps) + places
         steps += own[firsts].tolist()
-    with warnings.catch_warnings(action="ignore", category=FeedWarning):
-        answers = process_table(copy, table).columns
-    quantiles = scenarios.margins(answers.select(copy.settings.quantile_names).to_numpy()[steps])
+    with placed(copy, rows) as indices:
+        application = Application(copy, rows, indices, order)
+        application.aim(runner).apply(runner.address, 0, rows.count)
+    _raise_first(application.refusals())
+    quantiles = scenarios.margins(
+        application.answers[2 + 2 * len(settings.levels) :][: len(percents), steps].T
+    )
     name = min(pasts, key=lambda name: len(pasts[name].ages))
     if (count := len(pasts[name].ages)) < scenarios.FEWEST_PATHS:
         subject = f"series {name!r}" if name else "the series"
@@ -54,13 +60,16 @@ def draw_scenarios(fleet: Fleet, table: pl.DataFrame, n: int, seed: int) -> Floa
             f"{scenarios.FEWEST_PATHS} have, scenarios assume how its errors move together",
             stacklevel=3,
         )
-    return scenarios.draw(list(pasts.values()), quantiles, int(n), int(seed))[:, columns]
+    return scenarios.draw(list(pasts.values()), quantiles, int(n), int(seed)).take(columns, axis=1)
+
+
+def _raise_first(refusals: dict[int, str]) -> None:
+    for row in sorted(refusals):
+        raise EventError(refusals[row], row + 1, unit="row")
 
 
 def _paths(rows: Rows) -> dict[str, tuple[float, Ints]]:
     """Each series' issue time, or NaN, and its rows. They are sorted, so that the rows' order has no say."""
-    for row in sorted(rows.refusals):
-        raise EventError(rows.refusals[row], row + 1, unit="row")
     if not rows.count or rows.absent is not None or not {"time", "forecast"} <= rows.fields.keys():
         raise TableError(
             "scenarios need the rows of one path for each series, each with a time and a forecast"

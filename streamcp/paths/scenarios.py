@@ -44,8 +44,9 @@ def patterns_of(errors: Floats, centers: Floats) -> Floats:
 
 def _ranks(values: Floats) -> Floats:
     """As shares between 0 and 1. Equal values have one rank."""
-    ordered = np.sort(values, axis=None)
-    return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / (2 * values.size)
+    _, places, counts = np.unique(values.ravel(), return_inverse=True, return_counts=True)
+    shares: Floats = (2 * counts.cumsum() - counts) / (2 * values.size)
+    return shares[places].reshape(values.shape)
 
 
 def check_request(n: object, seed: object, length: int) -> None:
@@ -115,9 +116,10 @@ def draw(pasts: list[Past], quantiles: Floats, n: int, seed: int) -> Floats:
         patterns = errors[first] + _BLEND * random.choice([-1, 1], (count, 1)) * errors[second]
         patterns += _TIE_BREAK * random.standard_normal((count, 1))
     shares = (np.arange(count) + 0.5) / count
-    for step, values in enumerate(quantiles):
-        patterns[np.argsort(patterns[:, step]), step] = np.interp(shares, GRID, values)
-    return patterns[:n].copy()
+    by_step = np.ascontiguousarray(patterns.T)
+    for pattern, values in zip(by_step, quantiles, strict=True):
+        pattern[np.argsort(pattern)] = np.interp(shares, GRID, values)
+    return by_step[:, :n].T
 
 
 def _assumed_errors(random: np.random.Generator, count: int, length: int) -> Floats:
