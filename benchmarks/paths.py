@@ -68,8 +68,8 @@ def scenario_coverage(stream: pl.DataFrame, every: int) -> float:
 def measure(path: Path, every: int) -> list[str]:
     stream = pl.read_parquet(path)
     level = round(100 - 10 / stream.group_by(KEYS).len()["len"].median(), 3)
-    started = time.process_time()
-    wide = streamcp.Engine(levels=level).process(stream)
+    wide, started = streamcp.Engine(levels=level).process(stream), time.process_time()
+    streamcp.Engine().process(stream)
     middle = time.process_time()
     rows = streamcp.Engine(paths=True).process(stream)
     slowdown = (time.process_time() - middle) / (middle - started)
@@ -85,7 +85,7 @@ def measure(path: Path, every: int) -> list[str]:
         *(f"{days[name].mean():.1%}" for name in ("band", "total", "peak")),
         f"{scenario_coverage(stream, every):.1%}" if every else "",
         *(f"{ratios[name].mean():.3f}" for name in ("hourly", "bonferroni", "total")),
-        f"{slowdown:.0f}",
+        f"{slowdown:.1f}",
     ]
 
 

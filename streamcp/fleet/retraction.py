@@ -1,4 +1,4 @@
-"""Voids a series' actuals, in the ledger and in the paths that hold copies of them."""
+"""Voids a series' actuals."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from streamcp.events.actions import encode_retractions
 from streamcp.events.encoding import LEDGER_REFUSALS
 from streamcp.fleet.fleet import Fleet
 from streamcp.ledger.layout import NO_RECORD
-from streamcp.paths.book import PathBook
 
 
 def retract(fleet: Fleet, name: str, spans: list[tuple[Any, Any]]) -> NDArray[Any] | None:
@@ -26,6 +25,4 @@ def retract(fleet: Fleet, name: str, spans: list[tuple[Any, Any]]) -> NDArray[An
     runner.apply(runner.address, 0, len(events))
     if answers[0, 1] < NO_RECORD:
         raise EventError(LEDGER_REFUSALS[int(answers[0, 1])])
-    book = fleet.paths or PathBook(fleet.settings, fleet.store)  # Paths may be turned on again.
-    book.retract(index, np.sort(events["time"]), np.sort(events["issued"]))
     return events

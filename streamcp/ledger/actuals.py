@@ -3,7 +3,7 @@
 import math
 
 from streamcp.jit.compiler import inlined, kernel
-from streamcp.jit.nodes import child, exists, release
+from streamcp.jit.nodes import child, release
 from streamcp.jit.pointers import Pointer, ints
 from streamcp.ledger.calls import misses, point_at_answer, prepare, report, revise
 from streamcp.ledger.history.edits import note_edit, note_reach
@@ -12,7 +12,6 @@ from streamcp.ledger.history.sealing import find, unseal
 from streamcp.ledger.layout import (
     BEHIND,
     CLOSED,
-    COPIED_UNTIL,
     ENTRIES,
     FILLED,
     HISTORY,
@@ -26,7 +25,6 @@ from streamcp.ledger.layout import (
     OPEN,
     OUTCOME_ONLY,
     PAIRED,
-    PATHS,
     QUEUED,
     READY,
     REPEAT,
@@ -45,6 +43,7 @@ from streamcp.ledger.layout import (
     Slot,
 )
 from streamcp.ledger.pairing import lost_outcomes, oldest_open
+from streamcp.ledger.paths import note_outcome, void_paths
 from streamcp.ledger.revisions import estimate, note_reading, note_revision
 from streamcp.ledger.storage import (
     binding_of,
@@ -110,8 +109,7 @@ def take_outcome(run: Run, node: Pointer, event: Event, time: float, fate: int) 
         if is_change and not math.isnan(event.actual) and note_reach(node, time):
             notify(run, REVISED_TOO_LATE, event, time)
         return
-    if exists(child(node, PATHS)):
-        child(node, PATHS)[COPIED_UNTIL] = min(child(node, PATHS)[COPIED_UNTIL], time)
+    note_outcome(node, time)
     slot = claim_slot(node, place, time)
     old, actual = slot.actual, MISSING if math.isnan(event.actual) else event.actual
     if actual == old or (old == MISSING and actual == slot.first):
@@ -215,6 +213,7 @@ def retract(run: Run, node: Pointer, start: float, end: float) -> None:
     """Make the actuals of these times missing. The next forecast waits for the replay."""
     series, replay, was_queued = Series(node), Replay(node + REPLAY), False
     unseal(run, node, start, end)
+    void_paths(node, start, end)
     earliest = start if has_forgotten_any(node, max(start, replay.origin), end) else math.inf
     for place in range(locate(node, start), series.slot_count):
         slot = slot_at(node, place)

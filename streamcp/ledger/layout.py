@@ -281,9 +281,7 @@ HITS = BACKLOG + Backlog.WORDS
 COUNTERS = ("learned", "missing", "repeated", "revised", "late", "expired", "replaced")
 SLOTS, ENTRIES, READY_TIMES, CELLS, SHARED, PATHS, SPANS, ITEMS, LIKENESS = range(9)
 SCHEDULE, BASE, NEXT_BASE, BLOCKS, SERIES_LINKS = range(LIKENESS + 1, LIKENESS + 6)
-"""A series' links. `PATHS` belongs to `streamcp.paths`."""
-COPIED_UNTIL = 2
-"""The word of the `PATHS` node before which no outcome has changed since the paths copied it."""
+"""A series' links. `PATHS` is laid out in `paths.py`."""
 
 
 class Slot(Struct):

@@ -84,6 +84,15 @@ def final_until(node: Pointer) -> float:
 
 
 @inlined
+def judged_until(node: Pointer) -> float:
+    """The latest time whose `estimate` will change only if its reading does."""
+    until = math.inf
+    for version in _followed(node):
+        until = min(until, revisions_of(node, version).judged_until)
+    return until
+
+
+@inlined
 def _corrected(revisions: Revisions, reading: float) -> float:
     is_notable = abs(revisions.bias) * revisions.level > _NOTABLE_BIAS * revisions.error
     return reading * (1 + revisions.bias) if is_notable else reading

@@ -9,51 +9,30 @@ from streamcp.jit.compiler import compact_entry_point, inlined, kernel
 from streamcp.jit.nodes import allocate, child, ensure, exists, free_tree
 from streamcp.jit.pointers import Pointer, Struct, address, ints, invoke, move, words
 from streamcp.ledger.apply import Job
-from streamcp.ledger.layout import COPIED_UNTIL, PATHS, Run
+from streamcp.ledger.layout import PATHS, Run
+from streamcp.ledger.paths import (
+    BAND,
+    BOUNDS,
+    LEVELS,
+    NO_DIGEST,
+    PATH_WORDS,
+    TARGETS,
+    TOTAL,
+    Answer,
+    Path,
+    Paths,
+    answer_of,
+    answer_words,
+    body_words,
+    columns_of,
+    first_body,
+    path_at,
+)
 from streamcp.ledger.storage import series_at
 from streamcp.methods.base.interface import EMPTY, FALLBACK, LATE, OK, UNBOUNDED, WARMING_UP, Call
 from streamcp.paths.calibration import calibrate, past_errors, source_step
-from streamcp.paths.layout import (
-    ACTUAL,
-    BAND,
-    BOUNDS,
-    CENTER,
-    COUNT,
-    DIGEST,
-    FACTS,
-    FIRST,
-    FLOOR,
-    ISSUED,
-    KEPT,
-    LAST,
-    LENGTH,
-    LEVEL_COUNT,
-    LEVELS,
-    MEAN_CENTER,
-    MEAN_FORECAST,
-    NO_DIGEST,
-    SCALE,
-    STATUS,
-    STEP_WORDS,
-    TARGETS,
-    TIME,
-    TOTAL,
-    WEIGHT,
-)
-from streamcp.paths.storage import (
-    LEAVES,
-    TEACHES,
-    after,
-    collect,
-    first_steps,
-    has_negative_actual,
-    keep,
-    mark_teachers,
-    note_facts,
-    novelty,
-    path_at,
-    path_count,
-)
+from streamcp.paths.reading import read_history
+from streamcp.paths.storage import LEAVES, TEACHES, keep, mark_teachers, novelty
 
 OTHER_LEVELS = -1
 _SHARED_SCALE = 0.25
@@ -92,8 +71,18 @@ def _issued_of(book: Book, row: int) -> float:
 
 
 @inlined
-def _is_step(book: Book, run: Run, row: int, new: Pointer) -> bool:
-    return _answer_of(run, row, 1) >= 0 and _issued_of(book, row) == new[ISSUED]
+def _is_step(book: Book, run: Run, row: int, new: Path) -> bool:
+    return _answer_of(run, row, 1) >= 0 and _issued_of(book, row) == new.issued
+
+
+@inlined
+def _count_steps(book: Book, run: Run, rows: Pointer, count: int, new: Path) -> None:
+    """A time that comes twice counts once."""
+    for place in range(count):
+        row = ints(rows)[place]
+        if _is_step(book, run, row, new) and not (new.length and new.last == book.times[row]):
+            new.first = new.first if new.length else book.times[row]
+            new.last, new.length = book.times[row], new.length + 1
 
 
 @inlined
@@ -104,120 +93,126 @@ def _mixed(digest: int, word: Pointer) -> int:
 
 @kernel
 def _read_steps(
-    book: Book, run: Run, rows: Pointer, count: int, new: Pointer, steps: Pointer, ceilings: Pointer
+    book: Book, run: Run, rows: Pointer, count: int, new: Path, body: Pointer, ceilings: Pointer
 ) -> None:
-    """Describe the new path. A time that comes twice counts once.
+    """Describe the new path, with a body as if it were kept.
 
     Its scales are NaN unless every interval is bounded, and by more than the limits that a young series gets.
     """
-    length, digest, status, is_late, is_informative = 0, 0, OK, False, True
-    halves = largest = least_bound = 0.0
+    (centers, scales, times), answer = columns_of(body, new.length), answer_of(body, new.length)
+    step, digest, status, is_late, is_informative = 0, 0, OK, False, True
+    halves = largest = 0.0
     for place in range(count):
         row = ints(rows)[place]
         if not _is_step(book, run, row, new):
             continue
-        own, step = int(_answer_of(run, row, 1)), steps + STEP_WORDS * length
+        own = int(_answer_of(run, row, 1))
         is_late |= own == LATE
         if own != EMPTY and (status == OK or (own != OK and own != FALLBACK and not own < status < FALLBACK)):
             status = own
-        if length and step[TIME - STEP_WORDS] == book.times[row]:
+        if step and times[step - 1] == book.times[row]:
             continue
         lower, upper = (
             _answer_of(run, row, 2 + 2 * book.reference),
             _answer_of(run, row, 3 + 2 * book.reference),
         )
-        ceilings[length] = book.capacities[row] if book.capacities[row] < run.highest else run.highest
-        is_blank = lower == run.lowest and upper == ceilings[length] and own >= UNBOUNDED
+        ceilings[step] = book.capacities[row] if book.capacities[row] < run.highest else run.highest
+        is_blank = lower == run.lowest and upper == ceilings[step] and own >= UNBOUNDED
         is_informative &= math.isfinite(upper - lower) and not is_blank
-        step[TIME], step[ACTUAL] = book.times[row], math.nan
-        step[CENTER], step[SCALE] = (lower + upper) / 2, (upper - lower) / 2
-        halves, largest, length = halves + step[SCALE], max(largest, abs(step[CENTER])), length + 1
-        new[MEAN_FORECAST] += book.forecasts[row]
-        new[MEAN_CENTER] += step[CENTER]
-        digest = _mixed(digest, step + TIME)
+        times[step], body[step] = book.times[row], math.nan
+        centers[step], scales[step] = (lower + upper) / 2, (upper - lower) / 2
+        halves, largest = halves + scales[step], max(largest, abs(centers[step]))
+        new.mean_forecast += book.forecasts[row]
+        new.mean_center += centers[step]
+        digest, step = _mixed(digest, times + step), step + 1
         for word in range(2, 2 + 2 * Call(run.call).level_count):
             digest = _mixed(digest, run.answers + (row * run.row_stride + word * run.field_stride))
-            least_bound = min(least_bound, _answer_of(run, row, word))
+            answer.floor = min(answer.floor, _answer_of(run, row, word))
     # Each scale leans toward the path's mean, or the steps with narrow intervals would set the band.
-    shared = _SHARED_SCALE * halves / length if halves else _LEAST_SCALE * (largest if largest else 1.0)
-    for place in range(length):
-        step = steps + STEP_WORDS * place
-        step[SCALE] = (1 - _SHARED_SCALE) * step[SCALE] + shared if is_informative else math.nan
-    new[MEAN_FORECAST] = new[MEAN_FORECAST] / length if is_informative else 0.0
-    new[MEAN_CENTER] = new[MEAN_CENTER] / length if is_informative else 0.0
-    new[FIRST], new[LAST], new[LENGTH] = steps[TIME], steps[STEP_WORDS * max(length - 1, 0) + TIME], length
-    new[DIGEST], new[STATUS], new[FLOOR] = digest & (2**48 - 1), LATE if is_late else status, least_bound
+    shared = _SHARED_SCALE * halves / new.length if halves else _LEAST_SCALE * (largest if largest else 1.0)
+    for step in range(new.length):
+        scales[step] = (1 - _SHARED_SCALE) * scales[step] + shared if is_informative else math.nan
+        new.mean_scale += scales[step]
+    new.mean_scale /= new.length
+    new.mean_forecast = new.mean_forecast / new.length if is_informative else 0.0
+    new.mean_center = new.mean_center / new.length if is_informative else 0.0
+    answer.digest, answer.status = digest & (2**48 - 1), LATE if is_late else status
 
 
 @inlined
-def _is_repeat(path: Pointer, new: Pointer) -> bool:
+def _is_repeat(path: Path, first: Answer, new: Path, answer: Answer) -> bool:
     """The ledger gives repeated forecasts their first bounds again, so these tell a repeated path."""
-    if path[DIGEST] != NO_DIGEST:
-        return bool(path[DIGEST] == new[DIGEST])
-    apart = abs(path[MEAN_CENTER] - new[MEAN_CENTER]) + abs(path[MEAN_FORECAST] - new[MEAN_FORECAST])
-    return bool(apart <= 1e-12 * (abs(new[MEAN_CENTER]) + abs(new[MEAN_FORECAST])))
+    if first.digest != NO_DIGEST:
+        return first.digest == answer.digest
+    apart = abs(path.mean_center - new.mean_center) + abs(path.mean_forecast - new.mean_forecast)
+    return apart <= 1e-12 * (abs(new.mean_center) + abs(new.mean_forecast))
 
 
 @kernel
 def _bound(
-    book: Book, run: Run, series: Pointer, cutoff: float, new: Pointer, steps: Pointer, ceilings: Pointer
+    book: Book, run: Run, series: Pointer, cutoff: float, new: Path, body: Pointer, ceilings: Pointer
 ) -> None:
     """Give the new path its bounds, and keep it. A repeat gets its first answer, and changes nothing."""
-    call, length, width = Call(run.call), int(new[LENGTH]), BOUNDS + 2 * TARGETS * Call(run.call).level_count
-    node = child(series, PATHS)
+    call, node, answer = Call(run.call), child(series, PATHS), answer_of(body, new.length)
     if not exists(node):
         node = ensure(series, PATHS, LEVELS + call.level_count, 0)
-        node[LEVEL_COUNT], node[COPIED_UNTIL] = call.level_count, math.inf
+        Paths(node).level_count, Paths(node).read_until = call.level_count, math.inf
         move(node + LEVELS, book.levels, call.level_count)
-    marks, is_late = allocate(path_count(node), 0), new[STATUS] == LATE
-    for index in range(path_count(node)):
+    marks, past, width = allocate(Paths(node).count, 0), first_body(node), answer_words(call.level_count)
+    # Like `auto`, stop at zero while no interval or remembered actual has been negative.
+    is_late, is_signed = answer.status == LATE, run.lowest >= 0 or answer.floor < 0
+    for index in range(Paths(node).count):
         path = path_at(node, index)
-        if path[FIRST] == new[FIRST] and path[ISSUED] == new[ISSUED] and path[LENGTH] == length:
-            if _is_repeat(path, new):
-                move(new, path, width)
+        if path.first == new.first and path.issued == new.issued and path.length == new.length:
+            if path.is_open and _is_repeat(path, answer_of(past, path.kept), new, answer):
+                move(words(answer), words(answer_of(past, path.kept)), width)
                 free_tree(marks)
                 return
             ints(marks)[index] = 0 if is_late else LEAVES
-    new[COUNT] = mark_teachers(node, marks, length, cutoff)
-    for word in range(FACTS, width):
-        new[word] = math.nan if word < BOUNDS else math.inf if (word - BOUNDS) % 2 else -math.inf
-    # Like `auto`, stop at zero while no interval or remembered actual has been negative.
-    is_signed = run.lowest >= 0 or new[FLOOR] < 0 or has_negative_actual(node, cutoff)
-    new[FLOOR], own = run.lowest if is_signed else 0.0, UNBOUNDED
-    if not math.isnan(steps[SCALE]):
-        calibrate(node, marks, call, new, steps, ceilings)
-        own = OK if math.isfinite(new[width - 1]) else WARMING_UP
-        new[WEIGHT] = 0.0 if is_late else novelty(node, marks, new, length)
+        past, is_signed = past + body_words(node, path), is_signed | (path.negative_at <= cutoff)
+    answer.count = mark_teachers(node, marks, new.length, cutoff)
+    for word in range(BOUNDS, width):
+        words(answer)[word] = math.inf if (word - BOUNDS) % 2 else -math.inf
+    answer.floor, own = run.lowest if is_signed else 0.0, UNBOUNDED
+    if not math.isnan(new.mean_scale):
+        calibrate(node, marks, call, new, body, ceilings)
+        own = OK if math.isfinite(words(answer)[width - 1]) else WARMING_UP
+        new.weight = 0.0 if is_late else novelty(node, marks, new)
     if own != OK:
-        new[FLOOR], new[STATUS] = run.lowest, own if new[STATUS] == FALLBACK else max(own, new[STATUS])
-    new[KEPT] = length if new[WEIGHT] else 0
-    keep(series, marks, book.window, new, steps)
+        answer.floor, answer.status = (
+            run.lowest,
+            own if answer.status == FALLBACK else max(own, answer.status),
+        )
+    new.kept = new.length if new.weight else 0
+    keep(series, marks, book.window, new, body if new.kept else words(answer))
     free_tree(marks)
 
 
 @kernel
 def _write(
-    book: Book, run: Run, rows: Pointer, count: int, new: Pointer, steps: Pointer, ceilings: Pointer
+    book: Book, run: Run, rows: Pointer, count: int, new: Path, body: Pointer, ceilings: Pointer
 ) -> None:
-    sides, floor, room, highest, number = 2 * Call(run.call).level_count, new[FLOOR], 0.0, -math.inf, 0
-    for place in range(int(new[LENGTH])):
+    (centers, scales, times), answer = columns_of(body, new.length), answer_of(body, new.length)
+    sides, room, highest, step = 2 * Call(run.call).level_count, 0.0, -math.inf, 0
+    for place in range(new.length):
         room, highest = room + ceilings[place], max(highest, ceilings[place])
     for place in range(count):
         row = ints(rows)[place]
         if not _is_step(book, run, row, new):
             continue
-        number += steps[STEP_WORDS * number + TIME] != book.times[row]
-        step, out = steps + STEP_WORDS * number, book.out + row * (TARGETS * sides + 2)
-        for word in range(TARGETS * sides):
-            value, low, high = new[BOUNDS + word], floor, highest
-            if word // sides == BAND:  # It contains the step's own interval.
-                value = value if math.isnan(step[SCALE]) else step[CENTER] + step[SCALE] * value
-                own, high = _answer_of(run, row, 2 + word), ceilings[number]
-                value = max(value, own) if word % 2 else min(value, own)
-            elif word // sides == TOTAL:
-                low, high = new[LENGTH] * floor, room
-            out[word] = min(max(value, low), high)
-        out[TARGETS * sides], out[TARGETS * sides + 1] = new[COUNT], new[STATUS]
+        step += times[step] != book.times[row]
+        out = book.out + row * (TARGETS * sides + 2)
+        for target in range(TARGETS):
+            for side in range(sides):
+                value, low, high = words(answer)[BOUNDS + target * sides + side], answer.floor, highest
+                if target == BAND:  # It contains the step's own interval.
+                    value = value if math.isnan(scales[step]) else centers[step] + scales[step] * value
+                    own, high = _answer_of(run, row, 2 + side), ceilings[step]
+                    value = max(value, own) if side % 2 else min(value, own)
+                elif target == TOTAL:
+                    low, high = new.length * answer.floor, room
+                out[target * sides + side] = min(max(value, low), high)
+        out[TARGETS * sides], out[TARGETS * sides + 1] = answer.count, answer.status
 
 
 @compact_entry_point
@@ -237,18 +232,19 @@ def take_path(
     if exists(series) and exists(child(series, PATHS)):
         node = child(series, PATHS)
         for level in range(level_count):
-            if node[LEVEL_COUNT] != level_count or node[LEVELS + level] != book.levels[level]:
+            if Paths(node).level_count != level_count or node[LEVELS + level] != book.levels[level]:
                 return OTHER_LEVELS
-        collect(run, series, cutoff)  # The ledger may forget outcomes once it sees the new forecasts.
+        read_history(run, series, cutoff)  # The ledger may forget outcomes once it sees the new forecasts.
     invoke(book.apply_events, (job_address, start, stop))
-    new = allocate(BOUNDS + 2 * TARGETS * level_count + (STEP_WORDS + 1) * count, 0)
-    ceilings = new + (BOUNDS + 2 * TARGETS * level_count)
-    steps, new[ISSUED] = ceilings + count, _issued_of(book, first)
-    _read_steps(book, run, rows, count, new, steps, ceilings)
-    if new[LENGTH]:
-        _bound(book, run, series_at(run.root, index), cutoff, new, steps, ceilings)
-        _write(book, run, rows, count, new, steps, ceilings)
-    free_tree(new)
+    new = Path(allocate(PATH_WORDS + 5 * count + answer_words(level_count), 0))
+    ceilings, body = words(new) + PATH_WORDS, words(new) + (PATH_WORDS + count)
+    new.issued, new.negative_at, new.is_open = _issued_of(book, first), math.inf, 1
+    _count_steps(book, run, rows, count, new)
+    if new.length:
+        _read_steps(book, run, rows, count, new, body, ceilings)
+        _bound(book, run, series_at(run.root, index), cutoff, new, body, ceilings)
+        _write(book, run, rows, count, new, body, ceilings)
+    free_tree(words(new))
     return run.refused | run.expired | run.noticed
 
 
@@ -259,30 +255,18 @@ def list_teachers(
     """A row for each path that a new one would learn from: its first time, its errors and its centers."""
     run = Run(words(run_address))
     series, cutoff = series_at(run.root, index), _cutoff(run, issued, first)
-    collect(run, series, cutoff)
+    read_history(run, series, cutoff)
     node = child(series, PATHS)
-    marks, errors, steps, row = allocate(path_count(node), 0), allocate(length, 0), first_steps(node), 0
+    marks, body, row = allocate(Paths(node).count, 0), first_body(node), 0
     found = np.empty((mark_teachers(node, marks, length, cutoff), 1 + 2 * length))
-    for place in range(path_count(node)):
+    for place in range(Paths(node).count):
         path = path_at(node, place)
         if ints(marks)[place] & TEACHES:
-            past_errors(path, steps, length, errors)
-            found[row, 0] = path[FIRST]
+            out = words(found.ctypes.data) + row * (1 + 2 * length)
+            out[0], row = path.first, row + 1
+            past_errors(path, body, length, out + 1)
             for step in range(length):
-                center = steps[STEP_WORDS * source_step(int(path[KEPT]), length, step) + CENTER]
-                found[row, 1 + step], found[row, 1 + length + step] = errors[step], center
-            row += 1
-        steps = after(steps, path)
+                out[1 + length + step] = body[path.kept + source_step(path.kept, length, step)]
+        body = body + body_words(node, path)
     free_tree(marks)
-    free_tree(errors)
     return found
-
-
-@compact_entry_point
-def recount(node_address: int) -> None:
-    """After the steps' actuals were changed from outside."""
-    node = words(node_address)
-    steps = first_steps(node)
-    for index in range(path_count(node)):
-        note_facts(path_at(node, index), steps)
-        steps = after(steps, path_at(node, index))

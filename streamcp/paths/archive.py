@@ -1,65 +1,60 @@
 """A series' paths as arrays, for checking and for the rare changes that Python makes."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.errors import StateError
-from streamcp.paths.layout import (
-    ACTUAL,
-    BAND,
-    BOUNDS,
-    CENTER,
-    DIGEST,
-    FACTS,
-    KEPT,
-    LEVEL_COUNT,
-    LEVELS,
-    PATH_COUNT,
-    SCALE,
-    STEP_WORDS,
-    TARGETS,
-)
+from streamcp.ledger.paths import BOUNDS, LEVELS, PATH_WORDS, TARGETS, Path, Paths
 from streamcp.settings.settings import nearest_to_90
 
 Floats = NDArray[np.float64]
 
 
-@dataclass
 class Archive:
-    levels: Floats
-    paths: Floats
-    steps: Floats
+    """Views of a node's words, made after checking all that the kernels trust."""
 
-    @classmethod
-    def read(cls, words: Floats) -> Self:
-        """Views of `words`, after checking all that the kernels trust."""
+    def __init__(self, words: Floats) -> None:
         try:
-            level_count, path_count = int(words[LEVEL_COUNT]), int(words[PATH_COUNT])
-            start, width = LEVELS + level_count, BOUNDS + 2 * TARGETS * level_count
-            paths = words[start : start + path_count * width].reshape(path_count, width)
-            steps = words[start + paths.size :].reshape(-1, STEP_WORDS)
-        except (ValueError, OverflowError, IndexError):
+            self.head: NDArray[Any] = words[:LEVELS].view(Paths.DTYPE)
+            level_count, count, _ = self.head.item()
+            start = LEVELS + level_count
+            self.paths: NDArray[Any] = words[start : start + count * PATH_WORDS].view(Path.DTYPE)
+        except ValueError:
             raise StateError("its paths") from None
-        if level_count < 1 or path_count < 1:
+        if not (level_count > 0 and 0 < count == len(self.paths)):
             raise StateError("its paths")
-        kept = paths[:, KEPT]
-        if not ((kept == np.floor(np.abs(kept))).all() and kept.sum() == len(steps)):
+        self.levels, self._bodies = words[LEVELS:start], words[start + count * PATH_WORDS :]
+        kept, is_open = self.paths["kept"].astype(np.int64), self.paths["is_open"]
+        self._sizes = 2 * kept + is_open * (2 * kept + BOUNDS + 2 * TARGETS * level_count)
+        is_sound = (is_open >> 1 == 0) & (kept >= 0) & ((kept == 0) | (kept == self.paths["length"]))
+        if not is_sound.all() or self._sizes.sum() != len(self._bodies):
             raise StateError("its paths")
-        return cls(words[LEVELS:start], paths, steps)
+
+    def steps(self) -> Iterator[Floats]:
+        """For each path, rows of errors and centers and, if it is open, of scales and times."""
+        for path, start in zip(self.paths, self._sizes.cumsum() - self._sizes, strict=True):
+            rows, kept = 4 if path["is_open"] else 2, int(path["kept"])
+            yield self._bodies[start : start + rows * kept].reshape(rows, kept)
+
+    def times(self) -> list[Floats]:
+        """Views of every word that is a time."""
+        heads = [self.paths[name] for name in ("issued", "first", "last", "negative_at")]
+        return [self.head["read_until"], *heads, *(steps[3] for steps in self.steps() if len(steps) > 2)]
 
     def words_at(self, levels: Floats) -> Floats:
         """The same paths for other levels. Their answers go, and their scales become the new intervals'."""
-        paths = np.full((len(self.paths), BOUNDS + 2 * TARGETS * len(levels)), math.nan)
-        paths[:, :BOUNDS], paths[:, DIGEST], steps = self.paths[:, :BOUNDS], math.nan, self.steps.copy()
-        with np.errstate(all="ignore"):
-            sizes = np.abs((steps[:, ACTUAL] - steps[:, CENTER]) / steps[:, SCALE])
+        head, paths, ratio, bodies = self.head.copy(), self.paths.copy(), 1.0, list[Floats]()
+        sizes = np.abs(np.concatenate([steps[0] for steps in self.steps()]))
         if len(sizes := sizes[np.isfinite(sizes)]):
             old, new = np.percentile(sizes, [nearest_to_90(each) for each in (self.levels, levels)])
-            if old > 0 and new > 0:
-                steps[:, SCALE] *= new / old
-                paths[:, FACTS + 2 * BAND : FACTS + 2 * BAND + 2] *= old / new
-        return np.concatenate([[len(levels), len(paths), -math.inf], levels, paths.ravel(), steps.ravel()])
+            ratio = new / old if old > 0 and new > 0 else 1.0
+        head["level_count"], paths[["band_misses", "total_misses", "peak_misses"]] = len(levels), 0
+        paths["mean_scale"] *= ratio
+        factors, no_answer = np.array([[1 / ratio], [1], [ratio], [1]]), BOUNDS + 2 * TARGETS * len(levels)
+        for steps in self.steps():
+            bodies += (steps * factors[: len(steps)]).ravel(), np.full(no_answer * (len(steps) > 2), math.nan)
+        return np.concatenate([head.view(np.float64), levels, paths.view(np.float64), *bodies])

@@ -10,9 +10,8 @@ from streamcp.ledger.apply import apply_events
 from streamcp.ledger.binding import Runner, new_struct
 from streamcp.ledger.outcomes import path_words, replace_path_words
 from streamcp.ledger.store import Store
-from streamcp.paths.answering import OTHER_LEVELS, Book, list_teachers, recount, take_path
+from streamcp.paths.answering import OTHER_LEVELS, Book, list_teachers, take_path
 from streamcp.paths.archive import Archive, Floats
-from streamcp.paths.layout import ACTUAL, TIME
 from streamcp.paths.scenarios import Past, patterns_of
 from streamcp.settings.settings import Settings, nearest_to_90
 
@@ -32,20 +31,12 @@ class PathBook:
         self.window = min(max(WINDOW, int(_MISSES_IN_WINDOW / min(settings.alphas))), _MAX_WINDOW)
 
     def change_levels(self, index: int) -> None:
-        words = Archive.read(path_words(self._store.root, index)).words_at(self.levels)
+        words = Archive(path_words(self._store.root, index)).words_at(self.levels)
         replace_path_words(self._store.root, index, words.ctypes.data, len(words))
-
-    def retract(self, index: int, starts: Floats, ends: Floats) -> None:
-        """Void the copies of the outcomes in these spans, whose starts and ends are each in order."""
-        if len(words := path_words(self._store.root, index)):
-            steps = Archive.read(words).steps
-            times = steps[:, TIME]
-            steps[starts.searchsorted(times, "right") > ends.searchsorted(times), ACTUAL] = math.nan
-            recount(words.ctypes.data)
 
 
 def past_paths(runner: Runner, store: Store, name: str, issued: float, times: Floats) -> Past:
-    """What a path for these times, in order, may learn from. It collects outcomes, so `store` is a copy."""
+    """What a path for these sorted times may learn from. It reads the history, so `store` is a copy."""
     index, found = store.indices.get(name), np.empty((0, 1 + 2 * len(times)))
     if index is not None and len(path_words(store.root, index)):
         made = -math.inf if math.isnan(issued) else issued

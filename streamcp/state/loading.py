@@ -60,7 +60,7 @@ class Checker:
 
     def check(self, index: int, keeper: int) -> None:
         if direct(check_series)(*self._arguments, index, keeper):
-            Archive.read(path_words(self._root, index))
+            Archive(path_words(self._root, index))
 
     def supply(self, node: int, number: int, reader: int, words: NDArray[np.float64]) -> None:
         with self._lock:  # A table's threads may ask at once.

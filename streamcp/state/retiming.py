@@ -32,7 +32,6 @@ from streamcp.ledger.layout import (
     Slot,
     Span,
 )
-from streamcp.paths import layout as paths
 from streamcp.paths.archive import Archive
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import MICROS_PER_UNIT
@@ -169,10 +168,7 @@ def _fields(parts: dict[type[Struct], Any], kind: Within) -> list[Words]:
 def _other_times(root: Node) -> list[Words]:
     times = [queue.words] if (queue := root.children[layout.READY_TIMES]) else []
     if node := root.children[layout.PATHS]:
-        archive = Archive.read(node.words)
-        node.words[layout.COPIED_UNTIL] = -math.inf
-        times += [archive.paths[:, column] for column in (paths.ISSUED, paths.FIRST, paths.LAST)]
-        times.append(archive.steps[:, paths.TIME])
+        times += Archive(node.words).times()
     return times
 
 

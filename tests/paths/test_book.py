@@ -156,7 +156,7 @@ def test_a_revision_replaces_the_first_reading():
     unrevised, revised = (
         fed(new_engine(), [*wrong, *fix, events[-1]])[-1] for fix in ([], [outcomes(events[-3])])
     )
-    assert unrevised["total_upper_90"] > 100
+    assert unrevised["total_upper_90"] > 2 * revised["total_upper_90"]
     assert revised["total_upper_90"] == pytest.approx(
         fed(new_engine(), events)[-1]["total_upper_90"], rel=0.15
     )
@@ -226,6 +226,35 @@ def test_memory_is_bounded_and_an_outage_keeps_what_was_learned():
         sizes.append(kept_bytes(engine))
     assert sizes[0] < sizes[1] == sizes[2]
     assert last["path_n"] == 365
+
+
+def test_a_retraction_voids_the_steps_of_an_open_path_and_all_of_a_closed_one():
+    events, engine = days(correlated(6 * 80)), new_engine(memory=100)
+    count = fed(engine, events[:-2])[-1]["path_n"]
+    engine.retract(6 * 75, 6 * 75)  # Five steps of six still teach.
+    assert fed(engine, events[-2:-1])[0]["path_n"] == count + 1
+    engine.retract(6 * 20, 6 * 20)
+    engine.retract(6 * 74, 6 * 74 + 1)
+    assert fed(engine, events[-1:])[0]["path_n"] == count
+
+
+def test_paths_that_the_ledger_has_forgotten_take_less_room_and_teach_the_same():
+    events, engines = days(correlated(6 * 200)), [new_engine(memory=memory) for memory in (30, 2000)]
+    assert fed(engines[0], events) == fed(engines[1], events)
+    assert kept_bytes(engines[0]) < 0.6 * kept_bytes(engines[1])
+
+
+def test_a_path_that_is_longer_than_the_ledgers_memory_is_read_bit_by_bit():
+    actuals, last = np.maximum(correlated(60 * 25), 0), []
+    for memory in (20, 2000):
+        engine, records = new_engine(memory=memory), []
+        for at in range(0, len(actuals), 10):  # Short paths in between make the ledger forget.
+            events = [path(at, 60, at - 1)] * (at % 60 == 0) + [path(at, 10, at - 0.5, actuals)]
+            records += fed(engine, events)
+        found = records[-7]
+        last.append([found[name] for name in ("path_n", "total_lower_90", "total_upper_90")])
+    assert last[0] == pytest.approx(last[1])
+    assert last[0][0] == 23
 
 
 def test_other_levels_on_a_saved_state_keep_the_calibration():
@@ -315,3 +344,15 @@ def test_placeholders_that_the_method_may_not_learn_teach_no_path():
         (record,) = fed(engine, [event | {"actual": [0.0] * 6}, *finals])
     assert record["path_n"] < 77
     assert record["total_lower_90"] > 45
+
+
+def test_mornings_on_a_stored_state_give_what_one_engine_gives(tmp_path):
+    events, file, whole = days(correlated(6 * 120)), tmp_path / "engine.state", new_engine()
+    fed(whole, events[:-3])
+    whole.save(file)
+    mornings = [[events[-3], outcomes(events[40]) | {"actual": [9.0] * 6}], events[-2:-1], events[-1:]]
+    for number, morning in enumerate(mornings):
+        with streamcp.Engine.open(file) as opened:
+            assert fed(opened, morning) == fed(whole, morning)
+            for engine in (opened, whole):
+                engine.retract(60 * number + 60, 60 * number + 70)

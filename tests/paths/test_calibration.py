@@ -8,7 +8,6 @@ import pytest
 import streamcp
 from streamcp.errors import StateError
 from streamcp.ledger.outcomes import path_words
-from streamcp.paths import layout
 from streamcp.paths.archive import Archive
 from tests.paths.test_book import correlated, days, fed, new_engine, path
 from tests.state import version_2
@@ -16,7 +15,16 @@ from tests.state import version_2
 LEVELS, LENGTH = (70, 90), 6
 
 
-def hedged(totals, past, forecast):
+def guarded(ordered, rank, tame, center, scale):
+    """The values at a rank from each end."""
+    low, high = ordered[[rank - 1, -rank]]
+    if tame > rank:
+        low = max(low, center - 3 * max(center - ordered[tame - 1], scale))
+        high = min(high, center + 3 * max(ordered[-tame] - center, scale))
+    return np.array([low, high])
+
+
+def line_of(totals, past, forecast):
     errors, forecasts, centers = np.array([day["means"] for day in past]).T
     raw = errors + centers - forecasts
     slope = np.polyfit(forecasts, raw, 1)[0] * len(raw) / (len(raw) + 10)
@@ -24,7 +32,7 @@ def hedged(totals, past, forecast):
     ratio = np.abs(means - means.mean()).sum() / np.abs(errors - errors.mean()).sum()
     own, line = (each[-1 - len(raw) // 10] - each[len(raw) // 10] for each in (totals, LENGTH * means))
     weight = 0.7 / (1 + ratio**8) * (own < 3 * line and line < 3 * own and ratio < 3)
-    return (1 - weight) * totals + weight * LENGTH * means
+    return weight, LENGTH * means
 
 
 def twin_bounds(past, centers, scales, forecast):
@@ -33,7 +41,9 @@ def twin_bounds(past, centers, scales, forecast):
     laid, least, most = centers + scales * errors, -errors.min(axis=1), errors.max(axis=1)
     below, above = (np.sort(side)[int(0.8 * count)] if count >= 40 else 0 for side in (least, most))
     excesses, totals = np.sort(np.maximum(least - below, most - above)), np.sort(laid.sum(axis=1))
-    ordered = [excesses, hedged(totals, past, forecast) if count >= 40 else totals, np.sort(laid.max(axis=1))]
+    weight, line = line_of(totals, past, forecast) if count >= 40 else (0, totals)
+    ordered = [excesses, totals, np.sort(laid.max(axis=1))]
+    sizes = [(-(below + above) / 2, 1), (centers.sum(), scales.sum()), (centers.max(), scales.max())]
     bounds = np.tile([-np.inf, np.inf], (3, len(LEVELS), 1))
     for target, tails in enumerate((1, 2, 2)):
         rank = count
@@ -47,7 +57,10 @@ def twin_bounds(past, centers, scales, forecast):
                     )
             rank = min(rank, max(int(rate / tails * (count + 1) + 1e-9), 1))
             if (count + 1) * alpha + 1e-9 >= tails:
-                low, high = ordered[target][[rank - 1, -rank]]
+                reach = rank, min(int(alpha / tails * (count + 1) + 1e-9) + 7, count // 4 + 1), *sizes[target]
+                low, high = own = guarded(ordered[target], *reach)
+                if target == 1:
+                    low, high = (1 - weight) * own + weight * guarded(line, *reach)
                 bounds[target, place] = (low, high) if target else (-below - high, above + high)
     return bounds
 
@@ -57,6 +70,7 @@ def test_the_bounds_are_the_twins_as_paths_come_and_leave():
     forecasts = np.repeat(random.uniform(-20, 20, 400), LENGTH)
     actuals = 0.95 * forecasts + correlated(len(forecasts))
     actuals[random.integers(400, size=40) * LENGTH + 2] = np.nan
+    actuals[[25 * LENGTH + 1, 60 * LENGTH + 1, 70 * LENGTH + 4]] += 20, -20, 20  # Wild, but no failed days.
     events = [path(at, LENGTH, at - 1, actuals, forecasts[at]) for at in range(0, len(actuals), LENGTH)]
     past = []
     for record in fed(new_engine(LEVELS), events):
@@ -85,16 +99,16 @@ def test_the_bounds_are_the_twins_as_paths_come_and_leave():
     assert record["path_n"] == 366
 
 
-@pytest.mark.parametrize("place", [0, 1, layout.LEVELS + 1 + layout.KEPT])
-@pytest.mark.parametrize("value", [-1, 1e9, np.nan, np.inf, 9.5])
-def test_damaged_counts_are_refused(place, value):
+@pytest.mark.parametrize("field", ["level_count", "count", "length", "kept", "is_open"])
+@pytest.mark.parametrize("value", [-1, 0, 2, 30_000])
+def test_damaged_counts_are_refused(field, value):
     engine = new_engine()
     fed(engine, days(correlated(6 * 20)))
-    words = path_words(engine._fleet.store.root, 0).copy()
-    assert len(Archive.read(words).paths) == 20
-    words[place] = value
+    archive = Archive(words := path_words(engine._fleet.store.root, 0).copy())
+    assert len(archive.paths) == 20
+    (archive.head if field.endswith("count") else archive.paths)[field][-1] = value
     with pytest.raises(StateError, match="its paths"):
-        Archive.read(words)
+        Archive(words)
 
 
 def test_a_path_that_version_2_saved_is_still_a_repeat():
@@ -102,10 +116,10 @@ def test_a_path_that_version_2_saved_is_still_a_repeat():
     store = engine._fleet.store
 
     def saved():
-        return Archive.read(path_words(store.root, store.indices["load"])).paths.copy()
+        return Archive(path_words(store.root, store.indices["load"])).paths["first"].tolist()
 
     before = saved()
     sent = [event for event in version_2.events("auto", 0, version_2.SAVED_AT) if "rivals" in event]
-    (record,) = fed(engine, sent[-3:-2])
-    assert record["path_n"] == before[-3, layout.COUNT] > 0
-    np.testing.assert_array_equal(saved()[:, layout.DIGEST], before[:, layout.DIGEST])
+    earlier, record = fed(engine, sent[-4:-2])
+    assert record["path_n"] == earlier["path_n"] + 1 > 1
+    assert saved() == before

@@ -7,7 +7,7 @@ from streamcp.jit.nodes import child, ensure, roomier, size
 from streamcp.jit.pointers import Pointer, move
 from streamcp.ledger.history.base import LONGEST_MEMORY, USUAL_HISTORY, frontier_of, usual_memory
 from streamcp.ledger.history.edits import lapse_reach
-from streamcp.ledger.history.sealing import block_at, remembered_times, unseal_block
+from streamcp.ledger.history.sealing import block_at, blocks_before, remembered_times, unseal_block
 from streamcp.ledger.layout import (
     BASE,
     DAY,
@@ -75,6 +75,17 @@ def is_forgotten(node: Pointer, place: int, time: float) -> bool:
 def has_forgotten_any(node: Pointer, start: float, end: float) -> bool:
     count = spans_until(node, end)
     return start <= end and count > 0 and start <= _span_at(node, count - 1).last
+
+
+@inlined
+def has_forgotten_all(node: Pointer, start: float, end: float) -> bool:
+    if not has_forgotten_any(node, end, math.inf):
+        return False
+    place, block = locate(node, start), blocks_before(node, start)
+    is_live = place < Series(node).slot_count and slot_at(node, place).time <= end
+    return not (
+        is_live or (block < History(node + HISTORY).block_count and block_at(node, block).first <= end)
+    )
 
 
 @inlined

@@ -1,6 +1,6 @@
-"""One flat node of tables, which `Archive.read` checks."""
+"""One flat node, which `Archive` checks."""
 
-from streamcp.paths import layout
-from streamcp.state.schema import Schema
+from streamcp.ledger import paths
+from streamcp.state.schema import Schema, constants_in, structs_in
 
-SCHEMA = Schema(3, constants={name: value for name, value in vars(layout).items() if name.isupper()})
+SCHEMA = Schema(3, structs_in(paths), constants_in(paths, "BAND TOTAL PEAK TARGETS NO_DIGEST"))
