@@ -183,9 +183,10 @@ class Partition:
         if not (work.taken or self.has_work):
             return False
         self.journal.lift_floor(self.engine, work.allowance)
+        start = self.journal.floor.offset  # Without series, it would move past the head that is sent next.
         work.state = self.journal.take_unsent()
         work.gaps, self._gaps, self._moved = self._gaps, [], False
-        metadata = commit_metadata(self.journal.commits, self.journal.floor.offset)
+        metadata = commit_metadata(self.journal.commits, start)
         work.commits = {source: Commit(at, metadata) for source, at in self.journal.offsets.items()}
         work.follows, self.committed = self.committed, work.commits
         return True

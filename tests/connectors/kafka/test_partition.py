@@ -134,6 +134,15 @@ def test_a_restore_skips_what_lies_below_the_floor(small_messages):
     assert deleted == list(range(len(deleted))) != []
 
 
+def test_a_partition_without_series_is_read_from_its_last_transaction():
+    rig = Rig()
+    rig.feed(ticks(0, 5, series=1))
+    rig.feed([{"series": "meter-0", "action": "drop"}])
+    rig.restart()
+    assert rig.read_from > 0
+    assert not rig.partition.engine.names
+
+
 @pytest.mark.parametrize("metadata", ["", "7", "by hand", "1 3", "1 999999"])
 def test_offsets_that_name_no_floor_or_a_wrong_one_cost_only_a_longer_read(metadata):
     rig = Rig()
