@@ -11,6 +11,8 @@ from streamcp.ledger.outcomes import path_words
 from streamcp.paths.archive import Archive
 from tests.paths.test_book import correlated, days, fed, new_engine, path
 from tests.state import version_2
+from tests.state.day_ahead import END
+from tests.state.test_released_version_2 import EXPECTED
 
 LEVELS, LENGTH = (70, 90), 6
 
@@ -123,3 +125,16 @@ def test_a_path_that_version_2_saved_is_still_a_repeat():
     earlier, record = fed(engine, sent[-4:-2])
     assert record["path_n"] == earlier["path_n"] + 1 > 1
     assert saved() == before
+
+
+def test_paths_that_version_2_saved_all_teach_as_they_did():
+    engine = streamcp.Engine.from_snapshot(lzma.decompress((version_2.FOLDER / "auto.xz").read_bytes()))
+    records = fed(engine, list(version_2.events("auto", version_2.SAVED_AT, END)))
+    pairs = [pair for pair in zip(records, EXPECTED["auto"]["later"], strict=True) if "path_n" in pair[0]]
+    assert len(pairs) == 6
+    for now, then in pairs:
+        assert now["path_n"] == then["path_n"]
+        for name in ("band", "total", "peak"):  # Higher levels rested on a wild actual, which is now guarded.
+            lower, upper = (np.array(then[f"{name}_{side}_80"]) for side in ("lower", "upper"))
+            for side, bound in (("lower", lower), ("upper", upper)):
+                assert np.all(abs(now[f"{name}_{side}_80"] - bound) < 0.1 * (upper - lower))
