@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from functools import cache
 from itertools import combinations
 from pathlib import Path
 
@@ -38,7 +39,12 @@ def layer(module):
     return max(fits)[1] if fits else -1
 
 
+@cache
 def imports():
+    return list(_imports())
+
+
+def _imports():
     for base, package in ((ROOT, "streamcp"), (ROOT / "connectors", "streamcp_connectors")):
         for path in (base / package).rglob("*.py"):
             module = ".".join(path.relative_to(base).with_suffix("").parts).removesuffix(".__init__")

@@ -155,7 +155,7 @@ def test_other_columns_pass_through_and_bad_rows_say_why(on_spark):
 
 
 def test_a_summary_of_nothing_but_refusals_raises(on_spark):
-    bounds = spark.backtest(on_spark(fleet(1, 30).with_columns(forecast=1e200)), "aci")
+    bounds = spark.backtest(on_spark(fleet(1, 30).with_columns(forecast=1e200)), "aci").cache()
     with pytest.raises(TableError, match="forecast must lie between"):
         spark.summary(bounds)
 
@@ -169,11 +169,9 @@ def test_what_spark_writes_is_read_as_spark_reads_it(on_spark, tmp_path):
     assert_same(spark.backtest(frame, "aci", timezone=ZONE), result)
 
 
-def test_a_repeated_local_hour_needs_an_order(on_spark):
+def test_an_order_settles_a_repeated_local_hour(on_spark):
     rows = local(fleet(3))
     frame = on_spark(rows, "Asia/Tokyo").orderBy(F.rand(0))
-    with pytest.raises(PythonException, match=r"2023-10-29 02:00:00 occurs twice.*order_by"):
-        spark.backtest(frame, "aci", timezone=ZONE).collect()
     bounds = spark.backtest(frame, "aci", timezone=ZONE, order_by="row")
     assert_same(bounds, streamcp.backtest(rows, "aci", timezone=ZONE))
 
@@ -256,6 +254,12 @@ def test_the_command_reports_a_task_s_error_plainly(command):
     status, _, err = command("in.parquet", "--method", "aci", "--spark", "local")
     assert status == 2
     assert "streamcp: in.parquet row 6 and in.parquet row 101 are both for" in err
+
+
+# These two come last, since they end Spark's Python workers, and new ones are slow to start.
+def test_a_repeated_local_hour_needs_an_order(on_spark):
+    with pytest.raises(PythonException, match=r"2023-10-29 02:00:00 occurs twice.*order_by"):
+        spark.backtest(on_spark(local(fleet(3)), "Asia/Tokyo"), "aci", timezone=ZONE).collect()
 
 
 def test_a_task_s_error_arrives_whole_and_ends_the_other_tasks(session, tmp_path):
