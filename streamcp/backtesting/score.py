@@ -229,6 +229,7 @@ def _replayed(
 
 def _notes(first: Scored) -> list[str]:
     notes, rows = ["The bounds are scored as they were sent; nothing was recomputed."], first.replayed.rows
+    rows = rows.unique() if "time" in rows.columns else rows  # Mornings that overlap repeat some.
     if waiting := rows["actual"].null_count():
         notes.append(f"Without an actual: {waiting:,} of {rows.height:,} intervals.")
     return notes

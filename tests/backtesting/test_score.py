@@ -97,6 +97,7 @@ def test_saved_intervals_meet_later_actuals_and_a_repeat_counts_once():
     sent, actuals = SMALL.drop("actual"), SMALL.select("time", "actual")
     expected = figures(streamcp.score(SMALL))
     assert figures(streamcp.score(pl.concat([sent, sent[1:]]), actuals.reverse())) == expected
+    assert "Without an actual: 1 of 4 intervals." in streamcp.score(pl.concat([SMALL, SMALL[1:]])).notes
     assert figures(streamcp.score(pl.concat([sent, actuals], how="diagonal"))) == expected
     assert figures(streamcp.score(SMALL.with_columns(actual=0.0).head(3), actuals)) == expected
     assert figures(streamcp.score(SMALL.fill_null(-999), missing=(-999,))) == expected

@@ -95,7 +95,7 @@ def render(result: BacktestResult) -> bytes:
 
 @cache
 def _template() -> Template:
-    """With all that is the same on every page."""
+    """The page, with the scripts and the style that every one has."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -63,8 +63,6 @@ def is_parquet(path: str | Path) -> bool:
 
 
 def as_utf8(name: str, data: bytes, encoding: str | None) -> bytes:
-    if not encoding and data.isascii():
-        return data  # and not a copy of it
     try:
         return data.decode(encoding or "utf-8-sig").encode()
     except LookupError:

@@ -7,11 +7,10 @@ from datetime import timedelta
 import polars as pl
 
 from streamcp_connectors.files import names
+from streamcp_connectors.files.cells.slots import DAY
 from streamcp_connectors.files.rows.canonical import Part
 from streamcp_connectors.files.rows.steps import step_of
 from streamcp_connectors.files.rows.times import as_instants
-
-DAY = timedelta(days=1)
 
 
 def aligned(parts: list[Part], earlier: float | None) -> tuple[list[Part], float | None]:

@@ -86,3 +86,8 @@ def test_any_grouped_number_reads_back(values, marks):
     parsed, unread = parse_numbers(pl.Series(texts), marks[1])
     assert parsed.to_list() == [float(f"{value:.4f}") for value in values]
     assert not unread.any()
+
+
+def test_a_decimal_flag_that_makes_numbers_unreadable_is_named(read):
+    with pytest.raises(TableError, match=r"'64600\.0' is not a finite number under --decimal ','"):
+        read("time,forecast,actual\n" + "".join(f"{time},64600.0,1\n" for time in range(3)), decimal=",")
