@@ -17,14 +17,13 @@ from numpy.typing import NDArray
 
 from streamcp.errors import EventError
 from streamcp.events.columns import Floats, Ints, compact
-from streamcp.ledger.layout import DATED, NAIVE_TIME, OFFSET_TIME
+from streamcp.ledger.layout import DATED, DAY, NAIVE_TIME, OFFSET_TIME
 from streamcp.settings.calendars import Holidays, calendar_of
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
-_DAY = 86_400e6
 _EXACT_SECONDS = 2**33  # Up to here, a float of seconds still tells microseconds apart.
 # A day inside what `datetime` can hold, so that any zone's offset can be added.
 EARLIEST, LATEST = (
@@ -73,10 +72,10 @@ class Calendar:
         self._on_day = lru_cache(maxsize=4096)(lambda day: _NAIVE_EPOCH.date() + timedelta(days=day) in dates)
 
     def is_holiday(self, local: float) -> bool:
-        return self._on_day(int(local // _DAY))
+        return self._on_day(int(local // DAY))
 
     def are_holidays(self, local: Floats) -> Floats:
-        codes, days = compact((local // _DAY).astype(np.int64))
+        codes, days = compact((local // DAY).astype(np.int64))
         return np.array(list(map(self._on_day, days)), np.float64)[codes]
 
 
@@ -148,8 +147,8 @@ class Clock:
 
     def utc_offsets(self, micros: Floats) -> Floats:
         """`utc_offset` for each. Only the days on which the clocks change are gone through time by time."""
-        codes, days = compact((micros // _DAY).astype(np.int64))
-        ends = np.array([self.utc_offset(_DAY * (day + end)) for day in days for end in (0, 1)])
+        codes, days = compact((micros // DAY).astype(np.int64))
+        ends = np.array([self.utc_offset(DAY * (day + end)) for day in days for end in (0, 1)])
         offsets, is_changing = ends[::2][codes], (ends[::2] != ends[1::2])[codes]
         offsets[is_changing] = list(map(self.utc_offset, micros[is_changing].tolist()))
         return offsets
@@ -190,7 +189,7 @@ class Clock:
         kinds = np.full(len(readings), self.naive_kind)
         if not self._zone:
             return readings, kinds
-        before, after = self.utc_offsets(np.concatenate([readings - _DAY, readings + _DAY])).reshape(2, -1)
+        before, after = self.utc_offsets(np.concatenate([readings - DAY, readings + DAY])).reshape(2, -1)
         times, near = readings - before, np.flatnonzero(before != after).tolist()
         if near:
             times[near], kinds[near] = self._read_each(name, [values[place] for place in near])

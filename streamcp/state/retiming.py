@@ -18,6 +18,7 @@ from streamcp.events.times import EARLIEST, LATEST, Clock, to_datetime
 from streamcp.jit.pointers import Struct, Within
 from streamcp.ledger import layout
 from streamcp.ledger.layout import (
+    DAY,
     DURATIONS,
     STEPS,
     TIMES,
@@ -39,7 +40,7 @@ from streamcp.state.trees import Node, Words, read_tree, write_tree
 
 CLOCK_SETTINGS = ("timezone", "utc", "time_unit")
 _BEFORE_ALL_TIMES = -(2.0**58)  # Lower ones stand in for none.
-_YEAR, _MINUTE = 365 * 86_400e6, 60e6
+_YEAR, _MINUTE = 365 * DAY, 60e6
 _NEARLY_ALL = 0.9
 
 
