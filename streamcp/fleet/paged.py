@@ -1,5 +1,6 @@
 """A fleet whose series lie in a database, come into memory when used, and leave it to keep a budget."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from streamcp.ledger.store import Store
 from streamcp.settings.settings import Settings
 from streamcp.state.database import Database
 from streamcp.state.format import VERSION
-from streamcp.state.loading import DamagedSeriesError, Keeper, Loader
+from streamcp.state.loading import Keeper, Loader, interrupted_an_event
 
 _GROWN_BYTES = 250_000  # What a series is expected to need, unless those in memory are larger.
 _LARGEST_GROUP = 256  # Series.
@@ -80,17 +81,22 @@ class _PagedStore(Store):
 class _TrimmingTurns(Turns):
     """Between two calls nothing refers to a series' place, so that is when series may leave."""
 
-    def __init__(self, trim: Callable[[], None]) -> None:
+    def __init__(self, fleet: "PagedFleet") -> None:
         super().__init__()
-        self._trim = trim
+        self._fleet = fleet
 
     def __enter__(self) -> None:
         super().__enter__()
         try:
-            self._trim()
+            self._fleet.trim()
         except BaseException:
-            self.__exit__()
+            self.__exit__(*sys.exc_info())
             raise
+
+    def __exit__(self, *failure: Any) -> None:
+        if interrupted_an_event(failure[2]):
+            self._fleet.database.close()  # So that nothing can commit half of it.
+        super().__exit__()
 
 
 class PagedFleet(Fleet):
@@ -99,7 +105,7 @@ class PagedFleet(Fleet):
     def __init__(self, settings: Settings, database: Database, budget: int) -> None:
         """The database's series must have been saved under these settings, or be replaced by `take_in`."""
         super().__init__(settings, store=_PagedStore(settings))
-        self.database, self.budget, self.turns = database, budget, _TrimmingTurns(self.trim)
+        self.database, self.budget, self.turns = database, budget, _TrimmingTurns(self)
         self.is_read_only = False
         self.store.indices.fetch, self.store.forget = self._fetch, self._forget
         self._sizes: OrderedDict[str, int] = OrderedDict()  # Of series in memory, longest unmeasured first.
@@ -134,9 +140,7 @@ class PagedFleet(Fleet):
         store, parts = self.store, self.database.parts(name)
         self.away.remove(name)
         try:
-            with self._naming_remedy():
-                keeper = self._keepers[name] = self._loader.load_live(name, parts)
-            keeper.guard = self._closing_on_failure
+            self._keepers[name] = self._loader.load_live(name, parts, self.database.path)
             if self.settings.retire_after is not None:  # It may have been marked while it was away.
                 series = np.frombuffer(self.database.record(name), self.record_type)["head"]["series"]
                 if not np.isnan(series["heard"][0]) and event_count(series) == series["events_at_check"]:
@@ -144,23 +148,6 @@ class PagedFleet(Fleet):
                     access.mark_heard(store.root, index, index + 1, series["heard"][0])
         except BaseException:
             self._unload([name])
-            raise
-
-    @contextmanager
-    def _naming_remedy(self) -> Iterator[None]:
-        try:
-            yield
-        except DamagedSeriesError as error:
-            raise StateError(f"{error}; drop it, or restore a copy", self.database.path) from None
-
-    @contextmanager
-    def _closing_on_failure(self) -> Iterator[None]:
-        """So that nothing can commit half an event."""
-        try:
-            with self._naming_remedy():
-                yield
-        except BaseException:
-            self.database.close()
             raise
 
     def _complete(self, name: str) -> None:

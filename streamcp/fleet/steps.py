@@ -41,7 +41,7 @@ def in_steps(
     `codes` are the rows' places in `names`. `refusal` makes the error for a row of the whole call.
     """
     starts = np.append(np.flatnonzero(np.diff(codes[order], prepend=-1)), len(order))
-    results, causes = [], {}
+    results, causes = [], dict[int, str]()
     with fleet.warning_once():
         try:
             with fleet.whole_or_nothing():

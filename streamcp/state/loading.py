@@ -2,9 +2,10 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from traceback import walk_tb
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from streamcp.errors import StateError
 from streamcp.jit.compiler import address_of, direct
 from streamcp.ledger.binding import Methods, Runner, new_struct
+from streamcp.ledger.history import absent
 from streamcp.ledger.history.absent import KEEPERS, PRESENT
 from streamcp.ledger.history.parts import settle_history, unseal_all
 from streamcp.ledger.layout import NONE
@@ -31,10 +33,6 @@ from streamcp.state.schemas.ledger import Checks, check_series, complete_series,
 from streamcp.state.settings import other_settings, saved_settings
 
 _NO_WORDS = np.empty(0)
-
-
-class DamagedSeriesError(StateError):
-    """The other series of its state may be sound."""
 
 
 def _address(check: Operation | None) -> int:
@@ -56,15 +54,14 @@ class Checker:
             self._checks[kind] = new_struct(Checks, scratch=scratch, **addresses)[0]
         self.run_address: int = self._runner.run.ctypes.data
         self._arguments = self.run_address, self._checks.ctypes.data
-        self._root, self._lock = store.root, threading.Lock()
+        self._root, self.lock = store.root, threading.Lock()
 
     def check(self, index: int, keeper: int) -> None:
         if direct(check_series)(*self._arguments, index, keeper):
             Archive(path_words(self._root, index))
 
     def supply(self, node: int, number: int, reader: int, words: NDArray[np.float64]) -> None:
-        with self._lock:  # A table's threads may ask at once.
-            direct(supply_part)(*self._arguments, node, number, reader, words.ctypes.data, len(words))
+        direct(supply_part)(*self._arguments, node, number, reader, words.ctypes.data, len(words))
 
     def complete(self, index: int) -> None:
         direct(complete_series)(*self._arguments, index)
@@ -75,26 +72,27 @@ class Keeper:
 
     _numbers = itertools.count(1)
 
-    def __init__(self, name: str, parts: Mapping[int, Any], checker: Checker) -> None:
-        self._name, self._parts, self._checker = name, parts, checker
+    def __init__(self, name: str, parts: Mapping[int, Any], checker: Checker, path: str | None) -> None:
+        self._name, self._parts, self._checker, self._path = name, parts, checker, path
         self.number = next(self._numbers)
-        self.guard: Callable[[], AbstractContextManager[object]] = nullcontext
-        """Around each request. One that fails leaves the series in the middle of an event."""
         KEEPERS[self.number] = self
 
     def supply(self, node: int, number: int, key: int, reader: int) -> None:
-        with self.guard():
+        with self._checker.lock:  # A table's threads may ask at once.
             packed = None if key == PRESENT else self._parts.get(key, b"")
-            with _blaming(self._name):
+            try:
                 self._checker.supply(node, number, reader, _NO_WORDS if packed is None else unpack(packed))
+            except StateError as error:
+                raise self.refusal(error) from None
+
+    def refusal(self, error: StateError) -> StateError:
+        remedy = "; drop it, or restore a copy" if self._path else ""
+        return StateError(f"the state of series {self._name!r} is damaged, in {error}{remedy}", self._path)
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except StateError as error:
-        raise DamagedSeriesError(f"the state of series {name!r} is damaged, in {error}") from None
+def interrupted_an_event(traceback: TracebackType | None) -> bool:
+    """Whether it arose while compiled code waited for a keeper. No `try` there could catch every Ctrl-C."""
+    return any(frame.f_globals is vars(absent) for frame, _ in walk_tb(traceback))
 
 
 def load_series(
@@ -156,10 +154,10 @@ class Loader:
         if any(getattr(old, name) != getattr(new, name) for name in CLOCK_SETTINGS):
             self._retiming = Retiming(old, new, version)
 
-    def load_live(self, name: str, parts: Mapping[int, Any]) -> Keeper:
+    def load_live(self, name: str, parts: Mapping[int, Any], path: str | None = None) -> Keeper:
         """The series is of use for as long as the result is kept."""
-        keeper, packed = Keeper(name, parts, self._checker), parts.get(LIVE, b"")
-        with _blaming(name):
+        keeper, packed = Keeper(name, parts, self._checker, path), parts.get(LIVE, b"")
+        try:
             if self._version == VERSION:
                 words = unpack(packed)
             else:
@@ -167,6 +165,8 @@ class Loader:
             if not self._store.load(name, words):
                 raise StateError("its tree of nodes")
             self._checker.check(self._store.indices[name], keeper.number)
+        except StateError as error:
+            raise keeper.refusal(error) from None
         return keeper
 
     def complete(self, name: str) -> None:

@@ -20,6 +20,7 @@ import streamcp
 from streamcp import Engine, StateError
 from streamcp.engine import fleet_of, open_state, read_state
 from streamcp.state import database, take_back
+from streamcp.state.loading import Keeper
 from tests.wild import settings_of, wild_events
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamcp.FeedWarning")
@@ -234,6 +235,24 @@ def test_old_history_stays_unread_until_it_is_needed(tmp_path, part):
     assert path.read_bytes() == saved
     with pytest.raises(StateError, match="series 'a' is damaged"):
         Engine.load(path)
+
+
+def test_threads_may_ask_for_history_and_ctrl_c_meanwhile_commits_nothing(path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with Engine.open(path, memory=400) as engine:
+        engine.process(rows(60, 600))
+    twin, table = Engine.load(path), rows(600, 1400)
+    with Engine.open(path) as engine:
+        assert_frame_equal(engine.process(table, threads=4), twin.process(table))
+    saved, engine = path.read_bytes(), Engine.open(path)
+    monkeypatch.setattr(Keeper, "supply", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        engine.observe(9, series="s1", time=1200)
+    with pytest.raises(StateError, match="has been closed"), engine:
+        pass
+    assert path.read_bytes() == saved
 
 
 @pytest.mark.parametrize("kind", ["aci", "auto"])

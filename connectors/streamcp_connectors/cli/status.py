@@ -43,6 +43,7 @@ def status(
     The exit status is 1 if any is stale or has low coverage.
     """
     from streamcp.engine import read_status
+    from streamcp.settings import nearest_to_90
     from streamcp_connectors.files.sheet import listed
 
     table = read_status(state, datetime.now(UTC) if now == "now" else moment(now))
@@ -53,8 +54,9 @@ def status(
     if as_json:
         write_json(table.to_dicts())
     else:
-        levels = [name.removeprefix("recent_width_") for name in table.columns if "width" in name]
-        _print(table, top, min(levels, key=lambda level: abs(float(level) - 90)))
+        names = [name.removeprefix("recent_width_") for name in table.columns if "width" in name]
+        levels = {float(name): name for name in names}
+        _print(table, top, levels[nearest_to_90(levels)])
     if table["status"].is_in(["stale", "low_coverage"]).any():
         raise typer.Exit(1)
 
