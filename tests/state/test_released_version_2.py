@@ -13,7 +13,7 @@ from tests.state.version_2 import CASES, FOLDER, events, model_of
 EXPECTED = json.loads(lzma.decompress((FOLDER / "expected.json.xz").read_bytes()))
 
 
-def _near(value):
+def near(value):
     """Bounds are now rounded, and a band is a multiple of them."""
     is_numeric = type(value[0] if type(value) is list and value else value) is float
     return pytest.approx(value, rel=1e-3, abs=0.5) if is_numeric else value
@@ -27,7 +27,7 @@ def test_it_opens_whole_and_goes_on_as_it_would_have(name):
     records = engine.feed(list(events(name, SAVED_AT, END))).records
     expected = EXPECTED[name]["later"]
     if name not in ("auto", "retrieval", "rarecp"):
-        assert records == [{key: _near(value) for key, value in record.items()} for record in expected]
+        assert records == [{key: near(value) for key, value in record.items()} for record in expected]
         return
     # These have gained features and a guard, so they carry their calibration on but not its digits.
     assert [(one["status"], one["n"]) for one in records] == [(one["status"], one["n"]) for one in expected]
