@@ -34,7 +34,7 @@ from streamcp.jit.simd import (
 from streamcp.kernels.clip import clip
 from streamcp.kernels.regression import nudge_each
 from streamcp.methods.auto import tuning
-from streamcp.methods.auto.ceiling import capped, capped_knots, learn_ceiling, weigh_caps
+from streamcp.methods.auto.ceiling import capped, learn_ceiling, weigh_caps
 from streamcp.methods.auto.changes import is_outdated, is_settling
 from streamcp.methods.auto.grid import (
     MAX_KNOT,
@@ -167,7 +167,9 @@ def distribute(call: Call, departure: Lanes) -> None:
         widening = tuning.YOUNG_WIDENING / (1 + state.blocks) + tuning.STALE_WIDENING * call.stale
         sent = fused(load(knots) - knots[MEDIAN], widening, load(knots))
         if _has_offsets(call):
-            sent = fused(load(_hour_offsets(call)), sides(), sent)
+            # Offsets mostly widen, so where errors have no pattern they would only chase runs of misses.
+            applied = tuning.OFFSET_BASE + (1 - tuning.OFFSET_BASE) * model_weight(call)
+            sent = fused(load(_hour_offsets(call)), sides() * applied, sent)
         store(knots, uncrossed(sent))
         Note(note(call)).has_knots = state.outcomes >= tuning.FEEDBACK_AFTER and prediction.kind != OVERDUE
 
@@ -208,8 +210,12 @@ def quantile(call: Call, tail: float, is_upper: bool) -> float:
 
 @inlined
 def shortfall(call: Call) -> Lanes:
-    """In `learn`: minus the gradient of each knot's pinball loss. One below the floor has only misses."""
-    prediction, knots, score = Prediction(call.memo), capped_knots(call), standardised(call)
+    """In `learn`: minus the gradient of each knot's pinball loss. One below the floor has only misses.
+
+    A miss that only the ceiling caused is for the ceiling to mend. Knots cannot move a capped bound, so they
+    would wind up, and be far too wide once it lifts.
+    """
+    prediction, knots, score = Prediction(call.memo), load(note(call) + KNOTS), standardised(call)
     floor = filled(clip((floor_of(call) - prediction.center) / prediction.scale, MAX_KNOT))
     is_seen, is_upper = below(floor, knots), below(0.5, probabilities())
     rising = below(larger(knots, floor), score) * probabilities() * larger(is_seen, is_upper)

@@ -86,13 +86,6 @@ def _excess(call: Call, knots: Lanes) -> Lanes:
 
 
 @inlined
-def capped_knots(call: Call) -> Lanes:
-    """In `learn`."""
-    knots, weight = load(note(call) + KNOTS), Note(note(call)).cap_weight
-    return fused(_excess(call, knots), -weight, knots) if weight > 0 else knots
-
-
-@inlined
 def learn_ceiling(call: Call) -> None:
     """In `learn`, for a `MODELLED` forecast. The caps start at the highest of the first outcomes."""
     history, caps, knots = _history(call), _caps(call), load(note(call) + KNOTS)

@@ -166,6 +166,7 @@ ACI_STEP = 0.0002  # Over the root of the backlog, unless the user sets `step`.
 LEAST_RATE = 0.125  # The lowest share of its target that ACI takes a tail to. Lower, one score would set it.
 MOST_INWARD = 1.2  # An outer tail may rise by this many targets more than it may fall.
 HOUR_TRACKER_STEP = 0.013  # For the hour of the day. In scales, over the root of the tail's probability.
+OFFSET_BASE = 0.3  # The share of an hour's offsets that is applied even if the model has no weight.
 MAX_PULL = 0.06  # An hour that covers too often gives little of that back. In scales.
 MAX_PUSH = 20.0  # The most that one adds.
 SLOPE_STEP = 0.07  # The quantile regression's step. It decays as the scale forgets.

@@ -30,6 +30,15 @@ def test_a_series_that_grows_is_not_held_to_its_past():
     assert np.mean((sent.actual > sent.upper)[LATER & is_peak]) < 0.1
 
 
+@pytest.mark.parametrize("seed", [0, 2, 4])
+def test_a_random_walk_pays_little_for_the_ceilings_that_it_breaks(seed):
+    walk, times = np.random.default_rng(seed).normal(size=10_000).cumsum(), np.arange(48, 10_000)
+    issued = (times // 24 - 1) * 24 - 1
+    rows = pl.DataFrame({"time": times, "issued": issued, "forecast": walk[issued], "actual": walk[times]})
+    ours, split = run(rows), run(rows, "split")
+    assert ours.winkler(times > 2000) < 1.1 * split.winkler(times > 2000)
+
+
 @pytest.mark.parametrize("method", ["auto", "retrieval"])
 def test_counts_get_whole_bounds_and_a_tie_does_not_pass_a_threshold(method):
     counts = np.random.default_rng(0).poisson(3, COUNT).astype(float)

@@ -568,6 +568,7 @@ class Twin:
             if made.is_modelled:
                 knots, offsets = knots + made.z @ self.slopes, self.offsets[time % DAY]
                 made.weight = np.clip(self._starting_weight() + state.hedge, 0, 1)
+                offsets = offsets * (T.OFFSET_BASE + (1 - T.OFFSET_BASE) * made.weight)
             made.apart = knots - (forecast + self.split_knots * made.factor - made.center) / made.scale
             knots = knots - (1 - made.weight) * made.apart
             knots += (knots - knots[16]) * T.YOUNG_WIDENING / (1 + state.blocks)
@@ -605,7 +606,7 @@ class Twin:
 
     def _steer(self, made, actual, score, worth):
         state, group, hour = self.state, self.model.group, made.time % DAY
-        short = PROBABILITIES - (score < made.knots - made.cap_weight * self.ceiling.excess(made))
+        short = PROBABILITIES - (score < made.knots)
         inward = TAILS * (1 - T.LEAST_RATE + (1 - 2 * TAILS) * T.MOST_INWARD)
         self.drifts = SIDES * np.clip(
             SIDES * (self.drifts + self.step * short), -inward, TAILS * (1 - T.LEAST_RATE)
