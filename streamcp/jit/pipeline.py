@@ -117,6 +117,11 @@ class _EntryLibrary(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _CompactLibrary(_EntryLibrary):
+    def _optimize_final_module(self) -> None:
+        """Without Numba's first round, which only prepares for pruning reference counts."""
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
     def tune(self) -> None:
         for function in self._final_module.functions:
             if not function.is_declaration:
@@ -190,6 +195,18 @@ class _DirectBuiltins(FunctionPass):  # type: ignore[misc]
         return True
 
 
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _FreeArrays(typed_passes.IRLegalization):  # type: ignore[misc]
+    """Numba marks where each variable dies, which matters only to those with a reference count."""
+
+    _name = "streamcp_free_arrays"
+
+    def run_pass(self, state: Any) -> bool:
+        models = state.targetctx.data_model_manager
+        is_counted = any(models[kind].contains_nrt_meminfo() for kind in set(state.typemap.values()))
+        return is_counted and bool(super().run_pass(state))
+
+
 def _remembering(resolve: Any) -> Any:
     """Numba tries every overload of an operator each time that it meets it."""
     remembered = cache(lambda function, arguments: resolve(function, arguments, {}))
@@ -224,6 +241,8 @@ class EntryCompiler(Compiler):  # type: ignore[misc]
         unused = _UNUSED_PASSES if has_closures else _UNUSED_PASSES | _CLOSURE_PASSES
         pipeline.passes = [step for step in pipeline.passes if step[0] not in unused]
         pipeline.add_pass_after(_DirectBuiltins, untyped_passes.IRProcessing)
+        pipeline.add_pass_after(_FreeArrays, typed_passes.IRLegalization)
+        pipeline.passes = [step for step in pipeline.passes if step[0] is not typed_passes.IRLegalization]
         pipeline.finalize()
         return [pipeline]
 
