@@ -148,9 +148,8 @@ def append(parent: Pointer, index: int, word_count: int) -> Pointer:
 def take_list(parent: int, index: int) -> NDArray[np.float64]:
     """From Python: copy out the words of a list that `append` built, and empty it."""
     node = ctypes.c_int64.from_address(parent - 8 * (_HEADER + 1 + index)).value
-    if not node:
+    if not (node and (used := ctypes.c_int64.from_address(node)).value):
         return np.empty(0)
-    used = ctypes.c_int64.from_address(node)
     taken = np.empty(used.value)
     ctypes.memmove(taken.ctypes.data, node + 8, taken.nbytes)
     used.value = 0

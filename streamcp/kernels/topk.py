@@ -28,7 +28,6 @@ from streamcp.jit.simd import (
 
 _lowest_bit: Callable[[int], int] = lowest_lane
 _HALVINGS_BY_VALUE = 16
-_LONG_SHORTLIST = 448
 _PEAKS_PER_CHOICE = 3
 _MOST_GROUPS = 32 * LANES
 _LISTED_AT_ONCE = 6
@@ -155,9 +154,7 @@ def select_top(cosines: Pointer, rows: int, k: int, newest: int, chosen: Pointer
     low, high = _bracket(values, whole_tiles(count), k, 0, low, np.nextafter(high, _HIGHEST))
     reached = _gather(values, whole_tiles(count), low, places)
 
-    # Callers' sums round by the order, so a change to this rule changes the last bits of intervals.
-    is_long = count > _LONG_SHORTLIST and listed[_LONG_SHORTLIST] < rows - rows % LANES - LANES
-    if has_peaks and reached == k and not is_long:
+    if has_peaks and reached == k:
         for place in range(k):
             chosen[place] = listed[places[place]]
     else:

@@ -14,7 +14,7 @@ from streamcp.fleet.fleet import Fleet
 from streamcp.methods.base.interface import Request
 from streamcp.methods.base.keys import text_key
 from streamcp.methods.rarecp.model import MAX_COVARIATES, MAX_SERIES, Model
-from streamcp.methods.rarecp.serving import Lesson, serving_plan
+from streamcp.methods.rarecp.serving import Example, serving_plan
 from streamcp.methods.rarecp.situation import STATISTICS
 from streamcp.settings.settings import Settings
 from streamcp.tables.process import process_table
@@ -73,8 +73,8 @@ def replay(
                 f"a model takes up to {MAX_SERIES:,} series; train on a sample, which serves the rest too"
             )
         identities = {text_key(name): place for place, name in enumerate(result.trained, start=1)}
-        lessons = processed.citations.reshape(-1, Lesson.WORDS + recorder.width + STATISTICS)
-        result.histories += _by_memory(lessons, identities)
+        examples = processed.citations.reshape(-1, Example.WORDS + recorder.width + STATISTICS)
+        result.histories += _by_memory(examples, identities)
     return result
 
 
@@ -110,15 +110,15 @@ def _note_spans(trained: dict[str, tuple[float, float]], rows: Rows) -> None:
         trained[rows.names[code]] = min(first, before[0]), max(last, before[1])
 
 
-def _by_memory(lessons: NDArray[np.float64], identities: dict[float, int]) -> list[History]:
-    heads = np.ascontiguousarray(lessons[:, : Lesson.WORDS]).view(Lesson.DTYPE)[:, 0]
+def _by_memory(examples: NDArray[np.float64], identities: dict[float, int]) -> list[History]:
+    heads = np.ascontiguousarray(examples[:, : Example.WORDS]).view(Example.DTYPE)[:, 0]
     order = np.lexsort((heads["group_key"], heads["series_key"]))
     keys = heads[["series_key", "group_key"]][order]
     return [
         History(
             identity=identities[heads["series_key"][rows[0]]],
-            contexts=lessons[rows, Lesson.WORDS : -STATISTICS].astype(np.float32),
-            descriptors=lessons[rows, -STATISTICS:].astype(np.float32),
+            contexts=examples[rows, Example.WORDS : -STATISTICS].astype(np.float32),
+            descriptors=examples[rows, -STATISTICS:].astype(np.float32),
             scores=heads["score"][rows],
             scales=heads["scale"][rows],
             known=heads["known"][rows].astype(np.int64),

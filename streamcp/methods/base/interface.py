@@ -66,9 +66,7 @@ class Call(Struct):
     cell: Pointer  # One for each horizon and group of the series.
 
     # The forecast in hand. Times are microseconds since 1970 if `dated`, else ticks; NaN where absent.
-    unit: (
-        float  # The forecast, its actual and its bounds are given in multiples of this, as under a capacity.
-    )
+    unit: float  # The forecast, its actual and its bounds are multiples of this, as under a capacity.
     forecast: float
     time: float
     issued: float

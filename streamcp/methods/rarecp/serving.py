@@ -64,7 +64,7 @@ class _Extension(Struct):
     stored: int
 
 
-class Lesson(Struct):
+class Example(Struct):
     """What a model without experts reports of each row that it stores. The context and descriptor follow."""
 
     series_key: float
@@ -75,7 +75,7 @@ class Lesson(Struct):
 
 
 _TRACKED = _Extension.WORDS
-_LESSON_WORDS = Lesson.WORDS
+_EXAMPLE_WORDS = Example.WORDS
 
 
 def neighbours_for(alphas: tuple[float, ...], least: int, window: int) -> int:
@@ -231,14 +231,18 @@ def issue(call: Call) -> None:
 
 
 @inlined
-def _report_lesson(call: Call, state: _Extension) -> None:
+def _report_example(call: Call, state: _Extension) -> None:
     length = int(Packed(call.parameters).width) + STATISTICS
-    row = append(call.citations, 0, _LESSON_WORDS + length)
-    lesson = Lesson(row)
-    lesson.series_key, lesson.group_key = state.series_key, Group(group_node(call)).key
-    lesson.known, lesson.score, lesson.scale = own_words(call)[DEPARTURE_WORDS], _score(call), _frame(call)[1]
+    row = append(call.citations, 0, _EXAMPLE_WORDS + length)
+    example = Example(row)
+    example.series_key, example.group_key = state.series_key, Group(group_node(call)).key
+    example.known, example.score, example.scale = (
+        own_words(call)[DEPARTURE_WORDS],
+        _score(call),
+        _frame(call)[1],
+    )
     for place in range(length):
-        row[_LESSON_WORDS + place] = _query(call)[place]
+        row[_EXAMPLE_WORDS + place] = _query(call)[place]
 
 
 @inlined
@@ -261,7 +265,7 @@ def _remember(call: Call, extension: Pointer) -> None:
         keep_case(call, extension, _MEMORY, _query(call), int(model.width), _score(call))
         state.stored += 1
         if model.experts == 0:
-            _report_lesson(call, state)
+            _report_example(call, state)
 
 
 @entry_point

@@ -5,7 +5,7 @@ from streamcp.methods.auto.layout import EXTENSION, group_node
 from streamcp.methods.base.interface import Call, note
 from streamcp.methods.rarecp import serving, situation
 from streamcp.methods.rarecp.experts import Packed
-from streamcp.methods.rarecp.serving import _BOUNDS, _MEMORY, _TRACKED, Lesson, _Extension
+from streamcp.methods.rarecp.serving import _BOUNDS, _MEMORY, _TRACKED, Example, _Extension
 from streamcp.methods.rarecp.situation import OWN_FEATURES, STATISTICS, tracked_words
 from streamcp.methods.retrieval.reliance import DEPARTURE_WORDS
 from streamcp.state.schema import Schema, constants_in, structs_in
@@ -37,7 +37,7 @@ def check_open(call: Call) -> None:
 
 SCHEMA = Schema(
     3,
-    structs_in(serving, situation, but=[Lesson]),
+    structs_in(serving, situation, but=[Example]),
     constants_in(serving, "_BOUNDS _MEMORY DEPARTURE_WORDS")
     | constants_in(situation, "OWN_FEATURES STATISTICS"),
     uses=["auto", "memory"],
