@@ -8,6 +8,7 @@ import polars as pl
 
 from streamcp.backtesting.replay import SLOT, latest_outcomes, spelled_rows
 from streamcp.fleet.fleet import Fleet
+from streamcp.kernels.durations import HOUR
 from streamcp.ledger.layout import DATED
 from streamcp.settings.settings import Settings
 from streamcp.tables.columns import Floats
@@ -16,7 +17,7 @@ from streamcp.tables.moments import utc_offsets
 from streamcp.tables.rows import TIMES, Rows, read_rows
 from streamcp.tables.whole import Whole
 
-_NIGHT = 26 * 3_600e6  # Reaches from any moment of a noon-to-noon span to the clock change in it.
+_NIGHT = 26 * HOUR  # Reaches from any moment of a noon-to-noon span to the clock change in it.
 
 
 class LongSeries:

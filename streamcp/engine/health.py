@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcp.fleet.fleet import Fleet
+from streamcp.kernels.durations import DAY
 from streamcp.methods.base.interface import STATUSES, WARMING_UP
 from streamcp.settings.settings import Settings
 
@@ -14,14 +15,15 @@ if TYPE_CHECKING:
 
 WORST_FIRST = ["stale", "low_coverage", "fallback", "warming_up", "unbounded", "empty", "late", "ok"]
 _LEAST_SURPRISE = np.log(1000)  # Of a coverage that is too low to be chance.
-_DAY = 86_400e6  # The series of one morning may come in separate runs.
+_LEEWAY = DAY  # The series of one morning may come in separate runs.
 _LEADING_SHARE = 0.99  # Of the series lie at or behind the fleet's present.
 
 
 def statuses(rows: NDArray[Any], settings: Settings, now: NDArray[np.float64] | float = np.nan) -> list[str]:
     """For `Summary` rows. A series is stale by its own times, by the other series' or as of `now`."""
     found = np.array(STATUSES, object)[np.nan_to_num(rows["status"], nan=WARMING_UP).astype(np.int64)]
-    is_left_behind = (_present(rows) - _DAY * rows["dated"] > rows["stale_after"]) & (found != "warming_up")
+    is_left_behind = _present(rows) - _LEEWAY * rows["dated"] > rows["stale_after"]
+    is_left_behind &= found != "warming_up"
     found[_covers_too_little(rows, settings) & (found != "stale")] = "low_coverage"
     found[is_left_behind | (now > rows["stale_after"])] = "stale"
     return list(found)

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from streamcp.errors import EventError
 from streamcp.events.columns import Floats, Ints, compact
-from streamcp.ledger.layout import DATED, DAY, NAIVE_TIME, OFFSET_TIME
+from streamcp.kernels.durations import DAY
+from streamcp.ledger.layout import DATED, NAIVE_TIME, OFFSET_TIME
 from streamcp.settings.calendars import Holidays, calendar_of
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 

@@ -7,6 +7,7 @@ from streamcp.jit.nodes import append, child, ensure, exists, release, size
 from streamcp.jit.pointers import Pointer, invoke, move, words
 from streamcp.kernels.clip import clip
 from streamcp.kernels.decimals import MAX_DIGITS, digits_for, round_toward
+from streamcp.kernels.durations import MINUTE
 from streamcp.kernels.window import TICKET_MASK
 from streamcp.ledger.layout import (
     CELLS,
@@ -38,7 +39,6 @@ from streamcp.methods.sets.notes import label_at, listed_count, true_label
 
 _BACKLOG_RATE = 0.01
 _ROUNDING = 1e-3  # Of the width that a method gives.
-_MINUTE = 60e6
 _LARGEST = 1e100
 
 
@@ -89,7 +89,7 @@ def keep_context(run: Run, node: Pointer, index: int, context: Context) -> None:
     cell = cell_at(node, entry.cell)
     cell.group, cell.horizon, Series(node).key = context.group, context.horizon, context.series_key
     entry.flags = HOLIDAY * (context.holiday == 1)
-    entry.utc_offset = int(context.utc_offset / _MINUTE) if abs(context.utc_offset) > 0 else 0
+    entry.utc_offset = int(context.utc_offset / MINUTE) if abs(context.utc_offset) > 0 else 0
     if context.item_count or context.capacity >= 0 or Series(node).unit != 1:
         _keep_items(run, node, index, context)
 
@@ -181,7 +181,7 @@ def issue_again(run: Run, node: Pointer, time: float, index: int) -> None:
     context.item_count = (size(items) - SCALING_WORDS * (entry.flags & SCALED != 0)) // 2
     context.labels, context.lead, context.group = cell.labels, cell.lead, cell.group
     context.horizon, context.series_key = cell.horizon, Series(node).key
-    context.utc_offset, context.holiday = entry.utc_offset * _MINUTE, entry.flags & HOLIDAY != 0
+    context.utc_offset, context.holiday = entry.utc_offset * MINUTE, entry.flags & HOLIDAY != 0
     release(child(node, ENTRIES), index)
     call = prepare(run, node, time, index)
     call.bounds = ensure(run.lists, SPARE_BOUNDS, 2 * call.level_count, 0)

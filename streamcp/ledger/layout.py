@@ -112,7 +112,6 @@ WENT_STALE, REVISED_TOO_LATE = range(2)
 # Events without a time get made-up ones, in steps that a float can hold, below every real time.
 TIMELESS_START, TIMELESS_STEP, TIMELESS_END = -(2.0**62), 1024.0, -(2.0**60)
 EARLIEST, LATEST = -6.3e16, 2.54e17  # Just outside the years 1 to 9999.
-DAY = 86_400e6
 
 TIMES = Within(2 * TIMELESS_START, LATEST, also=(math.nan, -math.inf, math.inf))
 DURATIONS, STEPS = Within(-math.inf, math.inf), Within(0, 2 * LATEST)

@@ -13,11 +13,11 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.pointers import Pointer
 from streamcp.kernels.clip import clip
+from streamcp.kernels.durations import DAY
 from streamcp.ledger.history.edits import note_edit
 from streamcp.ledger.history.sealing import unseal
 from streamcp.ledger.layout import (
     CADENCE,
-    DAY,
     INTERVALS,
     NONE,
     READINGS,

@@ -8,7 +8,8 @@ import math
 
 from streamcp.jit.compiler import inlined
 from streamcp.jit.pointers import Pointer
-from streamcp.ledger.layout import CADENCE, DAY, TIMELESS_END, Cadence, Series
+from streamcp.kernels.durations import DAY
+from streamcp.ledger.layout import CADENCE, TIMELESS_END, Cadence, Series
 from streamcp.ledger.revisions import hold_of
 from streamcp.ledger.step import step_of
 from streamcp.ledger.storage import is_dated

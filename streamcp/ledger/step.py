@@ -7,16 +7,16 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.pointers import Pointer, words
-from streamcp.ledger.layout import CADENCE, DAY, LATEST, TIMELESS_END, TIMELESS_STEP, VOTES, Cadence
+from streamcp.kernels.durations import DAY, HOUR, MINUTE, SECOND, YEAR
+from streamcp.ledger.layout import CADENCE, LATEST, TIMELESS_END, TIMELESS_STEP, VOTES, Cadence
 from streamcp.ledger.storage import is_dated
 
 FIRST_VOTES = 8
 _TOLERANCE = 0.12  # How far a gap may be from a whole number of steps, in steps.
-_SECOND, _MINUTE, _HOUR, _YEAR = 1e6, 60e6, 3600e6, 365.2425 * DAY
 _ROUND_STEPS = (
-    *(count * unit for unit in (_SECOND, _MINUTE) for count in (1, 2, 3, 5, 10, 15, 20, 30)),
-    *(count * _HOUR for count in (1, 2, 3, 4, 6, 8, 12, 24, 168)),
-    *(_YEAR / count for count in (12, 4, 1)),
+    *(count * unit for unit in (SECOND, MINUTE) for count in (1, 2, 3, 5, 10, 15, 20, 30)),
+    *(count * HOUR for count in (1, 2, 3, 4, 6, 8, 12, 24, 168)),
+    *(YEAR / count for count in (12, 4, 1)),
 )
 _GAPS = Cadence.WORDS
 

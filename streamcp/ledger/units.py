@@ -6,8 +6,8 @@ A series' first capacity has the unit that was in force, so what it had learned 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, exists, release, size
 from streamcp.jit.pointers import Pointer
+from streamcp.kernels.durations import HOUR
 from streamcp.ledger.layout import (
-    DAY,
     HOURS,
     INTERVALS,
     LIKENESS,
@@ -25,13 +25,11 @@ from streamcp.ledger.layout import (
 from streamcp.ledger.storage import entry_at, is_dated, items_of
 from streamcp.methods.base.interface import Context
 
-_HOUR = DAY / HOURS
-
 
 @inlined
 def hour_of(node: Pointer, time: float) -> int:
     """Of the day. Without dates, all times are alike."""
-    return int(time // _HOUR % HOURS) if is_dated(node) and time > TIMELESS_END else 0
+    return int(time // HOUR % HOURS) if is_dated(node) and time > TIMELESS_END else 0
 
 
 @inlined

@@ -22,6 +22,7 @@ from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, release
 from streamcp.jit.pointers import Count, Pointer, Struct
 from streamcp.kernels.draws import uniform
+from streamcp.kernels.durations import HOUR, MINUTE
 from streamcp.kernels.p_values import smoothed_p_value
 from streamcp.kernels.window import window_push, window_size
 from streamcp.methods.base.interface import Call
@@ -33,8 +34,8 @@ QUEUE = 150
 _REFERENCE = 500
 _MATURE = 200
 _BLOCK, _LEAST_BLOCK = 24, 4
-_BLOCK_MICROS = _BLOCK * 3600e6  # Slow series bet sooner: their outcomes depend less on each other.
-_PACE_MICROS = 15 * 60e6
+_BLOCK_MICROS = _BLOCK * HOUR  # Slow series bet sooner: their outcomes depend less on each other.
+_PACE_MICROS = 15 * MINUTE
 _MOST_PER_PACE = 30  # Past this many outcomes in a quarter of an hour, their number sets the pace.
 _STAKE = 15.0
 _SIZE_SHARE = 0.25

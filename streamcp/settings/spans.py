@@ -4,16 +4,17 @@ import re
 from datetime import timedelta
 
 from streamcp.errors import SettingsError
+from streamcp.kernels.durations import DAY, HOUR, MINUTE, SECOND
 
 MAX_TICK = 2**53
 MICROS_PER_UNIT = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
 _SPAN_UNITS = {
-    **dict.fromkeys(("w", "week", "weeks"), 604_800e6),
-    **dict.fromkeys(("d", "day", "days"), 86_400e6),
-    **dict.fromkeys(("h", "hr", "hour", "hours"), 3_600e6),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60e6),
-    **dict.fromkeys(("s", "sec", "second", "seconds"), 1e6),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
+    **dict.fromkeys(("d", "day", "days"), DAY),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), HOUR),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
+    **dict.fromkeys(("s", "sec", "second", "seconds"), SECOND),
     "ms": 1e3,
     "us": 1.0,
 }

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from streamcp.errors import StateError
 from streamcp.events.times import EARLIEST, LATEST, Clock, to_datetime
 from streamcp.jit.pointers import Struct, Within
+from streamcp.kernels.durations import MINUTE, YEAR
 from streamcp.ledger import layout
 from streamcp.ledger.layout import (
-    DAY,
     DURATIONS,
     STEPS,
     TIMES,
@@ -40,7 +40,6 @@ from streamcp.state.trees import Node, Words, read_tree, write_tree
 
 CLOCK_SETTINGS = ("timezone", "utc", "time_unit")
 _BEFORE_ALL_TIMES = -(2.0**58)  # Lower ones stand in for none.
-_YEAR, _MINUTE = 365 * DAY, 60e6
 _NEARLY_ALL = 0.9
 
 
@@ -100,7 +99,7 @@ class Retiming:
             return MICROS_PER_UNIT[new] if head["tick_events"] > head["dated_events"] else 1
         # Times in 1970 were read in too small a unit. Any others were right, and the feed has changed.
         factor = MICROS_PER_UNIT[new] / MICROS_PER_UNIT[old]
-        return factor if factor > 1 and abs(head["latest"]) < _YEAR else 1
+        return factor if factor > 1 and abs(head["latest"]) < YEAR else 1
 
     def _is_local(self, head: Any) -> bool:
         old, new = map(_zone_of_naive_times, (self._old, self._new))
@@ -139,7 +138,7 @@ class Retiming:
         for time, last in zip(slots["time"].tolist(), slots["last"].tolist(), strict=True):
             index = last if time > _BEFORE_ALL_TIMES else layout.NONE
             while index != layout.NONE:
-                entries["utc_offset"][index] = self._utc_offset(time) / _MINUTE
+                entries["utc_offset"][index] = self._utc_offset(time) / MINUTE
                 index = layout.NONE if following[index] == last else following[index]
 
 

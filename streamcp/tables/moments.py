@@ -8,7 +8,8 @@ import polars as pl
 
 from streamcp.errors import TableError
 from streamcp.events.times import EARLIEST, LATEST, Clock, micros_of, parse_text
-from streamcp.ledger.layout import DATED, DAY
+from streamcp.kernels.durations import DAY
+from streamcp.ledger.layout import DATED
 from streamcp.settings.settings import Settings
 from streamcp.settings.spans import MAX_TICK, MICROS_PER_UNIT
 from streamcp.tables.columns import Floats, Ints, Mask, Refusals, convert, distinct, floats

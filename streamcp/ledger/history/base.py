@@ -11,6 +11,7 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import attach, child, copy_tree, detach, ensure, exists, release, size
 from streamcp.jit.pointers import Pointer, move, words
+from streamcp.kernels.durations import DAY
 from streamcp.ledger.history.absent import bring_in
 from streamcp.ledger.layout import (
     BASE,
@@ -23,7 +24,6 @@ from streamcp.ledger.layout import (
     CADENCE_WORDS,
     CELL_WORDS,
     CELLS,
-    DAY,
     ENTRIES,
     HISTORY,
     KEPT,

@@ -5,12 +5,12 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, roomier, size
 from streamcp.jit.pointers import Pointer, move
+from streamcp.kernels.durations import DAY
 from streamcp.ledger.history.base import LONGEST_MEMORY, USUAL_HISTORY, frontier_of, usual_memory
 from streamcp.ledger.history.edits import lapse_reach
 from streamcp.ledger.history.sealing import block_at, blocks_before, remembered_times, unseal_block
 from streamcp.ledger.layout import (
     BASE,
-    DAY,
     HISTORY,
     MAX_SPANS,
     MISSING,

@@ -9,12 +9,11 @@ from typing import Annotated
 from streamcp.jit.compiler import inlined
 from streamcp.jit.pointers import Count, Struct, Within
 from streamcp.kernels.clip import clip
+from streamcp.kernels.durations import DAY, SECOND, YEAR
 from streamcp.methods.auto import tuning
 from streamcp.methods.base.interface import Call
 
 HOURS = 24
-_SECOND, MINUTE, _DAY = 1e6, 60e6, 86400e6
-_YEAR = 365.2425 * _DAY
 _MAX_INDEX = 2.0**52
 Steps = Annotated[int, Within(0, 100_000)]
 
@@ -46,12 +45,12 @@ CLOCK_WORDS = Clock.WORDS
 
 @inlined
 def _lay_out(clock: Clock) -> None:
-    per_day = int(min(_DAY / clock.step, 1e9) + 0.5) if clock.dated else 0
+    per_day = int(min(DAY / clock.step, 1e9) + 0.5) if clock.dated else 0
     clock.day_steps = per_day if clock.regular and 1 < per_day <= tuning.MAX_DAY_STEPS else 1
     clock.day_slots = max(1, min(per_day, tuning.MAX_DAY_SLOTS if clock.regular else HOURS))
     clock.week_steps, clock.week_slots = 7 * clock.day_steps, 7 * clock.day_slots
-    if clock.dated and clock.regular and 6 * _DAY < clock.step < _YEAR / 2:
-        clock.week_steps = clock.week_slots = int(_YEAR / clock.step + 0.5)
+    if clock.dated and clock.regular and 6 * DAY < clock.step < YEAR / 2:
+        clock.week_steps = clock.week_slots = int(YEAR / clock.step + 0.5)
 
 
 @inlined
@@ -82,9 +81,9 @@ def locate(clock: Clock, local_time: float, sequence: int, moment: Moment) -> No
         steps = clip((local_time - clock.origin) / clock.step, _MAX_INDEX)
         moment.index = math.floor(steps + 0.5)
         local_time = clock.origin + moment.index * clock.step
-    if clock.dated and clock.step < 2 * _DAY and abs(local_time) < _MAX_INDEX * _SECOND:
-        day = math.floor(local_time / _DAY)
-        share = min(max((local_time - day * _DAY) / _DAY + 1e-9, 0.0), 1 - 1e-9)
+    if clock.dated and clock.step < 2 * DAY and abs(local_time) < _MAX_INDEX * SECOND:
+        day = math.floor(local_time / DAY)
+        share = min(max((local_time - day * DAY) / DAY + 1e-9, 0.0), 1 - 1e-9)
         weekday = (day + 3) % 7  # 1 January 1970 was a Thursday.
         moment.day_slot = int(share * clock.day_slots)
         moment.week_slot = weekday * clock.day_slots + moment.day_slot

@@ -20,6 +20,7 @@ from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, ensure, exists, links, release, roomier, size
 from streamcp.jit.pointers import Count, Float32, Int8, Int16, Int32, Pointer, Struct, Within, ints, words
 from streamcp.jit.simd import HALVED_WORDS, LANE_WORDS, LANES, PACKED_WORDS
+from streamcp.kernels.durations import DAY
 from streamcp.kernels.regression import REGRESSION_WORDS, start_regression
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.clock import CLOCK_WORDS, HOURS, Clock, Moment, Steps
@@ -430,7 +431,7 @@ def start_history(parent: Pointer, link: int, clock: Clock, scale: float) -> Non
     node = ensure(parent, link, _RING + ring * _STEP_WORDS + profiles * _PROFILE_WORDS, 0)
     history = History(node)
     history.scale, history.ring_mask, history.day_slots = scale, ring - 1, clock.day_slots
-    history.visits_per_day = max(1.0, 86400e6 / (clock.step * clock.day_slots)) if clock.dated else 1.0
+    history.visits_per_day = max(1.0, DAY / (clock.step * clock.day_slots)) if clock.dated else 1.0
     for place in range(ring):
         step_at(history, place).index = -1
 

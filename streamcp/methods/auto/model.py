@@ -21,9 +21,10 @@ from streamcp.jit.simd import (
     store_packed,
 )
 from streamcp.kernels.clip import clip
+from streamcp.kernels.durations import MINUTE
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.changes import follow_excursion, interim, is_outdated, watch_size
-from streamcp.methods.auto.clock import HOURS, MINUTE, Moment, locate, set_day, tick
+from streamcp.methods.auto.clock import HOURS, Moment, locate, set_day, tick
 from streamcp.methods.auto.covariates import covariate_features, has_covariates
 from streamcp.methods.auto.cycles import follow_cycles
 from streamcp.methods.auto.features import (

@@ -8,7 +8,7 @@ import math
 
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.pointers import Pointer, Struct
-from streamcp.methods.auto.clock import MINUTE
+from streamcp.kernels.durations import DAY, MINUTE
 from streamcp.methods.auto.layout import Prediction, pooled_lead
 from streamcp.methods.base.interface import Call, item_count, item_key, item_value
 from streamcp.methods.retrieval.memory import Memory, case_at, memory_size
@@ -22,7 +22,6 @@ STATISTICS = 3
 _SHORT_REACH = 8
 _RATE = 0.002
 _WILD = 30.0
-_DAY = 86400e6
 
 
 class _Level(Struct):
@@ -104,7 +103,7 @@ def describe_forecast(call: Call, tracked: Pointer, unit: float, standardised: i
     out[5] = math.log(_ratio(scale, unit) + 0.02)
     out[6] = math.log(_ratio(abs(center), scale) + 0.3)
     if call.dated and not math.isnan(call.time):
-        days = (call.time + MINUTE * prediction.utc_offset) / _DAY + 3  # Since a Monday.
+        days = (call.time + MINUTE * prediction.utc_offset) / DAY + 3  # Since a Monday.
         daily, weekly = 2 * math.pi * (days % 1), 2 * math.pi * (days % 7) / 7
         out[7], out[8] = math.sin(daily), math.cos(daily)
         out[9], out[10] = math.sin(2 * daily), math.cos(2 * daily)
