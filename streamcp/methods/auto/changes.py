@@ -13,6 +13,7 @@ import math
 from streamcp.jit.compiler import inlined, kernel
 from streamcp.jit.nodes import child, exists, links, release
 from streamcp.jit.simd import store
+from streamcp.kernels.durations import DAY
 from streamcp.kernels.regression import reopen_regression
 from streamcp.methods.auto import tuning
 from streamcp.methods.auto.guard import radius_among, residual_count, tame_count
@@ -51,6 +52,18 @@ def is_outdated(call: Call) -> bool:
 def _day(call: Call) -> float:
     """In outcomes."""
     return max(clock_of(call).day_steps, tuning.LEAST_DAY) / share_of_time(call)
+
+
+@inlined
+def _lasting_run(call: Call, group: Group) -> float:
+    """The outcomes after which an excursion is a change for good."""
+    clock, day = clock_of(call), _day(call)
+    # A young group has little to lose, and may have learned the wrong size from its first readings.
+    run = min(tuning.LASTING_DAYS * day, max(calibration_of(call).offered - group.run - day, day))
+    if group.direction > 0 and clock.dated and clock.step > 0:
+        # Meanwhile the guard holds intervals to the plain one, which a slow series takes months to move.
+        run = min(run, tuning.LASTING_DAYS * max(DAY / clock.step, 1.0) / share_of_time(call))
+    return run
 
 
 @inlined
@@ -121,12 +134,11 @@ def follow_excursion(call: Call) -> bool:
         return False
     if direction > 0:
         group.wild_at = Series(call.shared).times
-    # A young group has little to lose, and may have learned the wrong size from its first readings.
-    age = calibration_of(call).offered - group.run - _day(call)
-    if Series(call.shared).stuck or group.run < max(min(tuning.LASTING_DAYS * _day(call), age), _day(call)):
+    if Series(call.shared).stuck or group.run < _lasting_run(call, group):
         return True
     group.unit = group.raw_unit = group.run_size
     group.count, group.direction, group.bias, group.new_level = 1, 0, group.run_mean, group.run_peak
+    calibration_of(call).wild = 0
     _start_again(call, True)
     return False
 

@@ -69,6 +69,27 @@ def test_it_follows_a_tenfold_change_in_noise(method, factor):
     assert width / factor < 1.35
 
 
+def slow_rows(errors, days_apart):
+    times = np.datetime64("2000-01-03", "us") + np.arange(len(errors)) * np.timedelta64(days_apart, "D")
+    return table(errors).with_columns(time=times)
+
+
+@pytest.mark.parametrize("days_apart", [1, 7])
+def test_a_slow_series_follows_a_wild_rise_before_the_plain_interval_does(days_apart):
+    spread = np.where(np.arange(COUNT) < END, 1, 100)
+    runs = [run(slow_rows(noise(COUNT, seed) * spread, days_apart)) for seed in range(3)]
+    coverage, width = measured(runs, slice(END + 20, END + 100))
+    assert coverage > 0.8
+    assert width / 100 < 1.35
+
+
+def test_ten_wild_days_of_a_daily_series_leave_no_mark():
+    spread = np.where((np.arange(COUNT) - END) // 10 == 0, 1000, 1)
+    runs = [run(slow_rows(noise(COUNT, seed) * spread, 1)) for seed in range(3)]
+    assert measured(runs, slice(END, END + 10))[1] < 2.5
+    assert measured(runs, slice(END + 15, END + 100))[1] < 1.2
+
+
 def test_an_absurd_pair_does_not_spoil_what_was_learned():
     steps = np.arange(4000)
     errors, later = 15 * np.cos(steps * 2 * np.pi / 168) ** 9 + noise(4000), slice(END + 200, None)
