@@ -36,12 +36,12 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(OLDEST_RIVER): | .venv/.dev
-	$(BIN)/pip install --quiet --no-deps --target $@ $(subst -,==,$(@F))
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ $(subst -,==,$(@F))
 
 .venv/.core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@ .venv/.core
