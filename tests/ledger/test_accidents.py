@@ -80,6 +80,12 @@ def test_an_absurd_stretch_leaves_no_mark(feed, clean, factor, length):
     assert_as_good(played, clean, days(length + 3, 40), 1.1)
 
 
+def test_an_absurd_stretch_does_not_make_the_next_ones_credible(feed, clean):
+    wrong = np.concatenate([days(0, 2), days(11, 12), days(20, 21)])
+    played = feed.read((0, feed.scaled(wrong, 1000))).play()
+    assert max(played.winkler(days(day, day + 1)) for day in range(30)) < 6 * clean.winkler(days(0, 30))
+
+
 def test_an_absurd_stretch_leaves_no_mark_when_it_arrives_out_of_order(feed, clean):
     wrong, last = feed.scaled(days(0, 1), 1000), np.arange(len(feed.actual)) == ONSET + DAY - 1
     early, rest = np.where(last, wrong, np.nan), np.where(last, np.nan, wrong)

@@ -91,17 +91,21 @@ def interim(call: Call) -> tuple[float, float]:
 
 
 @inlined
+def _is_new_burst(call: Call, group: Group) -> bool:
+    """A fault may pause, as for a night."""
+    since = (Series(call.shared).times - group.wild_at) / share_of_time(call)
+    return since >= tuning.CHANGE_DAYS * _day(call)
+
+
+@inlined
 def _direction(call: Call, group: Group, size: float) -> int:
     """1 for a wild error, -1 for a tiny one, and otherwise 0. It takes less to go on than to begin."""
     if group.direction > 0 and size * tuning.RETURN > group.run_limit:
         return 1
     usual = max(group.raw_unit, guard_of(call).size / 2 / lead_factor(call))
     if size > tuning.WILD * usual and calibration_of(call).offered > tuning.LASTING_DAYS * _day(call):
-        # Bursts that keep coming are the series' nature, but a fault may pause, as for a night.
-        is_again = (Series(call.shared).times - group.wild_at) / share_of_time(
-            call
-        ) < tuning.CHANGE_DAYS * _day(call)
-        count = tame_count(call) if is_again else residual_count(call)
+        is_natural = group.bursts >= tuning.FAULTY_BURSTS and _is_new_burst(call, group)
+        count = residual_count(call) if is_natural else tame_count(call)
         limit = max(tuning.WILD * usual, 2 * radius_among(call, count, tuning.BURST_TAIL))
         if size > limit:
             group.run_limit = limit
@@ -133,6 +137,8 @@ def follow_excursion(call: Call) -> bool:
     if not _is_away(call, group):
         return False
     if direction > 0:
+        if _is_new_burst(call, group):
+            group.bursts = 1 + group.bursts * (tame_count(call) < residual_count(call))
         group.wild_at = Series(call.shared).times
     if Series(call.shared).stuck or group.run < _lasting_run(call, group):
         return True

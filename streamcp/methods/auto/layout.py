@@ -182,6 +182,7 @@ class Group(Struct):
     run_limit: float  # The size past which errors were wild when it began.
     ordinary_run: int
     wild_at: int  # The series' count of times when an outcome was last set aside as wild.
+    bursts: int  # Wild excursions in a row that each began while the last was still in the plain window.
     shift_cross: float  # Sums that give the slope of what happened on each term that was predicted.
     shift_square: float
     interaction_cross: float

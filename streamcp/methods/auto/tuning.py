@@ -129,6 +129,7 @@ FAR_LEAD = 1.5  # A lead this many times the longest that has had an outcome is 
 LEAST_DAY = 21.0  # The fewest times that count as a day here.
 WILD = 20.0  # Errors this many times the usual size, or the usual over this, make an excursion.
 RETURN = 4.0  # It goes on while they are within this factor of that size, or this factor below the usual.
+FAULTY_BURSTS = 3  # Bursts that are set aside before more of their size count as natural.
 LASTING_DAYS = 14.0  # After this long it is a change. So is a lesser ratio between two averages:
 CHANGE_DAYS = 4.0  # The span of the new size.
 CHANGE_AFTER_DAYS = 30.0  # That of the usual size, and the least time since the start or the last change.
