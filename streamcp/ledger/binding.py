@@ -1,7 +1,7 @@
 """Fills in the structs that the compiled loop reads, and keeps what they point to alive."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
@@ -19,7 +19,6 @@ from streamcp.ledger.layout import (
     ENTRY_WORDS,
     EXPLANATIONS,
     INTERVALS,
-    NONE,
     NOTICE_FIELDS,
     NOTICES,
     RUN_LINKS,
@@ -27,7 +26,6 @@ from streamcp.ledger.layout import (
     Binding,
     Run,
 )
-from streamcp.ledger.levels import change_levels
 from streamcp.ledger.refusals import may_refuse
 from streamcp.ledger.store import Store, owned_node
 from streamcp.ledger.summary import Summary, summarise
@@ -221,11 +219,3 @@ class Runner:
         for place, index in enumerate(indices):
             summarise(run, index, start + place * dtype.itemsize)
         return rows.view(dtype)[:, 0]
-
-    def change_levels(self, indices: Iterable[int], old_levels: Sequence[float]) -> None:
-        """Bring series of intervals that were loaded with `old_levels` to this runner's."""
-        places = np.array(
-            [old_levels.index(level) if level in old_levels else NONE for level in self._levels]
-        )
-        for index in indices:
-            change_levels(self.run.ctypes.data, index, len(old_levels), places.ctypes.data)

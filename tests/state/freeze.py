@@ -9,7 +9,7 @@ import sys
 from streamcp.state.migrations.frozen import FOLDER
 from streamcp.state.schema import schema_of
 
-RELEASED = 2
+RELEASED = 3
 """Layouts up to this version are in users' files, and never change."""
 
 if __name__ == "__main__":

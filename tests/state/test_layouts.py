@@ -25,7 +25,9 @@ def test_a_layout_changes_only_with_its_version(component):
     )
 
 
-@pytest.mark.parametrize(("version", "digest"), [(1, "3c1c893007512fdd"), (2, "65c5bf4fc0b634d3")])
+@pytest.mark.parametrize(
+    ("version", "digest"), [(1, "3c1c893007512fdd"), (2, "65c5bf4fc0b634d3"), (3, "5f13c080b33b26dc")]
+)
 def test_released_layouts_never_change(version, digest):
     text = "".join(path.name + path.read_text() for path in sorted(FOLDER.glob(f"*.{version}.json")))
     assert hashlib.sha256(text.encode()).hexdigest()[:16] == digest

@@ -1,4 +1,4 @@
-"""The feed behind the files in state_v3, and the script that makes them until version 3 is released.
+"""The feed behind the files in state_v3, which release 0.3.0 wrote with this script. They never change.
 
 python -m tests.state.version_3
 """

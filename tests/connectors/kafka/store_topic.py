@@ -1,6 +1,6 @@
 """Stores a state topic in today's format, with what comes of it: python -m tests.connectors.kafka.store_topic
 
-Run it only while that format is unreleased. test_upgrades.py goes on from the file.
+Release 0.3.0 wrote the file of version 3, which never changes. test_upgrades.py goes on from it.
 """
 
 import base64
