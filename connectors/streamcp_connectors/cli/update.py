@@ -111,9 +111,7 @@ def update(
         print_refusals(morning.refusals, len(morning.refusals))
         outcome = Outcome(morning, before, health(fleet_of(engine)), counts, engine.counts, engine.settings)
         contradicted = contradictions(outcome, engine, state) if run in _EARLIER else {}
-        if (
-            run is _Run.EARLIER_WITH_FLAGS
-        ):  # Its data could undo later revisions, so only the flags are saved.
+        if run is _Run.EARLIER_WITH_FLAGS:  # Its data could undo later revisions, so it is not saved.
             engine = open_for("change of flags")
         _write(morning.intervals, out, engine, state, saves=not dry_run and run not in _UNSAVED)
 
