@@ -178,8 +178,9 @@ def _naming_the_cause() -> Iterator[None]:
         for cause in [*causes, error]:
             if isinstance(cause, _INCURABLE):
                 raise ServiceError(f"authentication failed: {cause}") from error
-        latest = str(causes[-1] if causes else error)
-        hint = next((hint for sign, hint in _HINTS.items() if sign in latest), latest)
-        raise ClientError(hint) from error
+        # The last attempt gets only what is left of the deadline, and may time out before it learns anything.
+        texts = [str(cause) for cause in reversed(causes or [error])]
+        hints = (hint for text in texts for sign, hint in _HINTS.items() if sign in text)
+        raise ClientError(next(hints, texts[0])) from error
     finally:
         logger.removeFilter(note_cause)
