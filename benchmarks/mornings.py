@@ -45,7 +45,7 @@ def names(start, stop):
     return [f"meter-{number}" for number in range(start, stop)]
 
 
-def grow(count, leads, paths):
+def grow(count, leads=1, paths=False):
     """In the tree that is measured, so that each has a file of its own format."""
     import streamcp
     from streamcp.state import decode_state, encode_state, replace_file
