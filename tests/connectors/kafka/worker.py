@@ -65,7 +65,7 @@ class Producer(Proxy):
     def begin(self):
         reach("processed")
         self.inner.begin()
-        self.has_output = False
+        self.has_output = self.has_offsets = False
 
     def send(self, topic, messages, partition=None, timestamp=0):
         self.has_output |= topic in (config.output, config.repartition_topic) and bool(messages)
@@ -89,6 +89,7 @@ class Producer(Proxy):
 
     def send_offsets(self, offsets, assignment):
         log.info("sending offsets")
+        self.has_offsets = True
         try:
             self.inner.send_offsets(offsets, assignment)
         except RebalancedError:
@@ -99,7 +100,8 @@ class Producer(Proxy):
 
     def commit(self):
         self.inner.commit()
-        log.info("committed")
+        if self.has_offsets:  # Tests wait for input to be taken, and a worker also commits when it starts.
+            log.info("committed")
         reach("committed")
 
 
