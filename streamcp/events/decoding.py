@@ -143,7 +143,6 @@ def _spelled(event: Mapping[str, Any], key: float) -> Any:
 def members_by_row(members: NDArray[np.float64]) -> dict[int, dict[float, int]]:
     """For each row, each member's key and a bit for each level whose set has it."""
     included: defaultdict[int, dict[float, int]] = defaultdict(dict)
-    rows, masks = members[:, ::2].astype(np.int64).T.tolist()
-    for row, key, mask in zip(rows, members[:, 1].tolist(), masks, strict=True):
-        included[row][key] = mask
+    for row, key, mask in zip(*members.T.tolist(), strict=True):
+        included[int(row)][key] = int(mask)
     return included
