@@ -3,7 +3,7 @@ BIN := .venv/bin
 # It wrote the models in 0.1.0's pickles, and later Rivers cannot read them all.
 OLDEST_RIVER := .venv/river-0.27.0
 
-.PHONY: demo compiled test checked faults lint
+.PHONY: demo compiled test checked checked-end checked-start faults lint
 
 demo: .venv/.core
 	$(BIN)/streamcp demo
@@ -18,9 +18,11 @@ test: compiled $(OLDEST_RIVER)
 
 # Again with every node guarded: see tests/checked.py.
 CHECKED := tests/methods/test_wild_feeds.py tests/state/test_damaged_words.py
-checked: .venv/.dev
-	$(BIN)/pytest -n 2 --checked end $(CHECKED) tests/ledger/test_against_reference.py -k "not resuming"
-	$(BIN)/pytest -n 2 --checked start $(CHECKED)
+checked: checked-end checked-start
+checked-end: .venv/.dev
+	$(BIN)/pytest --checked end $(CHECKED) tests/ledger/test_against_reference.py -k "not resuming"
+checked-start: .venv/.dev
+	$(BIN)/pytest --checked start $(CHECKED)
 
 # Two runs, so that the single broker has stopped before the cluster starts.
 faults: .venv/.dev
