@@ -3,19 +3,13 @@
 git worktree add ../release 179d509 && python benchmarks/features.py ../release
 """
 
-import argparse
-import gc
-import json
 import pickle
-import sys
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-from against_release import HERE, in_turns
 from common import hourly_table, print_table
-from routes import seconds
+from routes import beside_release
 
 from streamcp import Engine
 
@@ -87,25 +81,10 @@ def cases():
     }
 
 
-def serve():
-    jobs = cases()
-    gc.freeze()
-    print(json.dumps(list(jobs)), flush=True)
-    for name in sys.stdin:
-        job, count = jobs[name.strip()]
-        print(1e6 * seconds(job) / count, flush=True)
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", type=Path, nargs="?")
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.serve:
-        return serve()
-    times = in_turns(__file__, (arguments.release.resolve(), HERE), ROUNDS)
+    times = beside_release(__file__, __doc__, cases, ROUNDS)
     rows = [(name, f"{old:,.1f}", f"{new:,.1f}", f"{new / old:.2f}") for name, old, new in times]
-    return print_table(("", "Release, µs", "This tree, µs", "Ratio"), rows)
+    print_table(("", "Release, µs", "This tree, µs", "Ratio"), rows)
 
 
 if __name__ == "__main__":

@@ -111,8 +111,7 @@ def arrays_over_table():
     return [1e6 * min(each) / table.height for each in zip(*rounds, strict=True)]
 
 
-def serve():
-    jobs = cases()
+def serve(jobs):
     gc.freeze()
     print(orjson.dumps(list(jobs)).decode(), flush=True)
     for name in sys.stdin:
@@ -120,20 +119,24 @@ def serve():
         print(1e6 * seconds(job) / count, flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def beside_release(script, description, cases, round_count):
+    """Each case with its µs in the release and here. The script runs again in each tree, only to serve."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("release", type=Path, nargs="?")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
-        return serve()
-    times = in_turns(__file__, (arguments.release.resolve(), HERE), ROUNDS)
+        serve(cases())
+        sys.exit()
+    return in_turns(script, (arguments.release.resolve(), HERE), round_count)
+
+
+def main():
+    times = beside_release(__file__, __doc__, cases, ROUNDS)
     rows = [(name, f"{old:.2f}", f"{new:.2f}", f"{old / new:.2f}") for name, old, new in times]
     print_table(("", "Release, µs", "This tree, µs", "Rate over the release's"), rows)
     arrays, table = arrays_over_table()
-    return print(
-        f"Arrays take {arrays:.2f} µs a forecast, {arrays / table:.2f} times one table's {table:.2f}."
-    )
+    print(f"Arrays take {arrays:.2f} µs a forecast, {arrays / table:.2f} times one table's {table:.2f}.")
 
 
 if __name__ == "__main__":
